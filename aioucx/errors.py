@@ -1,0 +1,63 @@
+"""Every exception that aioucx defines."""
+
+
+class Error(Exception):
+    """The base of all of aioucx's exceptions."""
+
+
+class ConnectError(Error, ConnectionError):
+    """No connection was made: the host is unknown, silent or refused, or the port is taken."""
+
+
+class EndpointClosedError(Error, ConnectionError):
+    """The endpoint, listener or worker was closed in good order, here or by the peer."""
+
+
+class EndpointResetError(Error, ConnectionError):
+    """A reset discarded what was in flight or unread. The endpoint lives on."""
+
+
+class PeerLostError(Error, ConnectionError):
+    """The peer died, restarted or aborted. What was not flushed may not have arrived."""
+
+
+class PeerTimeoutError(PeerLostError):
+    """The peer was silent for `peer_timeout`, or took nothing for `close_timeout`."""
+
+
+class ConfigError(Error, ValueError):
+    """A setting has a value that makes no sense."""
+
+
+class DecodeError(Error, ValueError):
+    """A message, packed key or packed address is not in the expected format."""
+
+
+class RemoteAccessError(Error):
+    """A put, get or atomic was out of bounds, lacked the right, or used an ended key."""
+
+
+class WithdrawnError(Error):
+    """The sender cancelled a message after a probe or an active-message handler claimed it."""
+
+
+class TruncatedError(Error, ValueError):
+    """A message did not fit its receive. It is consumed, and the endpoint lives on.
+
+    Attributes:
+        size: The size of the message, in bytes.
+        limit: The most that the receive could take.
+        tag: The message's tag.
+    """
+
+    def __init__(self, peer: str, size: int, limit: int, tag: int) -> None:
+        super().__init__(peer, size, limit, tag)
+        self.size = size
+        self.limit = limit
+        self.tag = tag
+
+    def __str__(self) -> str:
+        return (
+            f"a message of {self.size} bytes with tag {self.tag} from {self.args[0]} "
+            f"does not fit in {self.limit} bytes"
+        )
