@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench --help` races aioucx against its peers."""

@@ -1,0 +1,51 @@
+"""Private network namespaces, each with a loopback device shaped like one kind of path.
+
+They are made inside a user namespace, so they need no root and leave nothing behind.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ETHERNET = "ip link set lo up mtu 1500"
+
+SETUP = {
+    "loopback": ["ip link set lo up"],
+    "ethernet": [_ETHERNET],
+    "lossy": [
+        # With offloads on, the filter would see, and drop, 64 KiB at a time.
+        f"{_ETHERNET} gso_max_segs 1",
+        "ethtool --offload lo tso off gso off gro off tx-udp-segmentation off",
+        "nft add table inet bench",
+        "nft add chain inet bench input '{ type filter hook input priority 0; }'",
+        "nft add rule inet bench input numgen random mod 100 == 0 drop",
+    ],
+}
+
+
+class NamespaceError(Exception):
+    """This system cannot make the namespace: it lacks a tool or the permission."""
+
+
+@contextmanager
+def namespace(path: str) -> Iterator[list[str]]:
+    """Make a namespace for a path in `SETUP`, and yield the prefix that runs a command in it.
+
+    The prefix replaces itself with the command, so a process id is the command's own.
+    """
+    # `cat` holds the namespace until its input closes, which also happens if we are killed.
+    script = " && ".join([*SETUP[path], "echo ready", "exec cat"])
+    with subprocess.Popen(
+        # Through `env`, a missing `unshare` fails like any other missing tool.
+        ["env", "unshare", "--map-root-user", "--net", "sh", "-c", script],
+        env=os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as holder:
+        assert holder.stdout and holder.stderr
+        if "ready\n" not in holder.stdout:
+            raise NamespaceError(f"cannot make the {path} path: {holder.stderr.read().strip()}")
+        yield ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
