@@ -11,8 +11,6 @@ from aioucx import units
 from aioucx.errors import ConfigError
 from aioucx.units import GIB, KIB, MIB
 
-Auto = Literal["auto"]
-
 _PREFIX = "AIOUCX_"
 _UCX_PREFIX = "UCX_"
 _MAX_SIZE = 2**63 - 1  # what a 64-bit field on the wire can carry
@@ -161,7 +159,7 @@ class Config:
         _COUNT.at_least(1),
         "How many connections may wait for accept() before more are refused.",
     )
-    mtu: int | Auto = _setting(
+    mtu: int | Literal["auto"] = _setting(
         "auto",
         _SIZE.at_least(1280).at_most(64 * KIB).or_words("auto"),
         "The largest IP packet to send. With auto, the limit is the route's.",
@@ -171,7 +169,7 @@ class Config:
         _SWITCH,
         "Do without GSO, GRO and the error queue, even where the kernel has them.",
     )
-    poll_time: float | Auto = _setting(
+    poll_time: float | Literal["auto"] = _setting(
         "auto",
         _TIME.or_words("auto"),
         "How long to poll the socket after activity, before sleeping. 0 never polls.",
@@ -208,16 +206,16 @@ class Config:
         "memory. A negative one favours eager.",
         "UCX_RNDV_PERF_DIFF",
     )
-    eager_overhead: float | Auto = _setting(
+    eager_overhead: float | Literal["auto"] = _setting(
         "auto", _TIME.or_words("auto"), "The fixed cost of an eager message."
     )
-    eager_bandwidth: float | Auto = _setting(
+    eager_bandwidth: float | Literal["auto"] = _setting(
         "auto", _RATE.or_words("auto"), "The rate at which an eager message's bytes move."
     )
-    rndv_overhead: float | Auto = _setting(
+    rndv_overhead: float | Literal["auto"] = _setting(
         "auto", _TIME.or_words("auto"), "The fixed cost of a rendezvous."
     )
-    rndv_bandwidth: float | Auto = _setting(
+    rndv_bandwidth: float | Literal["auto"] = _setting(
         "auto", _RATE.or_words("auto"), "The rate at which a rendezvous's bytes move."
     )
     fc_wnd_size: int = _setting(

@@ -1,0 +1,5 @@
+"""`python -m aioucx`."""
+
+from aioucx.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The list of commands, and how a failed one ends."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from aioucx.cli.console import print_error
+from aioucx.errors import Error
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print("aioucx", version("aioucx"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """UCX's messaging model for asyncio, over UDP."""
+
+
+def run_app() -> None:
+    """Run the command that the arguments name. What the user can mend gets no traceback."""
+    try:
+        app(prog_name="aioucx")
+    except (Error, OSError) as error:
+        print_error(str(error))
+        sys.exit(1)

@@ -1,0 +1,59 @@
+"""Turning what the user typed, and the environment, into values."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from aioucx.cli.console import print_warning
+from aioucx.config import Config, mistyped_variables, ucx_arguments
+
+T = TypeVar("T")
+
+
+def load_config(**overrides: object) -> Config:
+    """The settings for a command: `overrides`, then `AIOUCX_…`, `UCX_…` and the defaults.
+
+    An override of `None`, an option that was not given, is skipped. Each call warns of
+    mistyped variables, so call it once and derive the rest with `dataclasses.replace`.
+    """
+    for variable, nearest in mistyped_variables(os.environ).items():
+        hint = f"; did you mean {nearest}?" if nearest else ""
+        print_warning(f"the variable {variable} sets nothing{hint}")
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return Config(**ucx_arguments(os.environ) | given)
+
+
+def parser(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Adapt a function of `aioucx.units` for `typer.Option(parser=…)`, keeping its message."""
+
+    def parse_option(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise typer.BadParameter(f"{text!r}: {error}") from None
+
+    return parse_option
+
+
+def _parse_plot_path(text: str) -> Path:
+    path = Path(text).expanduser()
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError("expected a file name that ends in .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise ValueError(f"there is no directory {path.parent}")
+    return path
+
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+PlotOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--plot",
+        parser=parser(_parse_plot_path),
+        metavar="FILE",
+        help="Draw the result into a PNG, SVG or PDF file.",
+    ),
+]
