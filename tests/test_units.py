@@ -1,0 +1,81 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aioucx import units
+
+
+@pytest.mark.parametrize("typed", ["8k", "8KB", "8 KiB", " 8192 ", "8_192 bytes", 8192, 8192.0])
+def test_every_spelling_of_a_size_gives_the_same_bytes(typed):
+    assert units.parse_size(typed) == 8192
+
+
+@pytest.mark.parametrize(
+    ("parse", "typed", "value"),
+    [
+        (units.parse_size, "1.5 MiB", 1_572_864),
+        (units.parse_size, "2t", 2 << 40),
+        (units.parse_size, 2**63 - 1, 2**63 - 1),
+        (units.parse_time, "250ns", 250e-9),
+        (units.parse_time, "10 US", 10e-6),
+        (units.parse_time, "10 \N{MICRO SIGN}s", 10e-6),
+        (units.parse_time, "10ms", 0.01),
+        (units.parse_time, "5m", 300),
+        (units.parse_time, 1e-05, 1e-05),
+        (units.parse_rate, "1 GB/s", 1e9),
+        (units.parse_rate, "2gb/s", 2e9),
+        (units.parse_rate, "500MBps", 500e6),
+        (units.parse_rate, "1 GiB/s", 2**30),
+        (units.parse_rate, "10 Gbit/s", 1.25e9),
+        (units.parse_rate, "10Gbps", 1.25e9),
+        (units.parse_percentage, "-20 %", -20),
+        (units.parse_count, " 512", 512),
+        (units.parse_switch, " Yes", True),
+        (units.parse_switch, "OFF", False),
+        (units.parse_switch, False, False),
+    ],
+)
+def test_values_parse_as_people_mean_them(parse, typed, value):
+    assert parse(typed) == value
+
+
+@pytest.mark.parametrize(
+    ("parse", "typed"),
+    [
+        (units.parse_size, "8 ms"),
+        (units.parse_size, "-0.5"),
+        (units.parse_size, "8,192"),
+        (units.parse_size, True),
+        (units.parse_size, ""),
+        (units.parse_time, "8k"),
+        (units.parse_time, "-1s"),
+        (units.parse_time, float("nan")),
+        (units.parse_time, float("inf")),
+        (units.parse_time, "1e999"),
+        (units.parse_count, 1.5),
+        (units.parse_switch, "maybe"),
+    ],
+)
+def test_nonsense_is_refused_with_a_reason(parse, typed):
+    with pytest.raises(ValueError, match=r"expected|negative"):
+        parse(typed)
+
+
+@given(st.text("0123456789_.eE+- kMibs/%") | st.text())
+def test_any_text_parses_or_raises_value_error(text):
+    for parse in (units.parse_size, units.parse_time, units.parse_rate, units.parse_count):
+        with contextlib.suppress(ValueError):
+            parse(text)
+
+
+@given(st.integers(0, 2**20), st.sampled_from([0, 10, 20, 30]))
+def test_a_formatted_size_parses_back_exactly(count, shift):
+    assert units.parse_size(units.format_size(count << shift)) == count << shift
+
+
+@given(st.floats(1e-9, 1e12))
+def test_formatted_times_and_rates_parse_back(value):
+    assert units.parse_time(units.format_time(value)) == pytest.approx(value, rel=1e-5)
+    assert units.parse_rate(units.format_rate(value)) == pytest.approx(value, rel=1e-5)
