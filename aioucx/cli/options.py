@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from aioucx import units
 from aioucx.cli.console import print_warning
 from aioucx.config import Config, mistyped_variables, ucx_arguments
 
@@ -26,16 +27,31 @@ def load_config(**overrides: object) -> Config:
     return Config(**ucx_arguments(os.environ) | given)
 
 
-def parser(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """Adapt a function of `aioucx.units` for `typer.Option(parser=…)`, keeping its message."""
+def parser(parse: Callable[[str], T], flag: str | None = None) -> Callable[[str], T]:
+    """Make a parser's `ValueError` a usage error. Name the `flag` if Typer is not the caller."""
 
     def parse_option(text: str) -> T:
         try:
             return parse(text)
         except ValueError as error:
-            raise typer.BadParameter(f"{text!r}: {error}") from None
+            raise typer.BadParameter(f"{text!r}: {error}", param_hint=flag) from None
 
     return parse_option
+
+
+def parse_sizes(text: str) -> list[int]:
+    """Sizes between commas, where `1k..1M` stands for each doubling from one end to the other."""
+    sizes = []
+    for part in text.split(","):
+        first, dots, last = part.partition("..")
+        size, end = units.parse_size(first), units.parse_size(last if dots else first)
+        if size > end:
+            raise ValueError("a sweep goes from the smaller size to the larger")
+        while size < end:
+            sizes.append(size)
+            size = max(1, 2 * size)
+        sizes.append(end)
+    return sizes
 
 
 def _parse_plot_path(text: str) -> Path:
@@ -47,6 +63,7 @@ def _parse_plot_path(text: str) -> Path:
     return path
 
 
+BindOption = Annotated[str, typer.Option(help="The address on which a server listens.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 PlotOption = Annotated[
     Path | None,
