@@ -1,0 +1,35 @@
+"""One round, as the referee describes it to a runner."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# The figures of one round by name, in seconds, bytes and plain fractions.
+Sample = dict[str, float]
+
+ROUND_GRACE = 30  # seconds past its length after which a round has failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What one round does.
+
+    Attributes:
+        pattern: `pingpong` echoes each message. `stream` answers each batch. `ping` is `stream`
+            with timed pings on the same connection.
+        size: The bytes in a message.
+        batch: The messages in a batch.
+        seconds: How long to measure. The batch under way then is finished, and counts.
+        warm_up: Whether to run untimed first, for a batch or more.
+        clients: The number of sending processes.
+        ticker: Whether each loop also runs a 1 ms ticker.
+        relay: The settings of a relay between the clients and the server, if any.
+    """
+
+    pattern: Literal["pingpong", "stream", "ping"]
+    size: int
+    batch: int
+    seconds: float
+    warm_up: bool
+    clients: int
+    ticker: bool
+    relay: dict[str, float] | None

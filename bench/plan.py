@@ -1,0 +1,122 @@
+"""Who races, on what work, over which path."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from aioucx.units import KIB, MIB
+from bench.job import Job
+
+BOTTLENECK_RATE = 100e6 / 8
+_BATCH_MESSAGES = 2000
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A contestant. Real UCX listens on every address, so it runs only inside a namespace."""
+
+    adapter: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    real_ucx: bool = False
+
+
+@dataclass(frozen=True)
+class Work:
+    """A load, and the figure by which it is judged."""
+
+    figure: str
+    stacks: Sequence[str]
+    sizes: Sequence[int]
+    pattern: Literal["pingpong", "stream", "ping"] = "stream"
+    batch_bytes: int = 16 * MIB
+    clients: int = 1
+    ticker: bool = False
+    length: float = 1  # of a round, as a multiple of `--seconds`
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.figure in ("rate", "bandwidth")
+
+
+@dataclass(frozen=True)
+class Path:
+    """A network. On a slow one, a large message outlasts a round, and so gets no warm-up."""
+
+    namespace: str
+    stacks: Sequence[str]
+    slow: bool = False
+    length: float = 1  # of a round, as a multiple of the work's
+    relay: dict[str, float] | None = None
+
+
+_UCX_OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+
+STACKS = {
+    "aioucx": Stack("aioucx"),
+    "baseline": Stack("aioucx"),
+    "streams": Stack("streams"),
+    "tcp": Stack("tcp"),
+    "pyzmq": Stack("pyzmq"),
+    "aioquic": Stack("aioquic"),
+    "ucxx": Stack("ucxx", _UCX_OVER_TCP, real_ucx=True),
+    "ucxx-polling": Stack(
+        "ucxx", _UCX_OVER_TCP | {"UCXPY_PROGRESS_MODE": "polling"}, real_ucx=True
+    ),
+    "ucx_perftest": Stack("ucx_perftest", _UCX_OVER_TCP, real_ucx=True),
+    "udp": Stack("udp"),
+}
+
+_OURS = ("aioucx", "baseline")
+_RELIABLE = tuple(name for name in STACKS if name != "udp")
+_FAST = (*_OURS, "streams", "tcp", "pyzmq", "ucxx-polling")
+
+WORKS = {
+    "round-trip": Work("round_trip", tuple(STACKS), [8], "pingpong", batch_bytes=0),
+    "rate": Work("rate", _RELIABLE, [64]),
+    "64k": Work("bandwidth", _RELIABLE, [64 * KIB]),
+    "16m": Work("bandwidth", _RELIABLE, [16 * MIB]),
+    "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.1),
+    "incast": Work("bandwidth", _FAST, [8 * KIB], batch_bytes=256 * KIB, clients=16),
+    "ticker": Work("lateness", _FAST, [16 * MIB], ticker=True),
+    "ping": Work("p99", (*_OURS, "ucxx-polling"), [16 * MIB], "ping"),
+}
+
+PATHS = {
+    "loopback": Path("loopback", tuple(STACKS)),
+    "ethernet": Path("ethernet", tuple(STACKS)),
+    "lossy": Path("lossy", _RELIABLE, slow=True, length=2),
+    "bottleneck": Path(
+        "ethernet",
+        (*_OURS, "aioquic"),  # the relay carries only UDP
+        slow=True,
+        relay={"bandwidth": BOTTLENECK_RATE, "delay": 0.01, "queue": 64 * KIB},
+    ),
+}
+
+RACES = [
+    *(("loopback", work) for work in WORKS),
+    ("ethernet", "16m"),
+    ("lossy", "round-trip"),
+    ("lossy", "16m"),
+    ("bottleneck", "16m"),
+]
+
+
+def choose_races(paths: Sequence[str], works: Sequence[str]) -> list[tuple[str, str]]:
+    """Every pairing if both are given. Otherwise the usual races, narrowed by whichever is."""
+    if paths and works:
+        return [(path, work) for path in paths for work in works]
+    return [race for race in RACES if race[0] in (paths or PATHS) and race[1] in (works or WORKS)]
+
+
+def make_job(path: Path, work: Work, size: int, seconds: float) -> Job:
+    return Job(
+        pattern=work.pattern,
+        size=size,
+        batch=min(max(work.batch_bytes // size, 1), _BATCH_MESSAGES),
+        seconds=seconds * work.length * path.length,
+        warm_up=not path.slow or size < MIB,
+        clients=work.clients,
+        ticker=work.ticker,
+        relay=path.relay,
+    )

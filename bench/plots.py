@@ -1,0 +1,73 @@
+"""A run's results as pictures: bars for the races at one size, curves for those at many."""
+
+import math
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from aioucx.units import format_size
+from bench.figures import FIGURES, show
+from bench.plan import STACKS, WORKS
+from bench.results import Results, Series
+
+_COLUMNS = 3
+_DPI = 120
+_OURS = "tab:blue"
+_PEERS = "darkgrey"
+
+
+def save_plots(results: Results, folder: Path) -> None:
+    """Write `races.png`, and `PATH-WORK.png` for each race over several sizes."""
+    bars = []
+    for (path, work), race in results.races().items():
+        if len({series.size for series in race}) == 1:
+            bars.append(race)
+        else:
+            picture = Figure((8, 4.5), _DPI, layout="constrained")
+            _draw_curves(picture.add_subplot(), race)
+            picture.savefig(folder / f"{path}-{work}.png")
+    if bars:
+        rows, columns = math.ceil(len(bars) / _COLUMNS), min(len(bars), _COLUMNS)
+        picture = Figure((4.2 * columns, 2.8 * rows), _DPI, layout="constrained")
+        for place, race in enumerate(bars, start=1):
+            _draw_bars(picture.add_subplot(rows, columns, place), race)
+        picture.savefig(folder / "races.png")
+
+
+def _draw_bars(axes: Axes, race: list[Series]) -> None:
+    work = WORKS[race[0].work]
+    label, scale = FIGURES[work.figure]
+    for series in race:
+        median, values = series.median(work.figure), series.values(work.figure)
+        spread = [[(median - min(values)) * scale], [(max(values) - median) * scale]]
+        color = _OURS if series.stack == "aioucx" else _PEERS
+        bar = axes.barh(series.stack, median * scale, xerr=spread, color=color)
+        axes.bar_label(bar, [show(work.figure, median)], padding=3)
+    better = "more" if work.more_is_better else "less"
+    axes.set(title=f"{race[0].path}: {race[0].work}", xlabel=f"{label} ({better} is better)")
+    axes.margins(x=0.2)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_curves(axes: Axes, race: list[Series]) -> None:
+    figure = WORKS[race[0].work].figure
+    label, scale = FIGURES[figure]
+    for number, stack in enumerate(STACKS):
+        if curve := [series for series in race if series.stack == stack]:
+            sizes, color = [series.size for series in curve], f"C{number}"
+            low, middle, high = (
+                [min(series.values(figure)) * scale for series in curve],
+                [series.median(figure) * scale for series in curve],
+                [max(series.values(figure)) * scale for series in curve],
+            )
+            axes.plot(sizes, middle, ".-", color=color, label=stack)
+            axes.fill_between(sizes, low, high, color=color, alpha=0.15, linewidth=0)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_size(int(size))))
+    title = f"{race[0].path}: {race[0].work}"
+    axes.set(title=title, xlabel="message size", ylabel=label, yscale="log")
+    axes.grid(alpha=0.3)
+    axes.legend()

@@ -1,0 +1,35 @@
+"""aioucx, on its default settings."""
+
+from functools import partial
+from importlib.metadata import version
+
+import aioucx
+from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link
+
+
+class EndpointLink(Link):
+    def __init__(self, endpoint: aioucx.Endpoint, tag: int = 0) -> None:
+        self._endpoint = endpoint
+        self._tag = tag
+
+    def sender(self, payload: bytes) -> Call:
+        return partial(self._endpoint.send, payload, self._tag)
+
+    def receiver(self, size: int) -> Call:
+        if size < LARGE:
+            return partial(self._endpoint.recv, self._tag)
+        return partial(self._endpoint.recv_into, bytearray(size), self._tag)
+
+    def tagged(self, tag: int) -> Link:
+        return EndpointLink(self._endpoint, tag)
+
+
+class Stack(BaseStack):
+    version = version("aioucx")
+
+    async def listen(self, handler: Handler, clients: int) -> list[int]:
+        self._listener = await aioucx.listen(lambda ep: handler(EndpointLink(ep)), HOST, 0)
+        return [self._listener.port] * clients
+
+    async def connect(self, port: int) -> Link:
+        return EndpointLink(await aioucx.connect(HOST, port))

@@ -1,0 +1,42 @@
+"""What the works need of a stack."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+HOST = "127.0.0.1"
+LARGE = 1 << 16  # from this size on, a stack takes its calls that avoid a copy
+
+Call = Callable[[], Awaitable[object]]
+
+
+class Link(ABC):
+    """One end of a connection. It hands out bound calls, so the adapter costs no extra frame."""
+
+    @abstractmethod
+    def sender(self, payload: bytes) -> Call:
+        """A call that sends `payload` as one message."""
+
+    @abstractmethod
+    def receiver(self, size: int) -> Call:
+        """A call that receives one message of `size` bytes."""
+
+    def tagged(self, tag: int) -> "Link":
+        """The same connection, for messages that are matched apart from this link's."""
+        raise NotImplementedError("this stack has no tags")
+
+
+Handler = Callable[[Link], Coroutine[Any, Any, None]]
+
+
+class BaseStack(ABC):
+    """Makes links. Nothing is closed: a process lives for one round, and is then killed."""
+
+    version: str
+
+    @abstractmethod
+    async def listen(self, handler: Handler, clients: int) -> list[int]:
+        """Run `handler` for each client that comes, and return the port that each should dial."""
+
+    @abstractmethod
+    async def connect(self, port: int) -> Link: ...

@@ -1,0 +1,71 @@
+"""A run's results as tables."""
+
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from aioucx.units import format_size
+from bench.figures import FIGURES, show
+from bench.plan import WORKS
+from bench.results import Results, Series
+from bench.targets import Verdict
+
+_OUTCOMES = {True: Text("met", "green"), False: Text("missed", "red"), None: Text("no peer")}
+
+
+def tables(results: Results, verdicts: list[Verdict]) -> Iterator[RenderableType]:
+    for (path, work), race in results.races().items():
+        one_size = len({series.size for series in race}) == 1
+        yield (_race if one_size else _sweep)(f"{path}: {work}", WORKS[work].figure, race)
+    if verdicts:
+        yield _targets(verdicts)
+    for name, reason in results.skipped.items():
+        yield Text(f"Skipped {name}: {reason}", "yellow")
+
+
+def _table(title: str, names: list[str], numbers: list[str]) -> Table:
+    columns = [Column(header, justify="right") for header in numbers]
+    return Table(*names, *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+
+
+def _race(title: str, figure: str, race: list[Series]) -> Table:
+    # A rate and a bandwidth say the same thing, so show at most one.
+    repeats = {figure, "rate", "bandwidth" if figure == "rate" else figure}
+    others = [name for name in FIGURES if name not in repeats and any(s.values(name) for s in race)]
+    headers = [FIGURES[figure].label, "spread", *(FIGURES[name].label for name in others)]
+    table = _table(f"{title}, {format_size(race[0].size)}", ["stack"], headers)
+    for series in race:
+        values = series.values(figure)
+        table.add_row(
+            series.stack,
+            show(figure, series.median(figure)),
+            f"{show(figure, min(values))} to {show(figure, max(values))}",
+            *(show(name, series.median(name)) if series.values(name) else "" for name in others),
+        )
+    return table
+
+
+def _sweep(title: str, figure: str, race: list[Series]) -> Table:
+    stacks = list(dict.fromkeys(series.stack for series in race))
+    table = _table(f"{title}, {FIGURES[figure].label}", [], ["size", *stacks])
+    for size in sorted({series.size for series in race}):
+        cells = [show(figure, series.median(figure)) for series in race if series.size == size]
+        table.add_row(format_size(size), *cells)
+    return table
+
+
+def _targets(verdicts: list[Verdict]) -> Table:
+    table = _table("targets", ["path", "work", "measure"], ["value", "target", ""])
+    for verdict in verdicts:
+        table.add_row(
+            verdict.path,
+            verdict.work,
+            verdict.measure,
+            "" if verdict.value is None else f"{verdict.value:#.3g}",
+            f"{verdict.bound} {verdict.limit:.3g}",
+            _OUTCOMES[verdict.met],
+        )
+    return table
