@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from aioucx import units
-from bench.plan import PATHS, STACKS, WORKS, choose_races
+from bench.plan import PATHS, STACKS, WORKS, able_stacks, choose_races
 from bench.referee import Referee, Settings
 from bench.results import FORMAT_VERSION, Results, describe_machine
 from bench.tables import tables
@@ -38,7 +38,7 @@ def main(
         list[str] | None, typer.Option("--size", help="Message sizes, in place of the work's own.")
     ] = None,
     rounds: Annotated[int, typer.Option("--rounds", "-r", min=1, help="For each stack.")] = 5,
-    seconds: Annotated[str, typer.Option("--seconds", "-t", help="Of a round.")] = "0.25",
+    seconds: Annotated[str, typer.Option("--seconds", "-t", help="Of a round.")] = "0.2",
     ucxx_python: Annotated[
         str, typer.Option(help="An interpreter with ucxx and uvloop.", show_default="this one")
     ] = sys.executable,
@@ -63,6 +63,7 @@ def main(
         sizes=sorted(_parse("--size", partial(_positive, units.parse_size), sizes)),
         rounds=rounds,
         seconds=_parse("--seconds", partial(_positive, units.parse_time), [seconds])[0],
+        rationed=not (stacks or works or paths),
         ucxx_python=str(Path(interpreter).absolute()),
         baseline=str(baseline.absolute()) if baseline else None,
     )
@@ -70,7 +71,7 @@ def main(
         _parse("--path", partial(_name, PATHS), paths),
         _parse("--work", partial(_name, WORKS), works),
     )
-    if not any(chosen & set(PATHS[path].stacks) & set(WORKS[work].stacks) for path, work in races):
+    if not any(chosen.intersection(able_stacks(*race)) for race in races):
         raise typer.BadParameter("none of these stacks can do that work on that path")
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)

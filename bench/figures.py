@@ -10,13 +10,13 @@ class Figure(NamedTuple):
 
 FIGURES = {
     "round_trip": Figure("round trip, µs", 1e6),
-    "rate": Figure("k messages/s", 1e-3),
-    "bandwidth": Figure("GB/s", 1e-9),
+    "rate": Figure("k msg/s", 1e-3),
+    "bandwidth": Figure("MB/s", 1e-6),
     "lateness": Figure("p99 lateness, ms", 1e3),
     "p99": Figure("p99, µs", 1e6),
     "fairness": Figure("fairness", 1),
     "loss": Figure("loss, %", 100),
-    "cpu_per_message": Figure("CPU µs/message", 1e6),
+    "cpu_per_message": Figure("CPU µs/msg", 1e6),
     "cpu_per_gb": Figure("CPU s/GB", 1),
 }
 

@@ -1,6 +1,6 @@
 """Who races, on what work, over which path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,7 +16,7 @@ class Stack:
     """A contestant. Real UCX listens on every address, so it runs only inside a namespace."""
 
     adapter: str
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
     real_ucx: bool = False
 
 
@@ -50,6 +50,7 @@ class Path:
 
 
 _UCX_OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+_UCX_FOR_BULK = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
 
 STACKS = {
     "aioucx": Stack("aioucx"),
@@ -58,25 +59,25 @@ STACKS = {
     "tcp": Stack("tcp"),
     "pyzmq": Stack("pyzmq"),
     "aioquic": Stack("aioquic"),
-    "ucxx": Stack("ucxx", _UCX_OVER_TCP, real_ucx=True),
-    "ucxx-polling": Stack(
-        "ucxx", _UCX_OVER_TCP | {"UCXPY_PROGRESS_MODE": "polling"}, real_ucx=True
-    ),
-    "ucx_perftest": Stack("ucx_perftest", _UCX_OVER_TCP, real_ucx=True),
+    "ucxx": Stack("ucxx", real_ucx=True),
+    "ucxx-polling": Stack("ucxx", {"UCXPY_PROGRESS_MODE": "polling"}, real_ucx=True),
+    "ucx_perftest": Stack("ucx_perftest", real_ucx=True),
     "udp": Stack("udp"),
 }
 
 _OURS = ("aioucx", "baseline")
 _RELIABLE = tuple(name for name in STACKS if name != "udp")
-_FAST = (*_OURS, "streams", "tcp", "pyzmq", "ucxx-polling")
+_SLEEPING = (*_OURS, "streams", "tcp", "pyzmq")
+_FAST = (*_SLEEPING, "ucxx-polling")
 
 WORKS = {
     "round-trip": Work("round_trip", tuple(STACKS), [8], "pingpong", batch_bytes=0),
     "rate": Work("rate", _RELIABLE, [64]),
     "64k": Work("bandwidth", _RELIABLE, [64 * KIB]),
     "16m": Work("bandwidth", _RELIABLE, [16 * MIB]),
-    "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.1),
-    "incast": Work("bandwidth", _FAST, [8 * KIB], batch_bytes=256 * KIB, clients=16),
+    "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.2),
+    # Seventeen processes that never stop polling would measure only the scheduler.
+    "incast": Work("bandwidth", _SLEEPING, [8 * KIB], batch_bytes=256 * KIB, clients=16),
     "ticker": Work("lateness", _FAST, [16 * MIB], ticker=True),
     "ping": Work("p99", (*_OURS, "ucxx-polling"), [16 * MIB], "ping"),
 }
@@ -107,6 +108,18 @@ def choose_races(paths: Sequence[str], works: Sequence[str]) -> list[tuple[str, 
     if paths and works:
         return [(path, work) for path in paths for work in works]
     return [race for race in RACES if race[0] in (paths or PATHS) and race[1] in (works or WORKS)]
+
+
+def able_stacks(path: str, work: str) -> list[str]:
+    """The stacks that can run a race."""
+    return [name for name in WORKS[work].stacks if name in PATHS[path].stacks]
+
+
+def make_environment(stack: Stack, work: Work) -> dict[str, str]:
+    """The variables that give a stack its best ordinary settings for a work."""
+    if not stack.real_ucx:
+        return {}
+    return _UCX_OVER_TCP | stack.env | (_UCX_FOR_BULK if max(work.sizes) > KIB else {})
 
 
 def make_job(path: Path, work: Work, size: int, seconds: float) -> Job:

@@ -1,11 +1,13 @@
 """Runs races: a runner for each stack, and their rounds in turn, so that noise falls on all."""
 
 import json
+import math
 import os
 import pathlib
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
@@ -13,8 +15,9 @@ from typing import IO, Any
 
 from bench.job import Job, Sample
 from bench.namespace import NamespaceError, namespace
-from bench.plan import PATHS, STACKS, WORKS, make_job
+from bench.plan import PATHS, STACKS, WORKS, able_stacks, make_environment, make_job
 from bench.results import Results, Series
+from bench.targets import decides_a_target
 
 _PROJECT = pathlib.Path(__file__).parents[1]
 
@@ -27,6 +30,7 @@ class Settings:
     sizes: Sequence[int]
     rounds: int
     seconds: float
+    rationed: bool  # whether a stack that decides no target sits out rounds to keep to its time
     ucxx_python: str
     baseline: str | None
 
@@ -35,11 +39,12 @@ class RunnerError(Exception):
     """A runner died. The message is all that it and its children printed."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Runner:
     jobs: IO[bytes]
     reports: IO[bytes]
     log: IO[bytes]
+    seconds_used: float = 0.0
 
     def report(self) -> Any:
         if line := self.reports.readline():
@@ -48,8 +53,11 @@ class _Runner:
         raise RunnerError(self.log.read().decode(errors="replace").strip())
 
     def play(self, job: Job) -> Sample:
+        start = time.monotonic()
         self.jobs.write(json.dumps(asdict(job)).encode() + b"\n")
-        return dict(self.report())
+        sample: Sample = self.report()
+        self.seconds_used += time.monotonic() - start
+        return sample
 
 
 class Referee:
@@ -59,9 +67,9 @@ class Referee:
         self.results = Results()
         self._settings = settings
         self._on_progress = on_progress
+        self._runners: dict[str, _Runner] = {}  # of the stacks that are still in this race
 
     def race(self, path: str, work: str) -> None:
-        fit = set(self._settings.stacks) & set(PATHS[path].stacks) & set(WORKS[work].stacks)
         with ExitStack() as cleanup:
             try:
                 enter = cleanup.enter_context(namespace(PATHS[path].namespace))
@@ -70,16 +78,21 @@ class Referee:
                     self.results.skipped[path] = str(error)
                     return
                 enter = []
-            runners = {}
-            for name in sorted(fit - self.results.skipped.keys(), key=list(STACKS).index):
+            self._runners = {}
+            for name in able_stacks(path, work):
+                if name not in self._settings.stacks or name in self.results.skipped:
+                    continue
                 if STACKS[name].real_ucx and not enter:
                     self.results.skipped[name] = "it listens on every address: needs a namespace"
                 else:
-                    runners[name] = cleanup.enter_context(self._start(name, enter))
-            self._play_rounds(path, work, runners)
+                    self._runners[name] = cleanup.enter_context(self._start(name, work, enter))
+            for name in list(self._runners):
+                with self._dropped_on_failure(name, path, work):
+                    self._greet(name)
+            self._play_rounds(path, work)
 
     @contextmanager
-    def _start(self, name: str, enter: list[str]) -> Iterator[_Runner]:
+    def _start(self, name: str, work: str, enter: list[str]) -> Iterator[_Runner]:
         stack, settings = STACKS[name], self._settings
         python = settings.ucxx_python if stack.real_ucx else sys.executable
         checkout = [settings.baseline] if name == "baseline" and settings.baseline else []
@@ -89,7 +102,7 @@ class Referee:
                 [*enter, python, "-m", "bench.runner", stack.adapter, *checkout],
                 bufsize=0,
                 cwd=_PROJECT,
-                env={**stack.env, **os.environ},
+                env=make_environment(stack, WORKS[work]) | os.environ,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -98,34 +111,39 @@ class Referee:
             assert process.stdin and process.stdout
             yield _Runner(process.stdin, process.stdout, log)
 
-    def _play_rounds(self, path: str, work: str, runners: dict[str, _Runner]) -> None:
-        @contextmanager
-        def dropped_on_failure(name: str) -> Iterator[None]:
-            try:
-                yield
-            except RunnerError as error:
-                self.results.failed[f"{name} on {path} {work}"] = str(error)
-                del runners[name]
+    def _greet(self, name: str) -> None:
+        greeting = self._runners[name].report()
+        if "missing" in greeting:
+            self.results.skipped[name] = f"{greeting['missing']} is not installed"
+            del self._runners[name]
+        else:
+            self.results.versions[name] = greeting["version"]
 
-        for name in list(runners):
-            with dropped_on_failure(name):
-                greeting = runners[name].report()
-                if "missing" in greeting:
-                    self.results.skipped[name] = f"{greeting['missing']} is not installed"
-                    del runners[name]
-                else:
-                    self.results.versions[name] = greeting["version"]
+    def _play_rounds(self, path: str, work: str) -> None:
+        settings = self._settings
+        sizes = settings.sizes or WORKS[work].sizes
+        jobs = [make_job(PATHS[path], WORKS[work], size, settings.seconds) for size in sizes]
+        series = {(n, size): Series(path, work, n, size) for n in self._runners for size in sizes}
+        for turn in range(settings.rounds):
+            ration = turn * sum(job.seconds for job in jobs) if settings.rationed else math.inf
+            players = [
+                name
+                for name, runner in self._runners.items()
+                if runner.seconds_used <= ration or decides_a_target(path, work, name)
+            ]
+            if turn % 2:
+                players.reverse()  # so that no stack always follows the same one
+            for done, job in enumerate(jobs):
+                self._on_progress((turn + done / len(jobs)) / settings.rounds)
+                for name in filter(self._runners.__contains__, players):
+                    with self._dropped_on_failure(name, path, work):
+                        series[name, job.size].rounds.append(self._runners[name].play(job))
+        self.results.series += [each for each in series.values() if each.stack in self._runners]
 
-        sizes = self._settings.sizes or WORKS[work].sizes
-        series = {
-            (name, size): Series(path, work, name, size) for name in runners for size in sizes
-        }
-        heats = [(turn, size) for turn in range(self._settings.rounds) for size in sizes]
-        for done, (turn, size) in enumerate(heats):
-            self._on_progress(done / len(heats))
-            job = make_job(PATHS[path], WORKS[work], size, self._settings.seconds)
-            # Every other round runs backwards, so that no stack always follows the same one.
-            for name in list(runners)[:: -1 if turn % 2 else 1]:
-                with dropped_on_failure(name):
-                    series[name, size].rounds.append(runners[name].play(job))
-        self.results.series += [each for each in series.values() if each.stack in runners]
+    @contextmanager
+    def _dropped_on_failure(self, name: str, path: str, work: str) -> Iterator[None]:
+        try:
+            yield
+        except RunnerError as error:
+            self.results.failed[f"{name} on {path} {work}"] = str(error)
+            del self._runners[name]

@@ -25,6 +25,7 @@ from bench.stacks.base import HOST, BaseStack
 
 _FORK = multiprocessing.get_context("fork")
 _GIGABYTE = 1e9
+_LARGEST_HEAP_BLOCK = 31 << 20  # just under glibc's ceiling for its mmap threshold
 
 _Role = Callable[[Connection], Coroutine[Any, Any, None]]
 
@@ -68,6 +69,9 @@ class _Cast(ExitStack):
 
     def _play(self, role: _Role, pipe: Connection) -> None:
         signal.alarm(self._lifetime)  # ends a hang, and an orphan
+        # Once glibc has freed a large block, it reuses such blocks instead of mapping fresh pages.
+        # A long-running program soon gets there, and streams are three times faster for it.
+        bytes(_LARGEST_HEAP_BLOCK)
         uvloop.run(role(pipe))
 
 

@@ -27,22 +27,36 @@ def tables(results: Results, verdicts: list[Verdict]) -> Iterator[RenderableType
 
 
 def _table(title: str, names: list[str], numbers: list[str]) -> Table:
-    columns = [Column(header, justify="right") for header in numbers]
-    return Table(*names, *columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    return Table(
+        *(Column(header, no_wrap=True) for header in names),
+        *(Column(header, justify="right") for header in numbers),
+        title=title,
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+    )
 
 
 def _race(title: str, figure: str, race: list[Series]) -> Table:
     # A rate and a bandwidth say the same thing, so show at most one.
     repeats = {figure, "rate", "bandwidth" if figure == "rate" else figure}
     others = [name for name in FIGURES if name not in repeats and any(s.values(name) for s in race)]
-    headers = [FIGURES[figure].label, "spread", *(FIGURES[name].label for name in others)]
+    headers = [
+        FIGURES[figure].label,
+        "min",
+        "max",
+        "rounds",
+        *(FIGURES[name].label for name in others),
+    ]
     table = _table(f"{title}, {format_size(race[0].size)}", ["stack"], headers)
     for series in race:
         values = series.values(figure)
         table.add_row(
             series.stack,
             show(figure, series.median(figure)),
-            f"{show(figure, min(values))} to {show(figure, max(values))}",
+            show(figure, min(values)),
+            show(figure, max(values)),
+            str(len(values)),
             *(show(name, series.median(name)) if series.values(name) else "" for name in others),
         )
     return table

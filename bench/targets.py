@@ -46,6 +46,12 @@ class Verdict:
         return self.value <= self.limit if self.bound == "<=" else self.value >= self.limit
 
 
+def decides_a_target(path: str, work: str, stack: str) -> bool:
+    """Whether a verdict on this race depends on the stack."""
+    peers = [peer for *race, _, _, peer in _RATIOS if race == [path, work]]
+    return stack in ("aioucx", "baseline", *peers)
+
+
 def judge(results: Results) -> Iterator[Verdict]:
     """A verdict on each target of the races that aioucx ran at their usual sizes."""
     for (path, work), race in results.races().items():
