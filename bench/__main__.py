@@ -106,7 +106,7 @@ def _report(results: Results, settings: Settings, out: Path | None, as_json: boo
     if as_json:
         print(document)
     else:
-        Console().print(*tables(results, verdicts))
+        Console().print(*tables(results, verdicts), sep="\n")
     if out is not None:
         from bench.plots import save_plots  # Matplotlib takes as long to load as a short race
 

@@ -27,6 +27,8 @@ def main(adapter: str, *checkout: str) -> None:
             version = stack.version
             play = partial(importlib.import_module("bench.round").play, stack)
     except ModuleNotFoundError as error:
+        if adapter == "aioucx":
+            raise  # a peer may be absent, but a broken aioucx is a failure
         print(json.dumps({"missing": error.name}), file=reports)
         return
     print(json.dumps({"version": version}), file=reports)
