@@ -1,0 +1,61 @@
+"""What workers and endpoints count."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+Counters = defaultdict[str, int]
+"""Running totals under the names of `Stats`' fields."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """A snapshot of an endpoint's counters, or of a worker's, which sum those of past ones too."""
+
+    eager_sends: int = 0
+    """Messages that the selection table sent eagerly."""
+    rndv_sends: int = 0
+    """Messages that went by rendezvous, by the table or by `send_sync`."""
+    deferred_sends: int = 0
+    """Eager messages that had no room at the peer, and were announced instead."""
+    retransmits: int = 0
+    """Datagrams sent again after a loss."""
+    stale_epoch_drops: int = 0
+    """Datagrams dropped for naming another generation, or an unknown connection."""
+    stale_ack_drops: int = 0
+    """ACKs of the right epoch that were ignored for lying outside the send window."""
+    duplicate_drops: int = 0
+    """Datagrams dropped because their PSN had arrived before."""
+    wrong_address_drops: int = 0
+    """Datagrams that named a live connection but came from another address."""
+    malformed_drops: int = 0
+    """Datagrams that made no sense."""
+    rnr_naks: int = 0
+    """Receiver-not-ready refusals, sent plus received. Credit has none."""
+    no_cred: int = 0
+    """With `"window"`: how often a send found the window used up."""
+    fc_wnd: int = 0
+    """With `"window"`: messages that may still be sent, now."""
+    tx_soft_req: int = 0
+    """With `"window"`: requests sent for a grant that rides on a message."""
+    rx_soft_req: int = 0
+    """Those received."""
+    tx_hard_req: int = 0
+    """With `"window"`: requests sent for a grant at once."""
+    rx_hard_req: int = 0
+    """Those received."""
+    tx_grant: int = 0
+    """With `"window"`: grants sent on a message."""
+    rx_grant: int = 0
+    """Those received."""
+    tx_pure_grant: int = 0
+    """With `"window"`: grants sent by themselves."""
+    rx_pure_grant: int = 0
+    """Those received."""
+    datagram_size: int = 0
+    """For an endpoint: the largest UDP payload known to pass its path, now."""
+    unexpected_bytes: int = 0
+    """The room that unread messages take now, their bookkeeping included."""
+    unexpected_peak: int = 0
+    """For a worker: the most that `unexpected_bytes` has been."""
+    socket_drops: int = 0
+    """For a worker: datagrams that the kernel dropped at its socket. Only Linux tells."""

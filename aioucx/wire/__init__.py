@@ -1,0 +1,1 @@
+"""Internal: the layouts of datagrams and frames. Nothing here keeps protocol state."""

@@ -1,0 +1,83 @@
+"""Handshake datagrams, and the parameters that they carry.
+
+They name the client's connection id, and hold the wire version where other datagrams have their
+generation. HELLO and REJECT keep their layout in every version, so that a mismatch can be told.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import msgpack
+
+from aioucx.wire import datagrams
+from aioucx.wire.datagrams import Buffer, MalformedError
+
+VERSION = 1
+MAGIC = 0x58435561  # "aUCX", in the PSN field
+COOKIE_SIZE = 24
+HELLO_PADDING = 200  # makes a HELLO larger than any answer, so that we amplify nothing
+MAX_REASON_SIZE = 512
+FEATURES: frozenset[str] = frozenset()  # those that we know; version 1 defines none
+
+
+def pack(kind: int, client_id: int, body: Buffer) -> bytes:
+    """One handshake datagram."""
+    return datagrams.pack(kind, VERSION, client_id, MAGIC, body=body)
+
+
+def pack_reason(reason: str) -> bytes:
+    """The body of a REJECT."""
+    return reason.encode(errors="replace")[:MAX_REASON_SIZE]
+
+
+def unpack_reason(body: bytes) -> str:
+    """A peer's reason, with no character left that a terminal or log would act on."""
+    text = body[:MAX_REASON_SIZE].decode(errors="replace")
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parameters:
+    """What one side tells the other about itself, as a msgpack map. Unknown keys are ignored."""
+
+    connection_id: int
+    first_psn: int
+    max_datagram: int
+    max_eager: int
+    flow_control: str
+    fc_wnd_size: int
+    worker_id: bytes = b""  # from a client: the worker whose packed address it dialled
+    required: tuple[str, ...] = ()  # features without which the sender will not talk
+
+    def pack(self) -> bytes:
+        return msgpack.packb({field.name: getattr(self, field.name) for field in fields(self)})
+
+    @classmethod
+    def unpack(cls, body: bytes) -> Self:
+        try:
+            given: Any = msgpack.unpackb(body, use_list=False)
+            self = cls(**{each.name: given[each.name] for each in fields(cls)})
+        except (ValueError, TypeError, KeyError) as error:
+            raise MalformedError(f"unreadable handshake parameters: {error!r}") from None
+        if not (
+            _within(self.connection_id, 0, 2**64)
+            and _within(self.first_psn, 0, 2**32)
+            and _within(self.max_datagram, datagrams.BASE_SIZE, 2**16)
+            and _within(self.max_eager, 0, 2**64)
+            and _within(self.fc_wnd_size, 1, 2**32)
+            and self.flow_control in ("credit", "window", "none")
+            and isinstance(self.worker_id, bytes)
+            and isinstance(self.required, tuple)
+            and all(isinstance(name, str) for name in self.required)
+        ):
+            raise MalformedError("handshake parameters out of range")
+        return self
+
+    def objection(self) -> str | None:
+        """Why we cannot talk to the side that sent these, if we cannot."""
+        unknown = sorted(set(self.required) - FEATURES)
+        return f"a required feature is unknown: {unknown}" if unknown else None
+
+
+def _within(value: object, start: int, stop: int) -> bool:
+    return isinstance(value, int) and start <= value < stop

@@ -1,0 +1,84 @@
+"""Trains: runs of DATA datagrams that pass the kernel as one buffer, with no Python per segment.
+
+The headers of a train differ only in their index byte, and in the length of a short last
+segment. So one `join` interleaves them with the payload, and one `unpack` checks them all.
+"""
+
+import struct
+from functools import lru_cache
+
+from aioucx.wire.datagrams import BASE_SIZE, HEADER_SIZE, MAX_SIZE, Buffer
+
+MAX_SEGMENTS = 64  # Linux's limit for one GSO call
+_INDEXES = bytes(range(256))
+_LENGTH = struct.Struct("<xH")  # a header up to its length; the rest is common to the train
+_CACHED_STRIDES = 16
+
+
+def longest(stride: int) -> int:
+    """How many segments of this size one train can hold."""
+    return min(MAX_SEGMENTS, MAX_SIZE // stride)
+
+
+class TrainWriter:
+    """Cuts a payload into a train."""
+
+    def __init__(self) -> None:
+        self._staging = memoryview(bytearray(MAX_SIZE))
+        self._segments = lru_cache(_CACHED_STRIDES)(self._cut)
+
+    def _cut(self, step: int) -> list[Buffer]:
+        # The empty first item makes `join` start with a header.
+        return [b"", *(self._staging[at : at + step] for at in range(0, MAX_SIZE, step))]
+
+    def write(self, header: bytes, stride: int, parts: list[Buffer]) -> bytearray:
+        """The train for `parts`, given the header of its first segment."""
+        staging, size = self._staging, 0
+        for part in parts:
+            start, size = size, size + len(part)
+            staging[start:size] = part
+        step = stride - HEADER_SIZE
+        count = -(-size // step)
+        last = staging[(count - 1) * step : size]
+        train = bytearray(header).join([*self._segments(step)[:count], last])
+        _LENGTH.pack_into(train, (count - 1) * stride, HEADER_SIZE + len(last))
+        train[::stride] = _INDEXES[:count]
+        return train
+
+
+class TrainReader:
+    """Recognises a train at the start of a receive buffer."""
+
+    def __init__(self, buffer: bytearray) -> None:
+        self._buffer = buffer
+        self._view = memoryview(buffer)
+        self._segments = lru_cache(_CACHED_STRIDES)(self._cut)
+
+    def _cut(self, stride: int) -> list[memoryview]:
+        starts = range(0, len(self._view), stride)
+        return [self._view[at + HEADER_SIZE : at + stride] for at in starts]
+
+    def read(self, size: int, stride: int) -> bytearray | None:
+        """The payload, or `None` if the buffer holds datagrams that are not one train."""
+        buffer = self._buffer
+        count = -(-size // stride)
+        last = (count - 1) * stride
+        if stride < BASE_SIZE or size - last <= HEADER_SIZE:
+            return None
+        headers = _headers(stride, count - 1).unpack_from(buffer)
+        if (
+            headers.count(headers[0]) != count - 1
+            or buffer[:size:stride] != _INDEXES[buffer[0] : buffer[0] + count]
+            or _LENGTH.unpack_from(buffer, last)[0] != size - last
+            or buffer[last + _LENGTH.size : last + HEADER_SIZE]
+            != buffer[_LENGTH.size : HEADER_SIZE]
+        ):
+            return None
+        tail = self._view[last + HEADER_SIZE : size]
+        return bytearray().join([*self._segments(stride)[: count - 1], tail])
+
+
+@lru_cache(256)
+def _headers(stride: int, count: int) -> struct.Struct:
+    """Picks the headers, less their index bytes, out of `count` full segments."""
+    return struct.Struct(f"x{HEADER_SIZE - 1}s{stride - HEADER_SIZE}x" * count)
