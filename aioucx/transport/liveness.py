@@ -1,0 +1,40 @@
+"""Keepalives, and the judgement that a peer has been silent for too long."""
+
+from aioucx.config import Config
+
+STALL = 0.1  # seconds; a timer this late shows that our own loop stood still
+_GRID = 16  # keepalives share this many wake-ups in each interval, however many peers there are
+
+
+class Liveness:
+    """When to ask a quiet peer for a sign of life, and when to give it up."""
+
+    __slots__ = ("_asked_at", "_interval", "_tick", "_timeout", "heard_at")
+
+    def __init__(self, config: Config, seed: int, now: float) -> None:
+        self.heard_at = self._asked_at = now
+        self._timeout = config.peer_timeout
+        longest = min(config.keepalive, config.peer_timeout / 4)
+        self._tick = longest / _GRID
+        self._interval = longest * (1 - seed % 256 / 1024)  # spreads the peers in time
+
+    @property
+    def deadline(self) -> float:
+        return min(self._ask_at(), self.heard_at + self._timeout)
+
+    def poll_keepalive(self, now: float) -> bool:
+        """Whether to send one now."""
+        if now < self._ask_at():
+            return False
+        self._asked_at = now
+        return True
+
+    def has_expired(self, now: float) -> bool:
+        return now >= self.heard_at + self._timeout
+
+    def forgive(self, stall: float, now: float) -> None:
+        """Our own loop stood still for so long, which is not the peer's silence."""
+        self.heard_at = min(self.heard_at + stall, now)
+
+    def _ask_at(self) -> float:
+        return (max(self.heard_at, self._asked_at) + self._interval) // self._tick * self._tick

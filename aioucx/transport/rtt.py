@@ -1,0 +1,28 @@
+"""The round-trip estimate, with RFC 9002's weights."""
+
+ACK_DELAY = 0.001  # seconds for which an ACK waits for a datagram to ride on
+GRANULARITY = 0.001  # seconds: what an event loop's timers can tell apart
+MAX_PROBE_INTERVAL = 1.0  # seconds; back-off stops here, so that a healed path is soon noticed
+
+
+class RoundTrip:
+    """How long the peer takes to answer, and so how long to wait before asking again."""
+
+    __slots__ = ("_variation", "least", "probe_timeout", "smoothed")
+
+    def __init__(self, first: float) -> None:
+        self.smoothed = self.least = first
+        self._variation = first / 2
+        self.handle_sample(first)
+
+    def handle_sample(self, sample: float) -> None:
+        self.least = min(self.least, sample)
+        self._variation += (abs(self.smoothed - sample) - self._variation) / 4
+        self.smoothed += (sample - self.smoothed) / 8
+        self.probe_timeout = min(
+            self.smoothed + max(4 * self._variation, GRANULARITY) + ACK_DELAY, MAX_PROBE_INTERVAL
+        )
+
+    def backed_off(self, tries: int) -> float:
+        """The wait after this many unanswered tries."""
+        return min(self.probe_timeout * (1 << min(tries, 10)), MAX_PROBE_INTERVAL)
