@@ -1,0 +1,1 @@
+"""Internal: messages, matching and message room over that stream. UCX calls this layer UCP."""

@@ -1,0 +1,130 @@
+"""The interface of a flow-control policy, and the budget that every policy draws on.
+
+A policy has two halves: an `Allowance` at the sender and an `Account` at the receiver. The
+receiver's setting picks the pair, since it is the receiver's memory.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from aioucx.protocol.outbox import Outbox
+from aioucx.wire.frames import BrokenStreamError
+
+MESSAGE_OVERHEAD = 448  # bytes of objects and index entries that an unread message takes
+FLOOR = 3 * 1024  # reserved for each endpoint on admission: its slots and its least allowance
+SLOTS = 8  # announcements that an endpoint can make however full the budget is
+LEAST_ALLOWANCE = 512
+
+
+class Budget:
+    """The message room of one worker, in bytes."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.free = size  # neither a floor nor part of a share
+        self.endpoints = 0
+        self.queued = 0  # by unread messages
+        self.queued_messages = 0  # counted by the policies that have a limit on it
+        self.peak = 0
+
+    def admit(self) -> bool:
+        """Reserve a new endpoint's floor, if there is room for it."""
+        if self.free < FLOOR:
+            return False
+        self.free -= FLOOR
+        self.endpoints += 1
+        return True
+
+    def dismiss(self) -> None:
+        self.free += FLOOR
+        self.endpoints -= 1
+
+
+class Allowance(ABC):
+    """What the sender may send. Paying returns the flags for the frame, or `None` for "not now"."""
+
+    __slots__ = ("_outbox", "paused", "room")
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.room = 0  # bytes of cost that the sender may take from here without a call
+        self.paused = False  # whether `poll_timer` has work
+        self._outbox = outbox
+
+    @abstractmethod
+    def pay(self, cost: int) -> int | None:
+        """Pay for an eager message."""
+
+    @abstractmethod
+    def pay_announcement(self) -> int | None: ...
+
+    @abstractmethod
+    def handle_frame(self, code: int, word: int) -> None: ...
+
+    def write(self, frame: bytes) -> None:
+        """Send a frame that keeps its place among the messages."""
+        self._outbox.write_message(frame)
+
+    def after_taken(self, callback: Callable[[], None]) -> None:
+        """Call back when the peer can no longer refuse what has been written."""
+        callback()
+
+    @property
+    def oldest_untaken(self) -> int | None:
+        """The number of the first frame that the peer may still refuse."""
+        return None
+
+    def poll_timer(self, now: float) -> float:
+        """Do what is due, and return the next deadline."""
+        return math.inf
+
+
+class Account(ABC):
+    """What the receiver keeps for one peer."""
+
+    __slots__ = ("_budget", "_outbox", "pull", "queued")
+
+    def __init__(self, budget: Budget, outbox: Outbox) -> None:
+        self.queued = 0
+        self.pull: Callable[[], int] = int
+        """Pulls the deferred messages that fit, and returns the cost of the next, or 0."""
+        self._budget = budget
+        self._outbox = outbox
+
+    @abstractmethod
+    def admit(self, flags: int, cost: int, expected: bool) -> bool:
+        """Charge for an arriving frame, or refuse it. `expected` says that a receive awaits it."""
+
+    def admit_batch(self, cost: int) -> bool:
+        """Charge for many plain messages at once, if this policy can."""
+        return False
+
+    @abstractmethod
+    def reserve(self, cost: int) -> bool:
+        """Charge for the bytes of a deferred message, if there is room."""
+
+    @abstractmethod
+    def release(self, cost: int) -> None:
+        """Free all that one message was charged."""
+
+    @abstractmethod
+    def handle_demand(self, cost: int) -> None:
+        """A message of this cost had to be deferred."""
+
+    @abstractmethod
+    def handle_frame(self, code: int, word: int) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """The peer sends no more. What is queued stays charged until it is released."""
+
+    def _enqueue(self, cost: int) -> None:
+        budget = self._budget
+        self.queued += cost
+        budget.queued += cost
+        if budget.queued > budget.peak:
+            budget.peak = budget.queued
+
+
+def unexpected_frame(code: int) -> BrokenStreamError:
+    return BrokenStreamError(f"a frame with the code {code:#x} has no meaning here")

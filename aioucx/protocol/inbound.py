@@ -1,0 +1,81 @@
+"""A message whose bytes come apart from its announcement."""
+
+from typing import TYPE_CHECKING
+
+from aioucx.errors import Error
+from aioucx.wire.frames import BrokenStreamError
+
+if TYPE_CHECKING:
+    from aioucx.protocol.inbox import Inbox
+    from aioucx.protocol.posted import Receive
+
+MAX_MOVED = 1024 * 1024  # bytes worth moving, so that the rest goes straight to a caller's buffer
+
+
+class Inbound:
+    """Collects chunks in a caller's buffer, or in one of its own that grows as they arrive."""
+
+    __slots__ = (
+        "answered",
+        "arrival",
+        "cost",
+        "data",
+        "error",
+        "flags",
+        "id",
+        "inbox",
+        "receive",
+        "received",
+        "size",
+        "stalled",
+        "target",
+        "withdrawn",
+    )
+
+    def __init__(self, inbox: "Inbox", tag: int, serial: int, size: int) -> None:
+        self.inbox = inbox
+        self.arrival: Arrival = (tag, self, serial)
+        self.size = size
+        self.id = self.flags = self.received = 0
+        self.cost = 0  # the message room that it still holds
+        self.answered = True  # whether its RTS needs nothing more from us
+        self.stalled = False  # its peer has gone quiet, so a worker's receives pass it over
+        self.withdrawn = False
+        self.error: Error | None = None  # why it will never be whole
+        self.receive: Receive | None = None
+        self.data = bytearray()
+        self.target: memoryview | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.answered and self.received == self.size
+
+    def write(self, chunk: memoryview) -> None:
+        end = self.received + len(chunk)
+        if end > self.size or not self.answered:
+            raise BrokenStreamError("it sent bytes that were not asked for")
+        if self.target is None:
+            self.data += chunk
+        else:
+            self.target[self.received : end] = chunk
+        self.received = end
+
+    def borrow(self, buffer: memoryview) -> None:
+        """Go on in a caller's buffer, unless too much has come to move it in one loop turn."""
+        if self.received <= MAX_MOVED:
+            buffer[: self.received] = self.data
+            self.data, self.target = bytearray(), buffer
+
+    def give_back(self) -> None:
+        """Leave the caller's buffer, and keep what has come."""
+        if self.target is not None:
+            self.data, self.target = bytearray(self.target[: self.received]), None
+
+
+Arrival = tuple[int, bytearray | Inbound, int]
+"""A message's tag, its bytes or their transfer, and a serial number that gives its place."""
+
+
+def size_of(arrival: Arrival) -> int:
+    payload = arrival[1]
+    return payload.size if isinstance(payload, Inbound) else len(payload)

@@ -1,0 +1,223 @@
+"""Where one peer's messages on one channel meet their receives."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from aioucx.errors import Error
+from aioucx.protocol.flow import MESSAGE_OVERHEAD, Account
+from aioucx.protocol.inbound import Arrival, Inbound
+from aioucx.protocol.matcher import Matcher
+from aioucx.protocol.posted import PostedReceives, Receive
+from aioucx.protocol.unexpected import UnexpectedQueue
+
+
+class Peer(Protocol):
+    """What an inbox needs of the side that fills it."""
+
+    account: Account
+    stalled: list[Inbound]
+    owner: Any
+
+    @property
+    def progress(self) -> int:
+        """A number that changes whenever the peer's stream moves."""
+
+    def unqueue(self, inbound: Inbound) -> None:
+        """Free the room of a message that is no longer unexpected."""
+
+    def fetch(self, inbound: Inbound) -> None:
+        """Ask for a message's bytes."""
+
+    def drop(self, inbound: Inbound) -> None:
+        """Do without the rest of them."""
+
+
+class Inbox:
+    """Matches in the order of sending. A message's room is freed when it is matched."""
+
+    __slots__ = (
+        "_account",
+        "_matcher",
+        "_shared",
+        "discarded",
+        "end",
+        "next_serial",
+        "peer",
+        "posted",
+        "queue",
+    )
+
+    def __init__(self, peer: Peer, matcher: Matcher, *, shared: bool = False) -> None:
+        self.peer = peer
+        self.queue = UnexpectedQueue()
+        self.posted = PostedReceives()
+        self.end: Error | None = None  # why nothing more will come
+        self.next_serial = matcher.next_serial
+        self._account = peer.account
+        self._matcher = matcher
+        self._shared = shared  # whether the worker's receives match here too
+        self.discarded = False
+
+    def take_next(self, tag: int | None, limit: int) -> tuple[int, bytearray, int] | None:
+        """Consume the oldest message, if it is whole, fits and has this tag (`None` is any).
+
+        This is `post` for the common case, flattened because it sets the message rate.
+        """
+        queue = self.queue
+        if queue.recent and not queue.indexed:
+            arrival = queue.recent[0]
+            data = arrival[1]
+            if type(data) is bytearray and (tag is None or tag == arrival[0]):
+                size = len(data)
+                if size <= limit:
+                    queue.recent.popleft()
+                    self._account.release(size + MESSAGE_OVERHEAD)
+                    return arrival  # type: ignore[return-value]  # mypy cannot narrow a tuple
+        return None
+
+    def post(self, receive: Receive) -> None:
+        if (arrival := self.queue.find(receive.tag, receive.mask)) is not None:
+            self.queue.remove(arrival)
+            self.bind(receive, arrival)
+        elif self.end is not None:
+            receive.finish(self.end)
+        else:
+            self.posted.add(receive)
+
+    def receive_for(self, tag: int) -> Receive | None:
+        receive = self.posted.find(tag)
+        return self._matcher.posted.find(tag, receive) if self._shared else receive
+
+    def offer(self, tag: int, mask: int) -> Arrival | None:
+        """What a worker's receive finds here. It is told of no failure, and waits for no stall."""
+        while (arrival := self.queue.find(tag, mask)) and isinstance(arrival[1], Inbound):
+            if arrival[1].error is None:
+                return None if arrival[1].stalled else arrival
+            self.queue.remove(arrival)
+        return arrival
+
+    def deliver(self, arrivals: Sequence[Arrival]) -> None:
+        """Take messages that have been charged for."""
+        if self.discarded:
+            for arrival in arrivals:
+                self._release(arrival)
+                self.abandon(arrival)
+            return
+        if self.posted.by_mask or self._matcher.posted.by_mask:
+            arrivals = [arrival for arrival in arrivals if not self._match(arrival)]
+        self.queue.extend(arrivals)
+        if self._shared:
+            self._matcher.ready[self] = None
+
+    def bind(self, receive: Receive, arrival: Arrival) -> None:
+        """Give a receive a message that is in no queue."""
+        receive.match = self, arrival
+        self._release(arrival)
+        inbound = arrival[1]
+        if not isinstance(inbound, Inbound):
+            receive.finish()
+            return
+        inbound.receive = receive
+        if inbound.error is None and inbound.size <= receive.limit and not inbound.is_whole:
+            if receive.buffer is not None and inbound.size <= len(receive.buffer):
+                inbound.borrow(receive.buffer)
+            if receive.source is self._matcher:
+                self._matcher.watch(receive)
+            self.peer.fetch(inbound)
+        else:
+            receive.finish(inbound.error)
+
+    def complete(self, inbound: Inbound) -> None:
+        """The last byte has come."""
+        if inbound.receive is not None:
+            self._matcher.unwatch(inbound.receive)
+            inbound.receive.finish()
+
+    def unbind(self, receive: Receive) -> None:
+        """Take a message back from its receive, and give it to the next or to the queue."""
+        assert receive.match is not None
+        (_, arrival), receive.match = receive.match, None
+        self._matcher.unwatch(receive)
+        self.restore(arrival)
+
+    def restore(self, arrival: Arrival) -> None:
+        """Put a matched message back. Its room was freed, so it waits outside the budget."""
+        tag, inbound, serial = arrival
+        if self.discarded or (isinstance(inbound, Inbound) and inbound.withdrawn):
+            self.abandon(arrival)
+            return
+        if isinstance(inbound, Inbound):
+            inbound.receive = None
+            inbound.give_back()
+        else:
+            data, inbound = inbound, Inbound(self, tag, serial, len(inbound))
+            inbound.data, inbound.received = data, len(data)
+        if not self._match(inbound.arrival, hidden=inbound.stalled or inbound.error is not None):
+            self.queue.restore(inbound.arrival)
+            if self._shared:
+                self._matcher.ready[self] = None
+
+    def set_aside(self, receive: Receive) -> None:
+        """Take a worker's receive off a transfer that stands still."""
+        assert receive.match is not None
+        inbound = receive.match[1][1]
+        assert isinstance(inbound, Inbound)
+        inbound.stalled = True
+        self.peer.stalled.append(inbound)
+        self.unbind(receive)
+
+    def withdraw(self, inbound: Inbound, error: Error | None = None) -> None:
+        """A message will never be whole. With an error, that stands in its place in the queue."""
+        receive = inbound.receive
+        self._release(inbound.arrival)
+        inbound.data, inbound.target, inbound.error = bytearray(), None, error
+        if receive is None:
+            if error is None and not self.discarded:
+                self.queue.remove(inbound.arrival)
+        elif receive.done:  # it did not fit; if that receive is cancelled, nothing is to go back
+            inbound.withdrawn = error is None
+        elif error is not None and receive.source is self:
+            receive.finish(error)
+        else:
+            inbound.receive = receive.match = None
+            self._matcher.unwatch(receive)
+            receive.source.post(receive)
+
+    def finish(self, end: Error) -> None:
+        """Nothing more will come. What is queued stays readable."""
+        self.end = self.end or end
+        self.posted.fail(end)
+
+    def discard(self, end: Error) -> None:
+        """Drop what is unread, and whatever still comes."""
+        self.end, self.discarded = end, True
+        self.finish(end)
+        self._matcher.ready.pop(self, None)
+        unread, self.queue = self.queue, UnexpectedQueue()
+        for arrival in unread:
+            self._release(arrival)
+            self.abandon(arrival)
+
+    def abandon(self, arrival: Arrival) -> None:
+        """Do without a message that is in no queue, and without any of it that is yet to come."""
+        inbound = arrival[1]
+        if isinstance(inbound, Inbound):
+            self.peer.drop(inbound)
+            # Breaks the cycle, so that a large buffer is freed now and not by the collector.
+            inbound.arrival = (arrival[0], bytearray(), arrival[2])
+            inbound.receive = inbound.target = None
+
+    def _match(self, arrival: Arrival, *, hidden: bool = False) -> bool:
+        """Bind a message to its posted receive, if any. A `hidden` one is not for the worker's."""
+        receive = self.posted.find(arrival[0]) if hidden else self.receive_for(arrival[0])
+        if receive is not None:
+            receive.source.posted.discard(receive)
+            self.bind(receive, arrival)
+        return receive is not None
+
+    def _release(self, arrival: Arrival) -> None:
+        payload = arrival[1]
+        if not isinstance(payload, Inbound):
+            self._account.release(len(payload) + MESSAGE_OVERHEAD)
+        else:
+            self.peer.unqueue(payload)

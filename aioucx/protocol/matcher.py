@@ -1,0 +1,87 @@
+"""Receives that take from any of a worker's endpoints."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from itertools import count
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from aioucx.errors import Error
+from aioucx.protocol.inbound import Arrival
+from aioucx.protocol.posted import PostedReceives, Receive
+
+if TYPE_CHECKING:
+    from aioucx.protocol.inbox import Inbox
+
+SWEEP_INTERVAL = 0.05  # seconds in which a transfer must move to keep a worker's receive
+
+
+class Matcher:
+    """A worker's matching domain. It serves the endpoints in turn, so that none can crowd it."""
+
+    def __init__(self, schedule_sweep: Callable[[], None]) -> None:
+        self.posted = PostedReceives()
+        self.ready: OrderedDict[Inbox, None] = OrderedDict()  # those that may hold a message
+        self.end: Error | None = None
+        self.next_serial = count().__next__
+        self._fetching: dict[Receive, int] = {}  # with how much their peer had sent at last look
+        self._schedule_sweep = schedule_sweep
+
+    def find(self, tag: int, mask: int) -> "tuple[Inbox, Arrival] | None":
+        found, empty = None, []
+        for inbox in self.ready:
+            if (arrival := inbox.offer(tag, mask)) is not None:
+                found = inbox, arrival
+                break
+            if not inbox.queue:
+                empty.append(inbox)
+        for inbox in empty:
+            del self.ready[inbox]
+        return found
+
+    def post(self, receive: Receive) -> None:
+        if found := self.find(receive.tag, receive.mask):
+            inbox, arrival = found
+            self.ready.move_to_end(inbox)
+            inbox.queue.remove(arrival)
+            inbox.bind(receive, arrival)
+        elif self.end is not None:
+            receive.finish(self.end)
+        else:
+            self.posted.add(receive)
+
+    def finish(self, end: Error) -> None:
+        """The worker is closed."""
+        self.end = end
+        self.posted.fail(end)
+
+    def rematch(self) -> None:
+        """Let the waiting receives look again, as a stalled peer has moved or ended."""
+        for receive in sorted(self.posted, key=attrgetter("serial")):
+            if receive.waiter is None or not receive.waiter.has_left():
+                self.posted.discard(receive)
+                self.post(receive)
+
+    def watch(self, receive: Receive) -> None:
+        """A receive now waits for one peer's bytes."""
+        self._fetching[receive] = -1
+        self._schedule_sweep()
+
+    def unwatch(self, receive: Receive) -> None:
+        self._fetching.pop(receive, None)
+
+    def sweep(self) -> None:
+        """Free the receives that a frozen peer holds, if another peer has a message for them."""
+        for receive, progress in list(self._fetching.items()):
+            if receive.match is None or receive not in self._fetching:
+                continue
+            inbox, _ = receive.match
+            self._fetching[receive] = inbox.peer.progress
+            if inbox.peer.progress == progress and any(
+                other is not inbox and other.offer(receive.tag, receive.mask)
+                for other in self.ready
+            ):
+                inbox.set_aside(receive)
+                self.post(receive)
+        if self._fetching:
+            self._schedule_sweep()

@@ -1,0 +1,198 @@
+"""Frames that wait for the transport, which pulls control first, then messages, then chunks."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from aioucx.wire.datagrams import Buffer
+from aioucx.wire.frames import FRAME, FRAME_SIZE
+
+TURN_SIZE = 4 * 1024 * 1024  # bytes of one transfer before the next gets its turn
+MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
+_NOTHING = memoryview(b"")
+
+
+class Outbound:
+    """The bytes of one transfer that have yet to be cut into chunks."""
+
+    __slots__ = ("id", "kind", "on_acked", "parts", "remaining")
+
+    def __init__(
+        self, kind: int, id: int, parts: Iterable[Buffer], on_acked: Callable[[], None] | None
+    ) -> None:
+        self.kind = kind
+        self.id = id
+        self.parts = [memoryview(part) for part in parts if len(part)][::-1]  # the next one last
+        self.remaining = sum(map(len, self.parts))
+        self.on_acked = on_acked
+
+    def cut(self, limit: int, into: list[Buffer]) -> int:
+        """Add a chunk with up to `limit` bytes to `into`, and return how many it has."""
+        part = self.parts.pop()
+        if len(part) > limit:
+            self.parts.append(part[limit:])
+            part = part[:limit]
+        self.remaining -= len(part)
+        into += FRAME.pack(self.kind, len(part), self.id), part
+        return len(part)
+
+    def own(self) -> None:
+        """Go on from a copy."""
+        if self.parts:
+            self.parts = [memoryview(b"".join(reversed(self.parts)))]
+
+
+class Outbox:
+    """The source of one epoch's outgoing stream."""
+
+    __slots__ = (
+        "_control",
+        "_data_end",
+        "_front",
+        "_marks",
+        "_messages_end",
+        "_transfers",
+        "_turn",
+        "_unplaced",
+        "acked",
+        "awaited",
+        "backlog",
+        "expects_bulk",
+        "messages",
+        "pulled",
+        "urgent",
+        "wake",
+    )
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self.wake = wake
+        self.backlog = self.pulled = self.acked = self.awaited = 0
+        self.urgent = self.expects_bulk = False
+        self.messages = bytearray()  # who appends to it adds to `backlog`
+        self._control = bytearray()
+        self._front = _NOTHING  # frames that the transport has begun to pull
+        self._transfers: deque[Outbound] = deque()
+        self._turn = TURN_SIZE
+        self._data_end = 0  # the stream offset past the last message or chunk that has its place
+        self._messages_end = 0  # and past the last message
+        self._marks: list[tuple[int, Callable[[], None]]] = []
+        self._unplaced: list[Callable[[], None]] = []  # marks for the end of `messages`
+
+    @property
+    def is_flushed(self) -> bool:
+        """Whether every message and chunk is acknowledged."""
+        return not (self.messages or self._transfers) and self.acked >= self._data_end
+
+    @property
+    def messages_acked(self) -> bool:
+        return not self.messages and self.acked >= self._messages_end
+
+    def write_control(self, code: int, word: int = 0, body: bytes = b"") -> None:
+        self._control += FRAME.pack(code, len(body), word) + body
+        self.backlog += FRAME_SIZE + len(body)
+        self.urgent = True
+        self.wake()
+
+    def write_message(self, frame: Buffer) -> None:
+        self.messages += frame
+        self.backlog += len(frame)
+        self.wake()
+
+    def add_transfer(self, transfer: Outbound) -> None:
+        if transfer.remaining:
+            self._transfers.append(transfer)
+            self.backlog += FRAME_SIZE + transfer.remaining
+            self.wake()
+        elif transfer.on_acked is not None:
+            transfer.on_acked()
+
+    def remove_transfer(self, transfer: Outbound) -> None:
+        """Cut no more chunks from a transfer that has some left."""
+        self._transfers.remove(transfer)
+        self.backlog -= FRAME_SIZE + transfer.remaining
+        transfer.parts.clear()
+
+    def after_ack(self, callback: Callable[[], None]) -> None:
+        """Call back once the peer has every message written, and every chunk cut, so far."""
+        if self.messages:
+            self._unplaced.append(callback)
+        elif self.acked < self._data_end:
+            self._mark(callback)
+        else:
+            callback()
+            return
+        self.wake()
+
+    def pull(self, limit: int) -> list[Buffer]:
+        if self.backlog == len(self.messages) <= limit and not self._unplaced:
+            # Nothing but whole messages, and all of them fit: the common case, kept short.
+            messages, self.messages = self.messages, bytearray()
+            self._data_end = self._messages_end = self.pulled = self.pulled + self.backlog
+            self.backlog = 0
+            self.expects_bulk = False
+            return [messages]
+        parts: list[Buffer] = []
+        end = self.pulled + limit
+        if self._front:
+            self._pull_front(end, parts)
+            self._pull_chunks(end, parts)  # their turn, or a flood of messages would starve them
+        if self.pulled < end and (self._control or self.messages):
+            self._refill_front()
+            self._pull_front(end, parts)
+        self._pull_chunks(end, parts)
+        return parts
+
+    def handle_acked(self, offset: int) -> None:
+        self.acked = offset
+        marks = self._marks
+        while marks and marks[0][0] <= offset:
+            marks.pop(0)[1]()
+
+    def clear(self) -> None:
+        """Let go of every buffer."""
+        for transfer in self._transfers:
+            transfer.parts.clear()
+        for each in (self._transfers, self._marks, self._unplaced, self._control, self.messages):
+            each.clear()
+        self._front, self.backlog = _NOTHING, 0
+
+    def _mark(self, callback: Callable[[], None]) -> None:
+        self._marks.append((self._data_end, callback))
+        self.awaited = self._data_end
+
+    def _refill_front(self) -> None:
+        self._front = memoryview(self._control + self.messages if self._control else self.messages)
+        if self.messages:
+            self._data_end = self._messages_end = self.pulled + len(self._front)
+            self.messages = bytearray()
+        self._control.clear()
+        self.urgent = self.expects_bulk = False
+        for callback in self._unplaced:
+            self._mark(callback)
+        self._unplaced.clear()
+
+    def _pull_front(self, end: int, parts: list[Buffer]) -> None:
+        part = self._front[: end - self.pulled]
+        self._front = self._front[len(part) :]
+        self.pulled += len(part)
+        self.backlog -= len(part)
+        parts.append(part)
+
+    def _pull_chunks(self, end: int, parts: list[Buffer]) -> None:
+        transfers = self._transfers
+        while (
+            transfers and (limit := end - self.pulled - FRAME_SIZE) > 0 and len(parts) < MAX_PARTS
+        ):
+            transfer = transfers[0]
+            size = transfer.cut(limit, parts)
+            self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
+            self.backlog -= size
+            self._turn -= size
+            if not transfer.remaining:
+                self.backlog -= FRAME_SIZE
+                self._turn = TURN_SIZE
+                transfers.popleft()
+                if transfer.on_acked is not None:
+                    self._mark(transfer.on_acked)
+            elif self._turn <= 0:
+                self._turn = TURN_SIZE
+                transfers.rotate(-1)

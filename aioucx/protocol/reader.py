@@ -1,0 +1,99 @@
+"""Finds the frames in the incoming stream, wherever the datagrams happened to cut it."""
+
+from typing import Protocol
+
+from aioucx.wire.frames import (
+    CHUNK,
+    EAGER,
+    FRAME,
+    FRAME_SIZE,
+    GET_CHUNK,
+    MAX_BODY,
+    PUT_CHUNK,
+    TAG_CHANNEL,
+    BrokenStreamError,
+)
+
+_PLAIN_MESSAGE = EAGER | TAG_CHANNEL
+_CHUNKS = frozenset((CHUNK, PUT_CHUNK, GET_CHUNK))
+_unpack_from = FRAME.unpack_from
+
+
+class FrameHandler(Protocol):
+    """Takes frames. Each message comes with a serial number that rises along the stream."""
+
+    def handle_messages(self, batch: list[tuple[int, bytearray, int]], size: int) -> None:
+        """Take plain tagged messages as tag, data and serial, with `size` bytes among them."""
+
+    def handle_frame(self, code: int, word: int, body: bytearray, serial: int) -> None: ...
+
+    def handle_chunk(self, kind: int, transfer_id: int, data: memoryview) -> None:
+        """Take the next bytes of a transfer, which are only lent."""
+
+
+class FrameReader:
+    """Never allocates by a length that a frame claims: memory follows the bytes that came."""
+
+    __slots__ = ("_code", "_handler", "_missing", "_partial", "_word", "offset")
+
+    def __init__(self, handler: FrameHandler) -> None:
+        self.offset = 0  # how much of the stream has come
+        self._handler = handler
+        self._partial = bytearray()  # the start of a header, or of the current frame's body
+        self._code = self._word = 0
+        self._missing = 0  # of the current frame's body
+
+    def feed(self, data: bytearray, at: int, end: int) -> None:
+        base = self.offset - at
+        self.offset = base + end
+        while at < end:
+            if self._missing:
+                at = self._read_body(data, at, end, base)
+                continue
+            if self._partial or end - at < FRAME_SIZE:
+                at = self._read_split_header(data, at, end, base)
+                continue
+            # This loop sets the message rate, so it calls nothing of ours.
+            batch, first = [], at
+            while True:
+                code, length, word = _unpack_from(data, at)
+                start = at + FRAME_SIZE
+                if code != _PLAIN_MESSAGE or start + length > end:
+                    break
+                at = start + length
+                batch.append((word, data[start:at], base + at))
+                if end - at < FRAME_SIZE:
+                    break
+            if batch:
+                self._handler.handle_messages(batch, at - first - FRAME_SIZE * len(batch))
+            else:
+                at = start
+                self._begin(code, length, word, base + at)
+
+    def _read_split_header(self, data: bytearray, at: int, end: int, base: int) -> int:
+        stop = min(end, at + FRAME_SIZE - len(self._partial))
+        self._partial += data[at:stop]
+        if len(self._partial) == FRAME_SIZE:
+            code, length, word = FRAME.unpack(self._partial)
+            self._partial.clear()
+            self._begin(code, length, word, base + stop)
+        return stop
+
+    def _begin(self, code: int, length: int, word: int, serial: int) -> None:
+        if length > MAX_BODY:
+            raise BrokenStreamError(f"a frame claims {length} bytes")
+        self._code, self._missing, self._word = code, length, word
+        if not length:
+            self._handler.handle_frame(code, word, bytearray(), serial)
+
+    def _read_body(self, data: bytearray, at: int, end: int, base: int) -> int:
+        stop = min(end, at + self._missing)
+        self._missing -= stop - at
+        if self._code in _CHUNKS:
+            self._handler.handle_chunk(self._code, self._word, memoryview(data)[at:stop])
+            return stop
+        self._partial += memoryview(data)[at:stop]
+        if not self._missing:
+            body, self._partial = self._partial, bytearray()
+            self._handler.handle_frame(self._code, self._word, body, base + stop)
+        return stop

@@ -1,0 +1,155 @@
+"""Remote memory access, at the side that asks."""
+
+from collections import OrderedDict
+
+from aioucx.errors import Error, RemoteAccessError
+from aioucx.protocol.operations import Ledger, Operation
+from aioucx.protocol.outbox import Outbound, Outbox
+from aioucx.protocol.rma_target import MAX_OUTSTANDING
+from aioucx.wire.datagrams import Buffer
+from aioucx.wire.frames import (
+    FRAME,
+    NO_RIGHT,
+    OK,
+    OUT_OF_BOUNDS,
+    PUT_CHUNK,
+    REPLY,
+    REQUEST,
+    RMA_OPERATIONS,
+    RMA_REQUEST,
+    BrokenStreamError,
+    unpack_body,
+)
+
+
+class Access(Operation):
+    """A put, get or atomic. It is done when the peer has carried it out."""
+
+    __slots__ = (
+        "fenced",
+        "id",
+        "name",
+        "offset",
+        "received",
+        "request",
+        "size",
+        "source",
+        "target",
+        "transfer",
+        "value",
+    )
+
+    def __init__(
+        self, name: str, key: bytes, offset: int, size: int, operand: int = 0, compare: int = 0
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.offset = offset
+        self.size = size
+        self.request = REQUEST.pack(RMA_OPERATIONS.index(name), key, offset, size, operand, compare)
+        self.source: Buffer = b""  # of a put
+        self.target: memoryview | None = None  # of a get
+        self.value = 0  # that an atomic found
+        self.transfer: Outbound | None = None
+        self.id = self.received = 0
+        self.fenced = False
+
+    def finish(self, error: Error | None = None) -> None:
+        self.source, self.target = b"", None
+        super().finish(error)
+
+
+class Initiator:
+    """One epoch's accesses, which start in the order in which they were given."""
+
+    __slots__ = ("_fenced", "_ledger", "_outbox", "_outstanding", "_peer", "_waiting", "received")
+
+    def __init__(self, outbox: Outbox, ledger: Ledger, peer: str) -> None:
+        self.received = 0  # bytes of all gets
+        self._outbox = outbox
+        self._ledger = ledger
+        self._peer = peer
+        self._waiting: OrderedDict[Access, None] = OrderedDict()
+        self._outstanding: dict[int, Access] = {}
+        self._fenced = False
+
+    def fence(self) -> None:
+        self._fenced = True
+
+    def start(self, access: Access) -> None:
+        access.id = self._ledger.enter()
+        access.fenced, self._fenced = self._fenced, False
+        self._waiting[access] = None
+        self._start_waiting()
+
+    def cancel(self, access: Access, error: Error | None = None) -> None:
+        """Drop an access that has not started. One that has goes on, without its buffer."""
+        if access in self._waiting:
+            if access.fenced:  # the fence passes to whatever comes next
+                later = next((each for each in self._waiting if each.id > access.id), None)
+                if later is None:
+                    self._fenced = True
+                else:
+                    later.fenced = True
+            del self._waiting[access]
+            self._ledger.retire(access.id)
+        elif access.transfer is not None:
+            access.transfer.own()
+        access.finish(error)
+
+    def handle_chunk(self, operation_id: int, chunk: memoryview) -> None:
+        access = self._outstanding.get(operation_id)
+        if access is None or access.name != "get" or access.received + len(chunk) > access.size:
+            raise BrokenStreamError("it sent bytes that no get asked for")
+        if access.target is not None:
+            access.target[access.received : access.received + len(chunk)] = chunk
+        access.received += len(chunk)
+        self.received += len(chunk)
+        if access.received == access.size:
+            self._complete(access, None)
+
+    def handle_reply(self, operation_id: int, body: bytearray) -> bool:
+        """Finish an access. Return whether chunks of its buffer may still be in flight."""
+        status, value = unpack_body(REPLY, body)
+        if (access := self._outstanding.get(operation_id)) is None:
+            raise BrokenStreamError("a reply to no request")
+        access.value = value
+        if access.transfer is not None and access.transfer.remaining:
+            self._outbox.remove_transfer(access.transfer)
+        self._complete(access, None if status == OK else self._explain(access, status))
+        return status != OK and access.transfer is not None
+
+    def fail(self, error: Error) -> None:
+        for access in [*self._waiting, *self._outstanding.values()]:
+            access.finish(error)
+        self._waiting.clear()
+        self._outstanding.clear()
+
+    def _start_waiting(self) -> None:
+        while self._waiting and len(self._outstanding) < MAX_OUTSTANDING:
+            access = next(iter(self._waiting))
+            if access.fenced and self._outstanding:
+                break
+            del self._waiting[access]
+            self._outstanding[access.id] = access
+            header = FRAME.pack(RMA_REQUEST, REQUEST.size, access.id)
+            self._outbox.write_message(header + access.request)
+            if access.name == "put":
+                access.transfer = Outbound(PUT_CHUNK, access.id, [access.source], None)
+                self._outbox.add_transfer(access.transfer)
+
+    def _complete(self, access: Access, error: Error | None) -> None:
+        del self._outstanding[access.id]
+        access.finish(error)
+        self._ledger.retire(access.id)
+        self._start_waiting()
+
+    def _explain(self, access: Access, status: int) -> RemoteAccessError:
+        if status == OUT_OF_BOUNDS:
+            cause = f"it is out of the bounds of a region of {access.value} bytes"
+        elif status == NO_RIGHT:
+            cause = "the region was mapped without that right"
+        else:
+            cause = "the key is unknown there, or its region was unmapped"
+        what = f"{access.name} of {access.size} bytes at offset {access.offset}"
+        return RemoteAccessError(f"{self._peer} refused a {what}: {cause}")

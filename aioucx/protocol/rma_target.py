@@ -1,0 +1,136 @@
+"""Remote memory access, at the side that owns the memory."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from aioucx.protocol.outbox import Outbound, Outbox
+from aioucx.wire.frames import (
+    GET_CHUNK,
+    NO_RIGHT,
+    OK,
+    OUT_OF_BOUNDS,
+    REPLY,
+    REQUEST,
+    RMA_OPERATIONS,
+    RMA_REPLY,
+    UNKNOWN_KEY,
+    BrokenStreamError,
+    unpack_body,
+)
+
+MAX_OUTSTANDING = 64  # operations of one endpoint that await their reply
+ATOMIC_WIDTHS = (4, 8)
+_ATOMICS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "swap": lambda _, new: new,
+    "cswap": lambda _, new: new,
+}
+
+
+class Mapping:
+    """A buffer that peers may reach, and the targets that are at work on it."""
+
+    def __init__(self, memory: memoryview, readable: bool, writable: bool) -> None:
+        self.memory = memory
+        self.readable = readable
+        self.writable = writable
+        self.users: dict[tuple[Target, int], None] = {}
+
+    def end(self) -> None:
+        """Fail the transfers that are under way, and let go of the buffer."""
+        for target, operation_id in list(self.users):
+            target.interrupt(operation_id)
+        self.memory = memoryview(b"")
+
+
+class Target:
+    """Carries out one peer's requests. The stream delivers each once, so each applies once."""
+
+    __slots__ = ("_gets", "_mappings", "_outbox", "_own_payloads", "_puts")
+
+    def __init__(
+        self, mappings: dict[bytes, Mapping], outbox: Outbox, own_payloads: Callable[[], None]
+    ) -> None:
+        self._mappings = mappings
+        self._outbox = outbox
+        self._own_payloads = own_payloads
+        self._puts: dict[int, tuple[Mapping, int, int]] = {}  # with the next offset, and the end
+        self._gets: dict[int, tuple[Mapping, Outbound]] = {}  # until they are acknowledged
+
+    def handle_request(self, operation_id: int, body: bytearray) -> None:
+        index, key, offset, size, operand, compare = unpack_body(REQUEST, body)
+        name = RMA_OPERATIONS[index] if index < len(RMA_OPERATIONS) else ""
+        if (
+            not (name in ("put", "get") or (name and size in ATOMIC_WIDTHS))
+            or operation_id in self._puts
+            or operation_id in self._gets
+            or len(self._puts) + len(self._gets) > 2 * MAX_OUTSTANDING
+        ):
+            raise BrokenStreamError("a remote memory request makes no sense")
+        mapping = self._mappings.get(key)
+        if mapping is None:
+            self._reply(operation_id, UNKNOWN_KEY)
+        elif (name != "put" and not mapping.readable) or (name != "get" and not mapping.writable):
+            self._reply(operation_id, NO_RIGHT)
+        elif offset + size > len(mapping.memory):
+            self._reply(operation_id, OUT_OF_BOUNDS, len(mapping.memory))
+        elif name in _ATOMICS:
+            word = mapping.memory[offset : offset + size]
+            old = int.from_bytes(word, sys.byteorder)
+            if name != "cswap" or old == compare:
+                word[:] = (_ATOMICS[name](old, operand) % 256**size).to_bytes(size, sys.byteorder)
+            self._reply(operation_id, OK, old)
+        elif not size:
+            self._reply(operation_id, OK)
+        elif name == "put":
+            mapping.users[self, operation_id] = None
+            self._puts[operation_id] = mapping, offset, offset + size
+        else:
+            mapping.users[self, operation_id] = None
+            part, on_acked = (
+                mapping.memory[offset : offset + size],
+                partial(self._end, operation_id),
+            )
+            transfer = Outbound(GET_CHUNK, operation_id, [part], on_acked)
+            self._gets[operation_id] = mapping, transfer
+            self._outbox.add_transfer(transfer)
+
+    def handle_chunk(self, operation_id: int, chunk: memoryview) -> None:
+        if operation_id not in self._puts:
+            return  # it was refused
+        mapping, offset, end = self._puts[operation_id]
+        stop = offset + len(chunk)
+        if stop > end:
+            raise BrokenStreamError("a put is longer than it said")
+        mapping.memory[offset:stop] = chunk
+        self._puts[operation_id] = mapping, stop, end
+        if stop == end:
+            self._end(operation_id)
+            self._reply(operation_id, OK)
+
+    def interrupt(self, operation_id: int) -> None:
+        """The mapping of a put or get has ended."""
+        transfer = self._gets[operation_id][1] if operation_id in self._gets else None
+        self._end(operation_id)
+        if transfer is None or transfer.remaining:
+            self._reply(operation_id, UNKNOWN_KEY)
+        if transfer is not None:
+            self._own_payloads()
+            if transfer.remaining:
+                self._outbox.remove_transfer(transfer)
+
+    def close(self) -> None:
+        for operation_id in [*self._puts, *self._gets]:
+            self._end(operation_id)
+
+    def _end(self, operation_id: int) -> None:
+        if entry := self._puts.pop(operation_id, None) or self._gets.pop(operation_id, None):
+            del entry[0].users[self, operation_id]
+
+    def _reply(self, operation_id: int, status: int, value: int = 0) -> None:
+        self._outbox.write_control(RMA_REPLY, operation_id, REPLY.pack(status, value))

@@ -1,0 +1,111 @@
+"""Eager or rendezvous: the lower envelope of their cost lines, as a table of size ranges."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from aioucx.config import Config
+from aioucx.wire.datagrams import HEADER_SIZE
+from aioucx.wire.frames import FRAME_SIZE
+
+SEND_FIRST_SIZE = 64 * 1024  # both sides may send this much before either receives
+JUMBO_DATAGRAM = 16 * 1024  # from this size on a datagram travels alone, not in a train
+
+# Seconds and bytes a second: eager's overhead and bandwidth, then rendezvous's. The key says
+# whether the peer is on this host, and whether datagrams are jumbo. `aioucx calibrate` fits them.
+DEFAULT_LINES = {
+    (True, True): (15e-6, 2.0e9, 70e-6, 3.0e9),
+    (True, False): (15e-6, 1.5e9, 70e-6, 2.0e9),
+    (False, True): (40e-6, 2.0e9, 170e-6, 3.0e9),
+    (False, False): (40e-6, 1.5e9, 170e-6, 2.0e9),
+}
+
+
+@dataclass(frozen=True)
+class ProtocolRange:
+    """One row of `Endpoint.protocol_table()`."""
+
+    start: int
+    """The smallest size in the range, in bytes."""
+    stop: int | None
+    """The largest, or `None` in the last row."""
+    protocol: str
+    """`"eager-single"`, `"eager-multi"` or `"rendezvous"`."""
+    reason: str
+    """What set `start`."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The table for one peer."""
+
+    ranges: tuple[ProtocolRange, ...]
+
+    @property
+    def first_rendezvous(self) -> int:
+        return next(row.start for row in self.ranges if row.protocol == "rendezvous")
+
+    def is_rendezvous(self, size: int) -> bool:
+        for row in self.ranges:
+            if row.stop is None or size <= row.stop:
+                break
+        return row.protocol == "rendezvous"
+
+
+def largest_eager(recv_budget: int) -> int:
+    """The largest eager message that a worker takes."""
+    return max(recv_budget // 16, SEND_FIRST_SIZE)
+
+
+@lru_cache(64)
+def select(config: Config, same_host: bool, datagram_size: int, max_eager: int) -> Selection:
+    """The table for a peer. Peers that are alike share one."""
+    threshold = config.rndv_threshold(same_host)
+    if threshold is None:
+        switches = _envelope(config, same_host, datagram_size >= JUMBO_DATAGRAM)
+    else:
+        switches = [(threshold, True, "rndv_thresh")]
+    single_end = datagram_size - HEADER_SIZE - FRAME_SIZE + 1
+    switches = [
+        (0, False, "the smallest size"),
+        *(switch for switch in switches if switch[0] <= max_eager),
+        (max_eager + 1, True, "the peer's largest eager message"),
+    ]
+    starts: list[tuple[int, str, str]] = []
+    for size in sorted({int(size) for size, _, _ in switches} | {single_end}):
+        start, rendezvous, reason = [switch for switch in switches if switch[0] <= size][-1]
+        eager = "eager-single" if size < single_end else "eager-multi"
+        protocol = "rendezvous" if rendezvous else eager
+        if not starts or starts[-1][1] != protocol:
+            starts.append((size, protocol, reason if start == size else "the datagram size"))
+    stops = [*(start - 1 for start, _, _ in starts[1:]), None]
+    return Selection(
+        tuple(
+            ProtocolRange(start, stop, protocol, reason)
+            for (start, protocol, reason), stop in zip(starts, stops, strict=True)
+        )
+    )
+
+
+def _envelope(config: Config, same_host: bool, jumbo: bool) -> list[tuple[float, bool, str]]:
+    """The sizes at which the cheaper protocol changes, each with whether it is rendezvous."""
+    given = (
+        config.eager_overhead,
+        config.eager_bandwidth,
+        config.rndv_overhead,
+        config.rndv_bandwidth,
+    )
+    eager_overhead, eager_bandwidth, rndv_overhead, rndv_bandwidth = (
+        default if value == "auto" else value
+        for value, default in zip(given, DEFAULT_LINES[same_host, jumbo], strict=True)
+    )
+    tilt = 1 - config.rndv_perf_diff / 100
+    penalty = tilt * rndv_overhead - eager_overhead  # of rendezvous, for each message
+    saving = 1 / eager_bandwidth - tilt / rndv_bandwidth  # and for each byte
+    least = SEND_FIRST_SIZE + 1
+    switches: list[tuple[float, bool, str]] = []
+    if penalty <= saving * least:
+        switches.append((least, True, "both sides may send 64 KiB first"))
+    if saving and least < (crossover := penalty / saving) < 2**64:
+        switches.append((math.ceil(crossover), saving > 0, "the cost lines"))
+    return switches

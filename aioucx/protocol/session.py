@@ -1,0 +1,193 @@
+"""The protocol layer of one epoch: puts the parts together, and hands each frame to its part."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from aioucx.config import Config
+from aioucx.errors import EndpointClosedError, Error
+from aioucx.protocol.credit import CreditAccount, CreditAllowance, CreditPool
+from aioucx.protocol.flow import Account, Allowance, unexpected_frame
+from aioucx.protocol.matcher import Matcher
+from aioucx.protocol.operations import Ledger, Operation
+from aioucx.protocol.outbox import Outbox
+from aioucx.protocol.reader import FrameReader
+from aioucx.protocol.receiver import Receiver
+from aioucx.protocol.rma_initiator import Initiator
+from aioucx.protocol.rma_target import Mapping, Target
+from aioucx.protocol.selection import Selection
+from aioucx.protocol.sender import Sender
+from aioucx.protocol.window import WindowAccount, WindowAllowance
+from aioucx.stats import Counters
+from aioucx.wire import frames
+from aioucx.wire.handshake import Parameters
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What all of a worker's sessions share."""
+
+    config: Config
+    pool: CreditPool
+    matcher: Matcher
+    mappings: dict[bytes, Mapping]
+
+
+class Owner(Protocol):
+    """The connection that a session belongs to."""
+
+    name: str
+    peer: Parameters
+    selection: Selection
+    counters: Counters
+
+    def wake(self) -> None:
+        """There is something to send."""
+
+    def own_payloads(self) -> None:
+        """Copy what is in flight, so that no caller's buffer is read again."""
+
+    def handle_active_message(self) -> None: ...
+
+    def handle_end(self) -> None: ...
+
+
+class Session:
+    """Everything above the ordered stream that a reset throws away."""
+
+    def __init__(self, domain: Domain, owner: Owner) -> None:
+        config, peer, counters = domain.config, owner.peer, owner.counters
+        self.outbox = outbox = Outbox(owner.wake)
+        self.reader = FrameReader(self)
+        self.allowance: Allowance
+        if peer.flow_control == "credit":
+            self.allowance = CreditAllowance(outbox)
+        else:
+            size = peer.fc_wnd_size if peer.flow_control == "window" else None
+            self.allowance = WindowAllowance(outbox, size, config, counters)
+        account: Account
+        if config.flow_control == "credit":
+            account = CreditAccount(domain.pool, outbox)
+        else:
+            account = WindowAccount(domain.pool, outbox, self.allowance, config, counters)
+        self._ledger = Ledger()
+        self.sender = Sender(outbox, self.allowance, self._ledger, owner.selection, counters)
+        self.receiver = Receiver(account, outbox, self.reader, domain.matcher, owner)
+        self.initiator = Initiator(outbox, self._ledger, owner.name)
+        self.handle_messages = self.receiver.handle_messages
+        self.failure: Error | None = None
+        self._target = Target(domain.mappings, outbox, owner.own_payloads)
+        self._owner = owner
+        self._flushes: set[Operation] = set()
+
+    @property
+    def is_flushed(self) -> bool:
+        """Whether all outgoing work is over."""
+        return self.outbox.is_flushed and not (self._ledger.open or self.holds_accepted)
+
+    @property
+    def holds_accepted(self) -> bool:
+        """Whether the peer may lack a message whose `send` has returned."""
+        refusable = self.allowance.oldest_untaken is not None
+        return refusable or self.sender.holds_copies or not self.outbox.messages_acked
+
+    @property
+    def progress(self) -> int:
+        """A number that changes while the peer takes what we send."""
+        untaken = self.allowance.oldest_untaken
+        return self.outbox.acked + self.initiator.received if untaken is None else -untaken
+
+    def feed(self, data: bytearray, start: int, end: int) -> None:
+        if self.receiver.stalled:
+            self.receiver.revive()
+        self.reader.feed(data, start, end)
+
+    def flush(self) -> Operation:
+        flush = Operation()
+        if self.failure is None:
+            self._flushes.add(flush)
+            self.after_flush(partial(self._finish_flush, flush))
+        else:
+            flush.finish(self.failure)
+        return flush
+
+    def after_flush(self, callback: Callable[[], None]) -> None:
+        acked = partial(self.outbox.after_ack, callback)
+        self._ledger.after_open_work(partial(self.allowance.after_taken, acked))
+
+    def stop(self, error: Error) -> None:
+        """Take no more work, and tell the peer that we receive no more."""
+        self.receiver.discard(error)
+        self.sender.refuse_new(error)
+        self.outbox.write_control(frames.STOP)
+        self.after_flush(self._owner.wake)
+
+    def write_end(self) -> None:
+        self.outbox.write_message(frames.FRAME.pack(frames.END, 0, 0))
+        self.outbox.urgent = True
+        self.outbox.after_ack(self._owner.wake)
+
+    def handle_frame(self, code: int, word: int, body: bytearray, serial: int) -> None:
+        match code & frames.KIND_MASK:
+            case frames.EAGER:
+                self.receiver.handle_eager(code, word, body, serial)
+                if code & frames.CHANNEL_MASK == frames.AM_CHANNEL:
+                    self._owner.handle_active_message()
+            case frames.RTS:
+                self.receiver.handle_rts(code, word, body, serial)
+                if code & frames.CHANNEL_MASK == frames.AM_CHANNEL:
+                    self._owner.handle_active_message()
+            case frames.RTR | frames.DECLINE as kind:
+                if code & frames.SLOT:
+                    self.allowance.handle_frame(code, word)
+                self.sender.handle_answer(word, wanted=kind == frames.RTR)
+            case frames.GRANT | frames.RECALL | frames.TAKEN | frames.RNR_NAK | frames.PURE_GRANT:
+                self.allowance.handle_frame(code, word)
+            case frames.RETURN | frames.RESUME:
+                self.receiver.account.handle_frame(code, word)
+            case frames.WITHDRAW:
+                self.receiver.handle_withdraw(word)
+            case frames.RMA_REQUEST:
+                self._target.handle_request(word, body)
+            case frames.RMA_REPLY:
+                if self.initiator.handle_reply(word, body):
+                    self._owner.own_payloads()
+            case frames.STOP:
+                self._handle_stop()
+            case frames.END:
+                self._owner.handle_end()
+            case _:
+                raise unexpected_frame(code)
+
+    def handle_chunk(self, kind: int, transfer_id: int, data: memoryview) -> None:
+        if kind == frames.CHUNK:
+            self.receiver.handle_chunk(transfer_id, data)
+        elif kind == frames.PUT_CHUNK:
+            self._target.handle_chunk(transfer_id, data)
+        else:
+            self.initiator.handle_chunk(transfer_id, data)
+
+    def fail(self, error: Error) -> None:
+        """End every operation and let go of every buffer. What is whole stays readable."""
+        self.failure = error
+        self.sender.fail(error)
+        self.initiator.fail(error)
+        self._target.close()
+        self._fail_flushes(error)
+        self.receiver.finish(error)
+        self.outbox.clear()
+
+    def _handle_stop(self) -> None:
+        error = EndpointClosedError(f"{self._owner.name} closed the endpoint")
+        if self.sender.unmatched:
+            self._fail_flushes(error)
+        self.sender.fail_unmatched(error)
+
+    def _finish_flush(self, flush: Operation) -> None:
+        self._flushes.discard(flush)
+        flush.finish()
+
+    def _fail_flushes(self, error: Error) -> None:
+        while self._flushes:
+            self._flushes.pop().finish(error)

@@ -1,0 +1,205 @@
+"""UCX's RC flow control, and its absence: the policies `"window"` and `"none"`.
+
+A grant here checks no resource, so a message may find no room. The receiver then refuses it with
+an RNR NAK, and ignores the messages behind it. The sender keeps each until it is taken, pauses,
+and goes back to the refused one.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+from aioucx.config import Config
+from aioucx.protocol.flow import MESSAGE_OVERHEAD, Account, Allowance, Budget, unexpected_frame
+from aioucx.protocol.outbox import Outbox
+from aioucx.stats import Counters
+from aioucx.wire.frames import (
+    CARRIES_GRANT,
+    FRAME,
+    HARD_REQUEST,
+    MAX_BODY,
+    PURE_GRANT,
+    RESUME,
+    RNR_NAK,
+    SOFT_REQUEST,
+    TAKEN,
+    BrokenStreamError,
+)
+
+MAX_KEPT = 512 * 1024  # bytes of cost that a sender keeps for a retry, before `send` waits
+RETRY_FOR_EVER = 7  # as in InfiniBand verbs
+
+
+class WindowAllowance(Allowance):
+    """A count of messages that any grant sets back to full. `None` is an endless one."""
+
+    __slots__ = (
+        "_config",
+        "_counters",
+        "_kept",
+        "_kept_cost",
+        "_resume_at",
+        "_retries",
+        "_size",
+        "_taken",
+        "_watchers",
+        "owes_grant",
+        "window",
+    )
+
+    def __init__(
+        self, outbox: Outbox, size: int | None, config: Config, counters: Counters
+    ) -> None:
+        super().__init__(outbox)
+        self.window = self._size = size
+        self.owes_grant = False  # to the peer, on our next message
+        self._config = config
+        self._counters = counters
+        self._kept: deque[bytes] = deque()
+        self._kept_cost = self._taken = self._retries = 0
+        self._watchers: list[tuple[int, Callable[[], None]]] = []
+        self._resume_at = math.inf
+
+    def pay(self, cost: int) -> int | None:
+        # Only a whole frame can be refused and sent again, so a larger message is announced.
+        return self.pay_announcement() if cost <= MAX_BODY + MESSAGE_OVERHEAD else None
+
+    def pay_announcement(self) -> int | None:
+        if self.window == 0 or self._kept_cost >= MAX_KEPT:
+            return None
+        flags = 0
+        if self.owes_grant:
+            self.owes_grant, flags = False, CARRIES_GRANT
+            self._counters["tx_grant"] += 1
+        if self.window is not None and self._size is not None:
+            self.window -= 1
+            if self.window == int(self._size * self._config.fc_hard_thresh):
+                flags |= HARD_REQUEST
+                self._counters["tx_hard_req"] += 1
+            elif self.window == int(self._size * self._config.fc_soft_thresh):
+                flags |= SOFT_REQUEST
+                self._counters["tx_soft_req"] += 1
+            if not self.window:
+                self._counters["no_cred"] += 1
+        return flags
+
+    def write(self, frame: bytes) -> None:
+        self._kept.append(frame)
+        self._kept_cost += len(frame) + MESSAGE_OVERHEAD
+        if not self.paused:
+            super().write(frame)
+
+    def after_taken(self, callback: Callable[[], None]) -> None:
+        if self._kept:
+            self._watchers.append((self._taken + len(self._kept), callback))
+        else:
+            callback()
+
+    @property
+    def oldest_untaken(self) -> int | None:
+        return self._taken if self._kept else None
+
+    def handle_grant(self) -> None:
+        self.window = self._size
+        self._outbox.wake()
+
+    def handle_frame(self, code: int, word: int) -> None:
+        if code == PURE_GRANT:
+            self._counters["rx_pure_grant"] += 1
+            self.handle_grant()
+        elif code == TAKEN and self._kept:
+            self._kept_cost -= len(self._kept.popleft()) + MESSAGE_OVERHEAD
+            self._taken += 1
+            self._retries = 0
+            while self._watchers and self._watchers[0][0] <= self._taken:
+                self._watchers.pop(0)[1]()
+        elif code == RNR_NAK:
+            self._counters["rnr_naks"] += 1
+            self._retries += 1
+            if self._retries > self._config.rnr_retry_count != RETRY_FOR_EVER:
+                raise BrokenStreamError(
+                    f"it had no room for a message within rnr_retry_count={self._retries - 1}"
+                )
+            self.paused = True
+            self._outbox.wake()
+        else:
+            raise unexpected_frame(code)
+
+    def poll_timer(self, now: float) -> float:
+        if now >= self._resume_at:
+            self.paused, self._resume_at = False, math.inf
+            super().write(b"".join((FRAME.pack(RESUME, 0, 0), *self._kept)))
+        elif self.paused:
+            self._resume_at = min(self._resume_at, now + self._config.rnr_timeout)
+        return self._resume_at
+
+
+class WindowAccount(Account):
+    """Grants whenever it is asked, and refuses what does not fit in the shared receive queue."""
+
+    __slots__ = ("_counters", "_queue_length", "_refusing", "_reverse")
+
+    def __init__(
+        self, budget: Budget, outbox: Outbox, reverse: Allowance, config: Config, counters: Counters
+    ) -> None:
+        super().__init__(budget, outbox)
+        self._reverse = reverse if isinstance(reverse, WindowAllowance) else None
+        self._queue_length = config.rx_queue_len
+        self._counters = counters
+        self._refusing = False
+
+    def admit(self, flags: int, cost: int, expected: bool) -> bool:
+        if self._refusing:
+            return False
+        if not expected and not (
+            self._budget.queued_messages < self._queue_length and self._fits(cost)
+        ):
+            self._refusing = True
+            self._counters["rnr_naks"] += 1
+            self._outbox.write_control(RNR_NAK)
+            return False
+        if cost:
+            self._budget.queued_messages += 1
+            self._enqueue(cost)
+        self._outbox.write_control(TAKEN)
+        if flags:
+            self._handle_flags(flags)
+        return True
+
+    def reserve(self, cost: int) -> bool:
+        if fits := self._fits(cost):
+            self._enqueue(cost)
+        return fits
+
+    def release(self, cost: int) -> None:
+        self.queued -= cost
+        self._budget.queued -= cost
+        self._budget.queued_messages -= 1
+        self.pull()
+
+    def handle_demand(self, cost: int) -> None:
+        self.pull()
+
+    def handle_frame(self, code: int, word: int) -> None:
+        if code != RESUME:
+            raise unexpected_frame(code)
+        self._refusing = False
+
+    def close(self) -> None:
+        self._refusing = True
+
+    def _fits(self, cost: int) -> bool:
+        return self._budget.queued + cost <= self._budget.size
+
+    def _handle_flags(self, flags: int) -> None:
+        if flags & HARD_REQUEST:
+            self._counters["rx_hard_req"] += 1
+            self._counters["tx_pure_grant"] += 1
+            self._outbox.write_control(PURE_GRANT)
+        if flags & SOFT_REQUEST:
+            self._counters["rx_soft_req"] += 1
+            if self._reverse is not None:
+                self._reverse.owes_grant = True
+        if flags & CARRIES_GRANT and self._reverse is not None:
+            self._counters["rx_grant"] += 1
+            self._reverse.handle_grant()
