@@ -1,0 +1,1 @@
+"""Internal: one worker's connections, with no socket, clock or event loop."""

@@ -1,0 +1,107 @@
+"""The client's side of the handshake: HELLO, CHALLENGE, CONFIRM, and then ACCEPT or REJECT."""
+
+from collections.abc import Callable
+
+from aioucx.engine.connection import Connection
+from aioucx.engine.context import Context
+from aioucx.engine.timers import Timer
+from aioucx.errors import ConnectError, Error
+from aioucx.protocol.operations import Operation
+from aioucx.transport.link import Route, format_address
+from aioucx.transport.liveness import STALL
+from aioucx.wire import datagrams, handshake
+from aioucx.wire.datagrams import MalformedError
+from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters
+
+FIRST_RETRY = 0.02  # seconds
+RETRY_GROWTH = 1.5
+LONGEST_RETRY = 0.5  # seconds
+
+
+class Dial(Operation):
+    """One attempt to connect. On success it has a `connection`."""
+
+    def __init__(
+        self,
+        context: Context,
+        route: Route,
+        worker_id: bytes,
+        on_done: Callable[["Dial"], None],
+        now: float,
+    ) -> None:
+        super().__init__()
+        self.route = route
+        self.local = context.parameters(route, worker_id)
+        self.connection: Connection | None = None
+        self._context = context
+        self._on_done = on_done
+        self._timer = Timer(self._handle_timer)
+        self._expires_at = now + context.config.connect_timeout
+        self._cookie = b""
+        self._retry = FIRST_RETRY
+        self._sent_at = now
+        self._admitted = False
+
+    def start(self, now: float) -> None:
+        if (problem := self._context.admit()) is not None:
+            self.fail(f"this worker's {problem}")
+        else:
+            self._admitted = True
+            self._send(now)
+
+    def handle_answer(self, kind: int, version: int, body: bytes, now: float) -> None:
+        if kind == datagrams.REJECT:
+            self.fail(f"it refused: {handshake.unpack_reason(body)}")
+        elif version != VERSION:
+            self.fail(f"it speaks wire version {version}, and this side version {VERSION}")
+        elif kind == datagrams.ACCEPT:
+            self._open(Parameters.unpack(body), now)
+        elif len(body) != COOKIE_SIZE:
+            raise MalformedError("a challenge without a cookie")
+        else:
+            first, self._cookie = not self._cookie, body
+            if first:  # a later cookie waits for the next retry, so that duplicates start no storm
+                self._retry = FIRST_RETRY
+                self._send(now)
+
+    def fail(self, cause: str) -> None:
+        self.finish(
+            ConnectError(f"cannot connect to {format_address(self.route.address)}: {cause}")
+        )
+
+    def finish(self, error: Error | None = None) -> None:
+        if not self.done:
+            self._timer.cancel()
+            if self._admitted and self.connection is None:
+                self._context.pool.dismiss()
+            self._on_done(self)
+            super().finish(error)
+
+    def _open(self, peer: Parameters, now: float) -> None:
+        if (objection := peer.objection()) is not None:
+            self.fail(objection)
+            return
+        rtt = now - self._sent_at
+        self.connection = Connection(self._context, self.route, self.local, peer, rtt, now)
+        self._context.host.handle_opened(self.connection, accepted=False)
+        self.finish()
+
+    def _send(self, now: float) -> None:
+        kind, body = datagrams.HELLO, bytes(handshake.HELLO_PADDING)
+        if self._cookie:
+            kind, body = datagrams.CONFIRM, self._cookie + self.local.pack()
+        datagram = handshake.pack(kind, self.local.connection_id, body)
+        self._context.link.send(datagram, self.route.address, self.route.source)
+        self._sent_at = now
+        self._context.timers.arm(self._timer, min(now + self._retry, self._expires_at))
+
+    def _handle_timer(self, now: float, late: float) -> None:
+        if late > STALL:
+            self._expires_at += late
+        if now >= self._expires_at:
+            self.fail(
+                f"no answer within connect_timeout={self._context.config.connect_timeout:g} s"
+            )
+        else:
+            self._retry = min(self._retry * RETRY_GROWTH, LONGEST_RETRY)
+            self._send(now)

@@ -1,0 +1,77 @@
+"""One generation of a connection: a session on top of the two halves of a stream."""
+
+from aioucx.engine.context import Context
+from aioucx.errors import Error
+from aioucx.protocol.session import Owner, Session
+from aioucx.transport.emitter import Emitter
+from aioucx.transport.inflow import NEVER, Inflow
+from aioucx.transport.link import Route
+from aioucx.transport.outflow import Outflow
+from aioucx.transport.path import PathSize
+from aioucx.transport.rtt import RoundTrip
+from aioucx.wire import datagrams
+from aioucx.wire.datagrams import ACK_NOW, CONTENDED, MalformedError
+
+
+class Epoch:
+    """A reset replaces this object whole, so no state can leak from one epoch to the next."""
+
+    __slots__ = ("emitter", "inflow", "outflow", "session")
+
+    def __init__(
+        self,
+        context: Context,
+        owner: Owner,
+        generation: int,
+        route: Route,
+        rtt: RoundTrip,
+        path: PathSize,
+    ) -> None:
+        peer, counters = owner.peer, owner.counters
+        self.session = session = Session(context.domain, owner)
+        self.inflow = Inflow(
+            peer.first_psn, context.socket_pool, counters, session.feed, owner.wake
+        )
+        self.emitter = Emitter(
+            context.link, route, context.trains, peer.connection_id, generation, self.inflow
+        )
+        self.outflow = Outflow(context.first_psn, session.outbox, self.emitter, rtt, path, counters)
+
+    def handle_control(
+        self, kind: int, psn: int, ack: int, room: int, body: bytearray, now: float
+    ) -> None:
+        """Take a datagram of the stream other than DATA."""
+        believed = self.outflow.handle_ack(ack, room, now)
+        match kind & datagrams.KIND_MASK:
+            case datagrams.ACK:
+                if believed:
+                    self.outflow.handle_report(psn, body, now)
+                    if kind & CONTENDED:
+                        self.outflow.release_idle_room()
+                if kind & ACK_NOW:
+                    self.inflow.ack_soon()
+            case datagrams.PING:
+                self.inflow.ping = psn
+                self.inflow.ack_soon()
+            case datagrams.PIECE:
+                self.inflow.handle_piece(kind, psn, body, now)
+            case datagrams.RELEASE:
+                self.inflow.handle_release(psn)
+            case _:
+                raise MalformedError("an unknown kind of datagram")
+
+    def transmit(self, now: float, least: int) -> float:
+        """Send what is due, and return the next deadline."""
+        session, inflow = self.session, self.inflow
+        deadline = session.allowance.poll_timer(now) if session.allowance.paused else NEVER
+        due = self.outflow.transmit(now, least)
+        while session.sender.waiting and session.sender.start_waiting():
+            due = self.outflow.transmit(now, least)
+        if inflow.ack_at <= now:
+            self.emitter.send_ack()
+        return min(deadline, due, inflow.ack_at)
+
+    def end(self, error: Error) -> None:
+        self.session.fail(error)
+        self.inflow.close()
+        self.outflow.window.runs.clear()

@@ -1,0 +1,35 @@
+"""Reads an engine's counters and gauges into `Stats`."""
+
+from collections import Counter
+
+from aioucx.engine.connection import Connection
+from aioucx.engine.context import Context
+from aioucx.protocol.window import WindowAllowance
+from aioucx.stats import Stats
+
+
+def connection_stats(connection: Connection) -> Stats:
+    return Stats(
+        **connection.counters,
+        fc_wnd=_window(connection),
+        datagram_size=connection.path.size,
+        unexpected_bytes=connection.session.receiver.account.queued,
+    )
+
+
+def worker_stats(context: Context, socket_drops: int) -> Stats:
+    totals = Counter(context.counters)
+    for connection in context.connections.values():
+        totals.update(connection.counters)
+    return Stats(
+        **totals,
+        fc_wnd=sum(map(_window, context.connections.values())),
+        unexpected_bytes=context.pool.queued,
+        unexpected_peak=context.pool.peak,
+        socket_drops=socket_drops,
+    )
+
+
+def _window(connection: Connection) -> int:
+    allowance = connection.session.allowance
+    return allowance.window or 0 if isinstance(allowance, WindowAllowance) else 0
