@@ -1,0 +1,58 @@
+"""UCX's messaging model for asyncio, over UDP.
+
+The names here, `aioucx.testing` and `aioucx.integrations` are public. Every other module is
+internal, and may change in any release.
+"""
+
+from aioucx.api.active import ActiveMessage
+from aioucx.api.endpoint import Endpoint
+from aioucx.api.listener import Listener
+from aioucx.api.message import Message
+from aioucx.api.probe import Probe
+from aioucx.api.rma import Region
+from aioucx.api.shortcuts import connect, listen
+from aioucx.api.worker import Worker
+from aioucx.config import Config
+from aioucx.errors import (
+    ConfigError,
+    ConnectError,
+    DecodeError,
+    EndpointClosedError,
+    EndpointResetError,
+    Error,
+    PeerLostError,
+    PeerTimeoutError,
+    RemoteAccessError,
+    TruncatedError,
+    WithdrawnError,
+)
+from aioucx.net.udp import SocketFeatures
+from aioucx.protocol.selection import ProtocolRange
+from aioucx.stats import Stats
+
+__all__ = [
+    "ActiveMessage",
+    "Config",
+    "ConfigError",
+    "ConnectError",
+    "DecodeError",
+    "Endpoint",
+    "EndpointClosedError",
+    "EndpointResetError",
+    "Error",
+    "Listener",
+    "Message",
+    "PeerLostError",
+    "PeerTimeoutError",
+    "Probe",
+    "ProtocolRange",
+    "Region",
+    "RemoteAccessError",
+    "SocketFeatures",
+    "Stats",
+    "TruncatedError",
+    "WithdrawnError",
+    "Worker",
+    "connect",
+    "listen",
+]

@@ -1,0 +1,1 @@
+"""The asyncio face of the engine. Import its names from `aioucx`."""

@@ -1,0 +1,62 @@
+"""Checks of what callers pass in. Each fails before anything is sent or consumed."""
+
+import operator
+from typing import Any
+
+from aioucx import units
+
+BufferLike = Any
+"""An object with the buffer protocol, for which Python 3.11 has no type."""
+
+
+def readable(data: BufferLike, name: str = "data") -> memoryview:
+    """A view of a buffer's bytes, which is the caller's to release."""
+    try:
+        view = memoryview(data)
+    except TypeError:
+        raise TypeError(f"{name} must be a bytes-like object, not {type(data).__name__}") from None
+    with view:
+        if not view.c_contiguous:
+            raise ValueError(
+                f"{name} must be contiguous in C order: copy it (numpy.ascontiguousarray), or "
+                "pass a Fortran-order array's transpose"
+            )
+        if view.format == "O":
+            raise TypeError(f"{name} holds Python objects, whose addresses mean nothing to a peer")
+        if not view.nbytes:  # which `cast` refuses
+            return memoryview(b"" if view.readonly else bytearray())
+        return view.cast("B")
+
+
+def writable(buffer: BufferLike, name: str = "buffer") -> memoryview:
+    view = readable(buffer, name)
+    if view.readonly:
+        raise TypeError(f"{name} must be writable, and this {type(buffer).__name__} is read-only")
+    return view
+
+
+def unsigned(value: Any, name: str, bits: int = 64) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}") from None
+    if not 0 <= number < 1 << bits:
+        raise ValueError(f"{name} must be from 0 to 2**{bits} - 1, not {number}")
+    return number
+
+
+def tag_and_mask(tag: int | None, mask: int) -> tuple[int, int]:
+    mask = unsigned(mask, "mask")
+    return (0, 0) if tag is None else (unsigned(tag, "tag"), mask)
+
+
+def size_limit(max_size: Any, default: int) -> int:
+    """`max_size` as a number, from a number or from text such as `"8k"`."""
+    if isinstance(max_size, str):
+        return units.parse_size(max_size)
+    return default if max_size is None else unsigned(max_size, "max_size")
+
+
+def function(value: object, name: str) -> None:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be a function or None, not {type(value).__name__}")

@@ -1,0 +1,183 @@
+"""Lets tasks use an engine: coalesces their sends, polls while they wait, and makes them yield."""
+
+import asyncio
+import contextlib
+from time import monotonic
+
+from aioucx.api.polling import AUTO_POLL_TIME, Polling
+from aioucx.api.reactor import Reactor
+from aioucx.engine.connection import Connection
+from aioucx.engine.engine import Engine
+from aioucx.errors import Error
+from aioucx.net.udp import UdpSocket
+from aioucx.protocol.operations import Operation
+
+TURN_TIME = 0.001  # seconds for which calls that need not wait may keep the loop
+BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
+
+
+class Driver:
+    """A *turn* runs from a task's first call until the loop gets control back.
+
+    Every call starts with `monotonic() > driver.turn_ends and driver.turn_is_over()`, and awaits
+    `pause` if that is true. It does so after its work, so that calls take effect in their order.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, socket: UdpSocket, engine: Engine) -> None:
+        self.loop = loop
+        self.socket = socket
+        self.engine = engine
+        self.reactor = Reactor(loop, socket, engine)
+        self.turn_ends = 0.0
+        self.runnable = 0  # tasks that we know to be waiting for the loop
+        self._dirty = engine.context.dirty
+        self._polling = Polling(engine.context.config)
+        self._in_turn = self._end_scheduled = self._in_burst = self.forked = False
+        self._poll_cut_short = False
+        self._unanswered = 0  # bytes that polling has read since the last transmit
+
+    def check_caller(self) -> None:
+        if self.forked:
+            raise ForkedError
+        if asyncio.get_running_loop() is not self.loop:
+            raise RuntimeError("a worker and its endpoints belong to the loop that made them")
+
+    def handle_fork(self) -> None:
+        """In the child: let go of the parent's socket."""
+        self.forked, self.turn_ends, self._in_turn = True, 0.0, False
+        self.reactor.stop(forked=True)
+
+    def turn_is_over(self) -> bool:
+        """Call this when the time is past `turn_ends`. It starts a turn if none is running."""
+        if self._in_turn:
+            return True
+        self.check_caller()
+        self._start_turn(TURN_TIME)
+        return False
+
+    async def pause(self) -> None:
+        """Let the loop run. Tasks that all keep pausing share one turn's time."""
+        self.runnable += 1
+        try:
+            await asyncio.sleep(0)
+            self._start_turn(TURN_TIME / self.runnable)
+        finally:
+            self.runnable -= 1
+
+    def request_transmit(self) -> None:
+        if not (self._end_scheduled or self.reactor.reading or self.loop.is_closed()):
+            self._end_scheduled = True
+            self.loop.call_soon(self._end_turn)
+
+    def interrupt_polling(self) -> None:
+        """A task has been started, which polling must not keep waiting."""
+        self.runnable += 1
+        self.loop.call_soon(self._resume_polling)
+
+    def dispatch(self, connection: Connection, now: float) -> None:
+        """Send the first message of a burst at once, and pack those that follow in this turn."""
+        if not self._in_burst:
+            self._in_burst = True
+            connection.transmit(now)
+            return
+        self._dirty[connection] = None
+        outbox = connection.session.outbox
+        if outbox.backlog >= BATCH_SIZE:
+            connection.transmit(now, BATCH_SIZE)
+            if outbox.backlog >= BATCH_SIZE:  # it is held up, perhaps by an ACK that is here
+                self.reactor.read()
+
+    def poll(self) -> bool:
+        """Spin until one datagram has been handled, unless it is better to stop."""
+        polling, engine, socket = self._polling, self.engine, self.socket
+        now = monotonic()
+        self._poll_cut_short = False
+        if self.runnable or now < polling.resume_at or self.reactor.stopped:
+            return False
+        if now > self.turn_ends and self.turn_is_over():
+            self._poll_cut_short = True
+            return False
+        self._in_burst = False
+        if self._dirty and not BATCH_SIZE <= self._unanswered < self.reactor.batch_size:
+            self._transmit(now)
+        until = now + polling.duration
+        while True:
+            try:
+                size, address = socket.read_into(engine.buffer)
+            except BlockingIOError:
+                now = monotonic()
+                if self._dirty:
+                    self._transmit(now)
+                if now > until:
+                    polling.handle_miss(now)
+                    return False
+                if now > self.turn_ends + AUTO_POLL_TIME:
+                    self._poll_cut_short = True
+                    return False
+            except OSError:
+                self.reactor.handle_socket_error()
+                return False
+            else:
+                engine.handle_read(size, address, socket.source, now)
+                self._unanswered += size
+                if polling.score:
+                    polling.handle_hit()
+                return True
+
+    async def wait(self, operation: Operation) -> None:
+        """Return when the operation is done. If it is soon, that takes no future."""
+        if monotonic() > self.turn_ends and self.turn_is_over() and operation.done:
+            await self.pause()
+        while not operation.done:
+            if self.poll() or operation.done:
+                continue
+            if self._poll_cut_short:
+                await self.pause()
+                continue
+            operation.waiter = sleeper = _Sleeper(self)
+            try:
+                await sleeper.future
+            finally:
+                operation.waiter = None
+                self.runnable -= sleeper.woken
+
+    def _start_turn(self, duration: float) -> None:
+        self._in_turn, self.turn_ends = True, monotonic() + duration
+        self.request_transmit()
+
+    def _end_turn(self) -> None:
+        self._in_turn = self._end_scheduled = self._in_burst = False
+        self.turn_ends = 0.0
+        self._transmit(monotonic())
+
+    def _transmit(self, now: float) -> None:
+        self._unanswered = 0
+        self.engine.transmit(now)
+
+    def _resume_polling(self) -> None:
+        self.runnable -= 1
+
+
+class ForkedError(Error, RuntimeError):
+    def __str__(self) -> str:
+        return "a forked child cannot use its parent's worker or endpoints"
+
+
+class _Sleeper:
+    """A task that waits for an operation."""
+
+    __slots__ = ("_driver", "future", "woken")
+
+    def __init__(self, driver: Driver) -> None:
+        self.future: asyncio.Future[None] = driver.loop.create_future()
+        self.woken = False
+        self._driver = driver
+
+    def wake(self) -> None:
+        self.woken = True
+        self._driver.runnable += 1
+        with contextlib.suppress(asyncio.InvalidStateError):  # cancelled
+            self.future.set_result(None)
+
+    def has_left(self) -> bool:
+        return self.future.cancelled()

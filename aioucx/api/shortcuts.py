@@ -1,0 +1,58 @@
+"""`listen` and `connect`, for programs that need no worker of their own."""
+
+from functools import partial
+
+from aioucx.api.dialing import first_success, unreachable
+from aioucx.api.endpoint import Endpoint
+from aioucx.api.listener import Listener
+from aioucx.api.reception import Handler, Screen
+from aioucx.api.worker import Worker
+from aioucx.config import Config
+from aioucx.net import names
+
+
+class _PrivateWorker(Worker):
+    _private = True
+
+
+async def listen(
+    handler: Handler | None = None,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    *,
+    config: Config | None = None,
+    screen: Screen | None = None,
+) -> Listener:
+    """`Worker.listen` on a private worker, which ends with its last listener or endpoint.
+
+    Cancelling it leaves nothing behind.
+    """
+    _, address = (await names.resolve(host, port))[0]
+    worker = _PrivateWorker(names.numeric_host(address), port, config=config)
+    try:
+        return worker.listen(handler, screen=screen)
+    except BaseException:
+        worker.abort()
+        raise
+
+
+async def connect(host: str, port: int, *, config: Config | None = None) -> Endpoint:
+    """`Worker.connect` from a private worker, which is bound to suit the destination.
+
+    The worker ends with its last listener or endpoint. Cancelling this leaves nothing behind.
+    """
+    candidates = await names.resolve(host, port)
+    return await first_success([partial(_connect, each, config) for each in candidates])
+
+
+async def _connect(candidate: names.Candidate, config: Config | None) -> Endpoint:
+    try:
+        source = names.source_for(candidate)
+    except OSError as error:
+        raise unreachable(candidate, f"no route: {error.strerror}") from error
+    worker = _PrivateWorker(source, config=config)
+    try:
+        return await worker.connect(names.numeric_host(candidate[1]), candidate[1][1])
+    except BaseException:
+        worker.abort()
+        raise

@@ -1,0 +1,1 @@
+"""Internal: the UDP socket and name resolution. Nothing here knows the protocol."""

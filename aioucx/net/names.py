@@ -1,0 +1,71 @@
+"""From hosts and ports, as people give them, to socket addresses."""
+
+import asyncio
+import contextlib
+import operator
+import socket
+from typing import Any
+
+from aioucx.errors import ConnectError
+from aioucx.transport.link import Address
+
+Candidate = tuple[socket.AddressFamily, Address]
+
+
+def resolve_now(host: str, port: int) -> list[Candidate]:
+    """A host's addresses, IPv4 first. This blocks if it has to look a name up."""
+    host, port = _clean(host, port)
+    try:
+        return _literal(host, port) or _candidates(
+            socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
+        )
+    except (OSError, UnicodeError) as error:
+        raise ConnectError(f"unknown host {host!r}: {error}") from error
+
+
+async def resolve(host: str, port: int) -> list[Candidate]:
+    """As `resolve_now`, but a name is looked up in a thread."""
+    return _literal(*_clean(host, port)) or await asyncio.to_thread(resolve_now, host, port)
+
+
+def source_for(candidate: Candidate) -> str:
+    """The local address from which the kernel would reach a peer. This sends nothing."""
+    family, address = candidate
+    with socket.socket(family, socket.SOCK_DGRAM) as scout:
+        scout.connect(address)
+        return numeric_host(scout.getsockname())
+
+
+def numeric_host(address: Address) -> str:
+    """An address's host as text, with the scope that a link-local one needs."""
+    return socket.getnameinfo(address, socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)[0]
+
+
+def plain_address(address: Address) -> tuple[str, int]:
+    """A host and a port, with an IPv4 peer of an IPv6 socket under its own address."""
+    host, port = address[:2]
+    return host.removeprefix("::ffff:") if "." in host else host, port
+
+
+def _clean(host: str, port: int) -> tuple[str, int]:
+    if not isinstance(host, str):
+        raise TypeError(f"host must be a str, not {type(host).__name__}")
+    if not hasattr(port, "__index__"):
+        raise TypeError(f"port must be an int, not {type(port).__name__}")
+    if not 0 <= port <= 0xFFFF:
+        raise ValueError(f"port must be from 0 to 65535, not {port}")
+    return host.strip().removeprefix("[").removesuffix("]") or "0.0.0.0", operator.index(port)
+
+
+def _literal(host: str, port: int) -> list[Candidate]:
+    if host.lower() == "localhost":  # both, whatever the hosts file says (RFC 6761)
+        return [(socket.AF_INET, ("127.0.0.1", port)), (socket.AF_INET6, ("::1", port, 0, 0))]
+    with contextlib.suppress(OSError, UnicodeError):
+        flags = socket.AI_NUMERICHOST
+        return _candidates(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM, flags=flags))
+    return []
+
+
+def _candidates(infos: list[Any]) -> list[Candidate]:
+    distinct = dict.fromkeys((family, address) for family, _, _, _, address in infos)
+    return sorted(distinct, key=operator.itemgetter(0))
