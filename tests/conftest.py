@@ -1,0 +1,76 @@
+"""Connected endpoints on loopback, and the loops and sockets that a test can ask to run on."""
+
+import asyncio
+import contextlib
+
+import pytest
+import uvloop
+
+import aioucx
+from aioucx.testing import Relay
+
+
+def pytest_asyncio_loop_factories(item):
+    stock = {"asyncio": asyncio.new_event_loop}
+    return stock | {"uvloop": uvloop.new_event_loop} if "each_loop" in item.fixturenames else stock
+
+
+@pytest.fixture
+def each_loop():
+    """An async test that uses this runs on the stock loop and on uvloop."""
+
+
+@pytest.fixture(params=["fast", "plain"])
+def each_socket(request, monkeypatch):
+    """A test that uses this runs with and without GSO, GRO and the error queue."""
+    monkeypatch.setenv("AIOUCX_PLAIN_SOCKET", str(request.param == "plain"))
+
+
+@pytest.fixture
+async def cleanup():
+    """An exit stack that unwinds after the test."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_worker(cleanup):
+    """`make_worker(host, port, **settings)` gives a worker that is aborted after the test."""
+
+    def make(host="127.0.0.1", port=0, **settings):
+        worker = aioucx.Worker(host, port, config=aioucx.Config(**settings))
+        cleanup.callback(worker.abort)
+        return worker
+
+    return make
+
+
+@pytest.fixture
+def make_pair(make_worker):
+    """`await make_pair(**settings)` gives a client and a server, each on a worker of its own."""
+
+    async def make(**settings):
+        listener = make_worker(**settings).listen()
+        client = await make_worker(**settings).connect("127.0.0.1", listener.port)
+        return client, await listener.accept()
+
+    return make
+
+
+@pytest.fixture
+def make_relayed_pair(make_worker, cleanup):
+    """As `make_pair`, but it also gives the relay between them, which has no faults yet."""
+
+    async def make(**settings):
+        listener = make_worker(**settings).listen()
+        relay = await cleanup.enter_async_context(Relay("127.0.0.1", listener.port))
+        client = await make_worker(**settings).connect(relay.host, relay.port)
+        return client, await listener.accept(), relay
+
+    return make
+
+
+@pytest.fixture
+async def pair(make_pair):
+    """A client and a server with the default settings."""
+    return await make_pair()
