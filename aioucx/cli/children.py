@@ -25,6 +25,7 @@ from aioucx.cli.errors import CommandError
 from aioucx.errors import Error
 
 _MAX_LINE_BYTES = 1 << 28
+_POST_MORTEM_SECONDS = 0.5
 
 
 class Pipe:
@@ -102,7 +103,12 @@ async def child_processes() -> AsyncIterator[Children]:
     """A block whose children are killed when it ends. If one fails, so does the block."""
     try:
         async with asyncio.TaskGroup() as watchers, contextlib.AsyncExitStack() as cleanup:
-            yield Children(cleanup, watchers)
+            try:
+                yield Children(cleanup, watchers)
+            except ConnectionError:
+                # An endpoint may notice a child's death first, but a watcher can say more.
+                await asyncio.sleep(_POST_MORTEM_SECONDS)
+                raise
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
 
