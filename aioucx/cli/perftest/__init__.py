@@ -1,0 +1,1 @@
+"""`aioucx perftest`: the tests, flags and columns of `ucx_perftest`."""
