@@ -1,0 +1,1 @@
+"""`aioucx calibrate`: the cost lines of a real path."""
