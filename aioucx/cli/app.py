@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
+from aioucx.cli.calibrate.command import calibrate
 from aioucx.cli.console import print_error
+from aioucx.cli.info import info
+from aioucx.cli.perftest.command import perftest
 from aioucx.errors import Error
 
 app = typer.Typer(
@@ -15,6 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+for command in (info, perftest, calibrate):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
