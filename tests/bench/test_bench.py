@@ -1,0 +1,38 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "bench", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+def test_a_short_race_gives_a_table_json_and_a_plot_and_judges_its_targets(tmp_path):
+    options = "--stack aioucx,Streams --work round-trip --path loopback --rounds 1 --seconds 20ms"
+    run = bench(*options.split(), "--out", tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert "ratio to streams" in run.stdout
+    assert (tmp_path / "races.png").read_bytes().startswith(b"\x89PNG")
+
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["version"] == 1
+    times = {series["stack"]: series["rounds"][0]["round_trip"] for series in results["series"]}
+    ratio = times["aioucx"] / times["streams"]
+    assert {
+        target["measure"]: (target["value"], target["met"]) for target in results["targets"]
+    } == {
+        "ratio to streams": (ratio, ratio <= 0.5),
+        "ratio to ucxx-polling": (None, None),
+    }
+
+
+def test_an_unknown_stack_is_named():
+    run = bench("--stack", "pigeon")
+    assert run.returncode == 2
+    assert "pigeon" in run.stderr
