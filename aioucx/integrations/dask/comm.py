@@ -1,0 +1,87 @@
+"""Dask's `Comm`: Python objects over one connection."""
+
+import asyncio
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import dask.config
+import distributed.comm.core
+from dask.utils import parse_bytes
+from distributed.comm.core import CommClosedError
+from distributed.comm.utils import from_frames, to_frames
+from distributed.utils import nbytes
+
+import aioucx
+from aioucx.integrations.dask.addresses import format_address
+from aioucx.integrations.dask.connection import Connection
+from aioucx.integrations.dask.workers import SharedWorker
+
+
+class Comm(distributed.comm.core.Comm):
+    def __init__(self, shared: SharedWorker, endpoint: aioucx.Endpoint, deserialize: bool) -> None:
+        super().__init__(deserialize)
+        # Dask's `connect` reads these two by name.
+        self._local_addr = format_address(*endpoint.local_address)
+        self._peer_addr = format_address(*endpoint.peer_address)
+        self._shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
+        self._connection = Connection(shared, endpoint)
+        # Dask drops a comm without closing it once `closed()` is true. Alive until we close.
+        self._finalizer = weakref.finalize(self, _abort_soon, shared.loop, self._connection)
+        self._finalizer.atexit = False
+
+    @property
+    def local_address(self) -> str:
+        return self._local_addr
+
+    @property
+    def peer_address(self) -> str:
+        return self._peer_addr
+
+    async def read(self, deserializers: Any = None) -> Any:
+        """Receive a message. Cancelling this aborts, lest a late reply answer the next request."""
+        if not self._finalizer.alive:
+            raise CommClosedError(f"cannot read from {self!r}")
+        try:
+            frames = await self._connection.read()
+        except BaseException as error:
+            self.abort()
+            if isinstance(error, aioucx.Error):
+                raise CommClosedError(f"in {self!r}: {error}") from error
+            raise
+        return await from_frames(  # type: ignore[no-untyped-call]
+            frames, self.deserialize, deserializers, self.allow_offload
+        )
+
+    async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
+        """Serialise and queue a message, and return its size. This never waits for the peer."""
+        frames = await to_frames(  # type: ignore[no-untyped-call]
+            msg,
+            self.allow_offload,
+            serializers=serializers,
+            on_error=on_error,
+            context={"sender": self.local_info, "recipient": self.remote_info}
+            | self.handshake_options,
+            frame_split_size=self._shard_size,
+        )
+        if self.closed():
+            raise CommClosedError(f"cannot write to {self!r}")
+        self._connection.write(frames)
+        return sum(map(nbytes, frames))
+
+    async def close(self) -> None:
+        """Send what was written, then close. Cancelling this aborts."""
+        if self._finalizer.detach():
+            await self._connection.close()
+
+    def abort(self) -> None:
+        self._finalizer()
+
+    def closed(self) -> bool:
+        return not self._finalizer.alive or self._connection.exhausted
+
+
+def _abort_soon(loop: asyncio.AbstractEventLoop, connection: Connection) -> None:
+    """Abort from any thread, as destructors do."""
+    with suppress(RuntimeError):  # the loop is closed, and took the connection with it
+        loop.call_soon_threadsafe(connection.abort)

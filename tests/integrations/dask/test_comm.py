@@ -1,0 +1,218 @@
+import asyncio
+import gc
+import threading
+import tracemalloc
+import weakref
+
+import dask
+import numpy as np
+import pytest
+from distributed.comm import CommClosedError, connect, listen
+from distributed.protocol import Serialized, ToPickle, to_serialize
+
+import aioucx
+from aioucx.integrations.dask import connection
+from aioucx.integrations.dask.frames import LARGE_FRAME
+
+MIB = 2**20
+
+
+def noise(size, seed=0):
+    return np.frombuffer(bytearray(np.random.default_rng(seed).bytes(size)), np.uint8)
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.001)
+
+
+@pytest.mark.parametrize("size", [0, 1, 70_000, LARGE_FRAME - 1, LARGE_FRAME, 5 * MIB])
+async def test_an_array_arrives_equal_and_writable(pair, size):
+    client, server = pair
+    written = await client.write({"op": "put", "x": to_serialize(noise(size))})
+    message = await server.read()
+    assert size < written < size + 1000
+    assert message["op"] == "put"
+    assert np.array_equal(message["x"], noise(size))
+    assert message["x"].flags.writeable
+
+
+@pytest.mark.parametrize("wrap", [to_serialize, ToPickle])
+async def test_arrays_of_any_layout_arrive_equal_and_aligned(pair, wrap):
+    client, server = pair
+    square = np.arange(400 * 400.0).reshape(400, 400)
+    arrays = [noise(3), square[0], square, square.T, square[::2], square, np.empty((0, 3))]
+    await client.write([wrap(array) for array in arrays])
+    for received, sent in zip(await server.read(), arrays, strict=True):
+        assert np.array_equal(received, sent)
+        assert received.flags.aligned
+
+
+async def test_both_sides_may_write_more_than_the_budget_before_reading(comm_pair, monkeypatch):
+    monkeypatch.setenv("AIOUCX_RECV_BUDGET", "1MiB")
+    sizes = [3 * MIB, 10, 100_000, LARGE_FRAME] * 8
+    async with comm_pair() as pair, asyncio.timeout(10):
+        for comm in pair:
+            for seed, size in enumerate(sizes):
+                await comm.write([to_serialize(noise(size, seed))])
+        for comm in pair:
+            for seed, size in enumerate(sizes):
+                assert np.array_equal((await comm.read())[0], noise(size, seed))
+
+
+async def test_a_message_may_have_hundreds_of_large_frames(pair):
+    client, server = pair
+    arrays = [noise(LARGE_FRAME, seed) for seed in range(200)]
+    await client.write([to_serialize(array) for array in arrays])
+    assert np.array_equal(await server.read(), arrays)
+
+
+async def test_a_sharded_array_is_not_copied_even_when_forwarded(comm_pair):
+    array = noise(32 * MIB + 8)
+    with dask.config.set({"distributed.comm.shard": "4MiB"}):
+        async with comm_pair(deserialize=False) as (client, scheduler):
+            tracemalloc.start()
+            try:
+                await client.write([to_serialize(array)])
+                [held] = await scheduler.read()
+                await scheduler.write([held])
+                [back] = await client.read()
+                _, peak = tracemalloc.get_traced_memory()
+            finally:
+                tracemalloc.stop()
+    assert isinstance(held, Serialized) and len(held.frames) == 9
+    assert np.array_equal(back, array)
+    assert peak < 2.25 * array.nbytes  # one for each of the two receivers
+
+
+async def test_an_idle_comm_holds_on_to_no_array(pair):
+    client, server = pair
+    array = noise(MIB)
+    await client.write([to_serialize(array)])
+    [received] = await server.read()
+    references = [weakref.ref(array), weakref.ref(received)]
+    del array, received
+    await until(lambda: all(reference() is None for reference in references))
+
+
+async def test_an_unserialisable_message_raises_and_the_comm_lives(pair):
+    client, server = pair
+    with pytest.raises(TypeError, match="serialize"):
+        await client.write([to_serialize(threading.Lock())], on_error="raise")
+    await client.write("next")
+    assert await server.read() == "next"
+
+
+async def test_close_delivers_a_large_message(pair):
+    client, server = pair
+    await client.write([to_serialize(noise(8 * MIB))])
+    _, [received] = await asyncio.gather(client.close(), server.read())
+    assert np.array_equal(received, noise(8 * MIB))
+
+
+async def test_both_sides_may_close_with_large_messages_unread(pair):
+    for comm in pair:
+        await comm.write([to_serialize(noise(MIB))])
+    async with asyncio.timeout(10):
+        await asyncio.gather(*(comm.close() for comm in pair))
+
+
+async def test_a_comm_counts_as_open_until_the_last_message_is_read(pair):
+    client, server = pair
+    await client.write("last")
+    await client.close()
+    assert not server.closed()
+    assert await server.read() == "last"
+    await until(server.closed)
+
+
+async def test_abort_delivers_the_reply_written_before_it(pair):
+    client, server = pair
+    await server.write("OK")
+    server.abort()
+    assert server.closed()
+    assert await client.read() == "OK"
+    with pytest.raises(CommClosedError):
+        await client.read()
+
+
+async def test_abort_gives_up_on_a_large_message_that_is_not_read(pair, monkeypatch):
+    monkeypatch.setattr(connection, "ABORT_GRACE", 0.01)
+    client, _ = pair
+    array = noise(MIB)
+    await client.write([to_serialize(array)])
+    reference = weakref.ref(array)
+    del array
+    client.abort()
+    await until(lambda: reference() is None)
+
+
+@pytest.mark.parametrize("who", [0, 1], ids=["this end", "the peer"])
+async def test_closing_wakes_a_read_and_fails_later_calls(pair, who):
+    comm = pair[0]
+    read = asyncio.create_task(comm.read())
+    await asyncio.sleep(0)
+    await pair[who].close()
+    for call in read, comm.read(), comm.write("late"):
+        with pytest.raises(CommClosedError):
+            await call
+    assert comm.closed()
+    await comm.close()
+
+
+async def test_a_cancelled_read_ends_the_comm(pair):
+    client, server = pair
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(client.read(), 0.001)
+    assert client.closed()
+    await until(server.closed)
+
+
+async def test_dropping_a_comm_closes_it(no_leaks):
+    accepted = asyncio.Queue()
+    async with listen("aioucx://127.0.0.1", accepted.put) as listener:
+        await connect(listener.contact_address)
+        server = await accepted.get()
+        gc.collect()
+        await until(server.closed)
+
+
+@pytest.mark.parametrize("head", [b"", b"\2\0\0\0\0", b"\1\xff\xff\xff\xff", b"\1\0\0\0\0extra"])
+async def test_a_peer_of_another_format_is_named(head, no_leaks):
+    async def stranger(endpoint):
+        await endpoint.send(head, 2**64 - 1)
+        await endpoint.wait_closed()
+
+    async with await aioucx.listen(stranger) as listener:
+        with pytest.raises(CommClosedError, match="does not speak version 1"):
+            await connect(f"aioucx://127.0.0.1:{listener.port}")
+
+
+async def test_a_blocked_peer_on_another_loop_holds_up_no_close_and_loses_nothing(
+    monkeypatch, no_leaks
+):
+    monkeypatch.setattr(connection, "CLOSE_WAIT", 0.01)
+    blocked, closed = threading.Event(), threading.Event()
+
+    async def peer(address):
+        comm = await connect(address)
+        await comm.write("ready")
+        await comm.read()
+        blocked.set()
+        assert closed.wait(10)
+        message = await comm.read()
+        await comm.close()
+        return message
+
+    accepted = asyncio.Queue()
+    async with listen("aioucx://127.0.0.1", accepted.put) as listener:
+        thread = asyncio.create_task(asyncio.to_thread(asyncio.run, peer(listener.contact_address)))
+        comm = await accepted.get()
+        await comm.read()
+        await comm.write("block")
+        await until(blocked.is_set)
+        await comm.write("farewell")
+        await comm.close()
+        closed.set()
+        assert await thread == "farewell"
