@@ -1,0 +1,1 @@
+"""Layers that run programs written for other libraries, on aioucx's public API alone."""

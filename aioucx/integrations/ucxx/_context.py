@@ -1,0 +1,174 @@
+"""The one worker behind all of a loop's endpoints, and how connections reach it.
+
+In ucxx a forced tag matches across the process, whatever the listener. So a listener's port is
+only a door: it tells the client the worker's port, and the client connects there, naming the door
+that it came through. UCX too connects on one port and moves data on another.
+"""
+
+import asyncio
+import contextlib
+import struct
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+import aioucx
+from aioucx.integrations.ucxx._log import log
+from aioucx.integrations.ucxx._settings import Settings
+from aioucx.integrations.ucxx.exceptions import UCXBusyError, UCXNotConnectedError
+
+_GREETING = struct.Struct("<6sH")  # _PROTOCOL and a port; on the stream, where no tag matches it
+_PROTOCOL = b"ucxx/1"
+_NO_DOOR = 0  # the port named by a client that has the worker's address
+_LINGER = 3.0  # seconds that a close may go on once the program has ended
+
+
+class Handle(Protocol):
+    """An endpoint or listener that the program holds."""
+
+    @property
+    def closed(self) -> bool: ...
+
+
+class Context:
+    """Lives from the first call on a loop until `reset`, or until `task` is cancelled."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.settings = settings
+        self.worker = aioucx.Worker(settings.host, config=settings.config)
+        self.handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._doors: dict[int, tuple[aioucx.Worker, Callable[[aioucx.Endpoint], None]]] = {}
+        self._closed_doors: list[aioucx.Worker] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ending = False
+        self.task = self.loop.create_task(self._serve(self.worker.listen()))
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` as a task that ends with the context."""
+        return self._keep(self.loop.create_task(work))
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """For finalizers, which run in any thread, and perhaps after the loop has closed."""
+        with contextlib.suppress(RuntimeError):
+            self.loop.call_soon_threadsafe(callback)
+
+    def close_soon(self, endpoint: aioucx.Endpoint) -> asyncio.Task[None] | None:
+        """Deliver what `endpoint` has accepted and close it, even if the program ends now."""
+        return None if self._ending else self._keep(_Closing(endpoint))
+
+    def open_door(self, port: int, admit: Callable[[aioucx.Endpoint], None]) -> int:
+        """Listen on `port`, or on a free one for 0, and give it. `admit` gets each connection."""
+        self._free_ports()
+        try:
+            door = aioucx.Worker(self.settings.host, port, config=self.settings.config)
+        except aioucx.ConnectError as error:
+            raise UCXBusyError(str(error)) from error
+        door.listen(self._redirect)
+        self._doors[door.port] = door, admit
+        return door.port
+
+    def close_door(self, port: int) -> None:
+        """Admit no more through `port`. A finalizer may call this, so the socket closes later."""
+        if port in self._doors:
+            door, _ = self._doors.pop(port)
+            self._closed_doors.append(door)
+            self.call_soon(self._free_ports)
+
+    async def connect(self, host: str, port: int) -> aioucx.Endpoint:
+        """Connect through the door at `port`."""
+        door = await self.worker.connect(host, port)
+        try:
+            address, worker_port = door.peer_address[0], await _read_greeting(door)
+        finally:
+            self.close_soon(door)
+        return await _introduce(await self.worker.connect(address, worker_port), port)
+
+    async def connect_address(self, address: bytes) -> aioucx.Endpoint:
+        """Connect to a worker that needs no listener."""
+        return await _introduce(await self.worker.connect_address(address), _NO_DOOR)
+
+    def _free_ports(self) -> None:
+        while self._closed_doors:
+            self._closed_doors.pop().abort()
+
+    def _keep(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _serve(self, listener: aioucx.Listener) -> None:
+        async with self.worker:
+            try:
+                while True:
+                    self.spawn(self._welcome(await listener.accept()))
+            finally:
+                self._ending = True
+                listener.close()
+                for port in list(self._doors):
+                    self.close_door(port)
+                self._free_ports()
+                for task in self._tasks:
+                    task.cancel()
+                await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _redirect(self, endpoint: aioucx.Endpoint) -> None:
+        with contextlib.suppress(ConnectionError):
+            await _greet(endpoint, self.worker.port)
+
+    async def _welcome(self, endpoint: aioucx.Endpoint) -> None:
+        try:
+            port = await _read_greeting(endpoint)
+            await _greet(endpoint, port)
+        except (ConnectionError, UCXNotConnectedError):
+            endpoint.abort()
+            return
+        if port in self._doors:
+            _, admit = self._doors[port]
+            admit(endpoint)
+        elif port != _NO_DOOR:  # the listener closed in between
+            endpoint.abort()
+
+
+class _Closing(asyncio.Task[None]):
+    """A close that outlasts the cancellation with which `asyncio.run` ends every task.
+
+    ucxx programs drop an endpoint and exit right after the last send. A cancelled close would
+    abort, and lose that message.
+    """
+
+    def __init__(self, endpoint: aioucx.Endpoint) -> None:
+        self._endpoint = endpoint
+        super().__init__(self._close())
+
+    def cancel(self, msg: object = None) -> bool:
+        timer = self.get_loop().call_later(_LINGER, self._endpoint.abort)
+        self.add_done_callback(lambda _: timer.cancel())
+        return False
+
+    async def _close(self) -> None:
+        try:
+            await self._endpoint.close()
+        except ConnectionError as error:  # ucxx's close never raises
+            log.warning("messages may be lost: %s", error)
+
+
+async def _introduce(endpoint: aioucx.Endpoint, door: int) -> aioucx.Endpoint:
+    try:
+        await _greet(endpoint, door)
+        await _read_greeting(endpoint)
+    except BaseException:
+        endpoint.abort()
+        raise
+    return endpoint
+
+
+async def _greet(endpoint: aioucx.Endpoint, port: int) -> None:
+    await endpoint.stream_send(_GREETING.pack(_PROTOCOL, port))
+
+
+async def _read_greeting(endpoint: aioucx.Endpoint) -> int:
+    protocol, port = _GREETING.unpack(await endpoint.stream_recv(_GREETING.size, exact=True))
+    if protocol != _PROTOCOL:
+        raise UCXNotConnectedError(f"{endpoint.peer_address} does not speak {_PROTOCOL.decode()}")
+    return int(port)
