@@ -1,0 +1,87 @@
+"""A work queue that counts primes on three processes, one of which dies and one of which stalls."""
+
+import asyncio
+import math
+import os
+import sys
+
+import aioucx
+
+LIMIT = 100_000
+STEP = 10_000
+PATIENCE = 1.5  # seconds before a job is offered to another worker
+CONFIG = aioucx.Config(keepalive="100ms")  # a dead process is noticed within two of these
+
+
+def count_primes(start, stop):
+    return sum(all(n % d for d in range(2, math.isqrt(n) + 1)) for n in range(max(start, 2), stop))
+
+
+async def work(name, port):
+    async with await aioucx.connect("127.0.0.1", port, config=CONFIG) as endpoint:
+        await endpoint.send_obj(name)
+        try:
+            while True:
+                start, stop = await endpoint.recv_obj()
+                if name == "doomed":
+                    os._exit(1)
+                if name == "stalled":
+                    await endpoint.wait_closed()
+                await endpoint.send_obj(count_primes(start, stop))
+        except aioucx.EndpointClosedError:
+            pass  # the coordinator has all its answers
+
+
+async def supervise(endpoint, name, jobs, answers):
+    """Feed one worker. A job that it fails to answer goes back on the queue."""
+    while True:
+        job = await jobs.get()
+        try:
+            await endpoint.send_obj(job)
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    count = await endpoint.recv_obj()
+            except TimeoutError:
+                print(f"{name} is late: its job is offered again")
+                jobs.put_nowait(job)
+                count = await endpoint.recv_obj()  # the cancelled receive lost nothing
+        except aioucx.PeerLostError:
+            print(f"{name} died: its job is offered again")
+            jobs.put_nowait(job)
+            return
+        answers.put_nowait((job, count))
+
+
+async def coordinate(names):
+    jobs, answers, counts = asyncio.Queue(), asyncio.Queue(), {}
+    for start in range(0, LIMIT, STEP):
+        jobs.put_nowait((start, start + STEP))
+    total = jobs.qsize()
+
+    async with await aioucx.listen(config=CONFIG) as listener:
+        processes = [
+            await asyncio.create_subprocess_exec(sys.executable, __file__, name, str(listener.port))
+            for name in names
+        ]
+        endpoints = [await listener.accept() for _ in names]
+        workers = {await endpoint.recv_obj(): endpoint for endpoint in endpoints}
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(supervise(endpoint, name, jobs, answers))
+                for name, endpoint in workers.items()
+            ]
+            while len(counts) < total:
+                job, count = await answers.get()
+                counts[job] = count  # a job that was answered twice counts once
+            for task in tasks:
+                task.cancel()
+    for process in processes:
+        await process.wait()
+    print(f"{sum(counts.values())} primes below {LIMIT}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        asyncio.run(work(sys.argv[1], int(sys.argv[2])))
+    else:
+        asyncio.run(coordinate(["steady", "doomed", "stalled"]))
