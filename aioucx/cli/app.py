@@ -8,6 +8,7 @@ import typer
 
 from aioucx.cli.calibrate.command import calibrate
 from aioucx.cli.console import print_error
+from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
 from aioucx.cli.perftest.command import perftest
 from aioucx.errors import Error
@@ -16,9 +17,10 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (info, perftest, calibrate):
+for command in (info, perftest, calibrate, incast):
     app.command()(command)
 
 

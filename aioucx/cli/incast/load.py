@@ -1,0 +1,17 @@
+"""What an incast asks of its processes."""
+
+from dataclasses import dataclass
+
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Load:
+    """The same for every mode, so that their results compare."""
+
+    senders: int
+    endpoints: int  # of each sender
+    size: int  # bytes
+    stall: float  # seconds before the receiver starts to read
+    duration: float  # seconds for which it then reads
+    pace: float  # messages a second; 0 is as many as it can
