@@ -3,6 +3,8 @@
 from functools import partial
 from importlib.metadata import version
 
+import structlog  # noqa: F401  # aioucx loads it on first use: do that once, not in every fork
+
 import aioucx
 from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link
 
