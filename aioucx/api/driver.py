@@ -34,6 +34,7 @@ class Driver:
         self._polling = Polling(engine.context.config)
         self._in_turn = self._end_scheduled = self._in_burst = self.forked = False
         self._poll_cut_short = False
+        self._missed = False  # one poll in a turn may miss
         self._unanswered = 0  # bytes that polling has read since the last transmit
 
     def check_caller(self) -> None:
@@ -92,7 +93,7 @@ class Driver:
         polling, engine, socket = self._polling, self.engine, self.socket
         now = monotonic()
         self._poll_cut_short = False
-        if self.runnable or now < polling.resume_at or self.reactor.stopped:
+        if self.runnable or self._missed or now < polling.resume_at or self.reactor.stopped:
             return False
         if now > self.turn_ends and self.turn_is_over():
             self._poll_cut_short = True
@@ -110,6 +111,7 @@ class Driver:
                     self._transmit(now)
                 if now > until:
                     polling.handle_miss(now)
+                    self._missed = True
                     return False
                 if now > self.turn_ends + AUTO_POLL_TIME:
                     self._poll_cut_short = True
@@ -146,7 +148,7 @@ class Driver:
         self.request_transmit()
 
     def _end_turn(self) -> None:
-        self._in_turn = self._end_scheduled = self._in_burst = False
+        self._in_turn = self._end_scheduled = self._in_burst = self._missed = False
         self.turn_ends = 0.0
         self._transmit(monotonic())
 

@@ -69,7 +69,9 @@ class Epoch:
             due = self.outflow.transmit(now, least)
         if inflow.ack_at <= now:
             self.emitter.send_ack()
-        return min(deadline, due, inflow.ack_at)
+        if due < deadline:  # not `min`, which costs as much as a call of our own
+            deadline = due
+        return inflow.ack_at if inflow.ack_at < deadline else deadline
 
     def end(self, error: Error) -> None:
         self.session.fail(error)
