@@ -139,9 +139,11 @@ class Endpoint:
         if mask == ALL_BITS and max_size is None and connection.news is None:
             inbox = connection.session.receiver.tags
             while monotonic() <= driver.turn_ends or not driver.turn_is_over():
-                if arrival := inbox.take_next(tag, self._max_size):
-                    return Message(arrival[1], arrival[0], self)
-                if inbox.queue.recent or inbox.end or not driver.poll():
+                if inbox.queue.recent:
+                    if arrival := inbox.take_next(tag, self._max_size):
+                        return Message(arrival[1], arrival[0], self)
+                    break
+                if inbox.queue.indexed or inbox.end or not driver.poll():
                     break
         tag, mask = arguments.tag_and_mask(tag, mask)
         limit = arguments.size_limit(max_size, self._max_size)
@@ -167,7 +169,7 @@ class Endpoint:
                     filled = view[: len(arrival[1])]
                     filled[:] = arrival[1]
                     return Message(filled, arrival[0], self)
-                if inbox.queue.recent or inbox.end or not driver.poll():
+                if inbox.queue or inbox.end or not driver.poll():
                     break
         tag, mask = arguments.tag_and_mask(tag, mask)
         inbox = self._conduit.session().receiver.tags
@@ -264,7 +266,10 @@ class Endpoint:
 
     def fence(self) -> None:
         """Make later puts, gets and atomics take effect after those begun so far, in any task."""
-        self._conduit.session().initiator.fence()
+        initiator = self._conduit.session().initiator
+        initiator.fence()
+        # Again between the tasks created before this call and after it, none of which has begun.
+        self._driver.loop.call_soon(initiator.fence)
 
     async def flush(self) -> None:
         """Return when the peer's worker has everything that was sent before.

@@ -75,16 +75,18 @@ async def _collect(driver: Driver, operation: Receive) -> bytearray | memoryview
     payload, size = arrival[1], size_of(arrival)
     if size > operation.limit:
         return None
+    step = COPY_STEP
     if isinstance(payload, Inbound):
+        step <<= 2 * payload.returns  # a copy starts over, and must outrun a short time-out at last
         if payload.target is not None:
             return payload.target[:size]
         payload = payload.data
     if buffer is None or size > len(buffer):
         return payload
     with memoryview(payload) as view:
-        for start in range(0, size, COPY_STEP):
+        for start in range(0, size, step):
             if start and monotonic() > driver.turn_ends and driver.turn_is_over():
                 await driver.pause()
-            stop = min(start + COPY_STEP, size)
+            stop = min(start + step, size)
             buffer[start:stop] = view[start:stop]
     return buffer[:size]

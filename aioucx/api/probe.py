@@ -6,7 +6,7 @@ from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
 from aioucx.api.driver import Driver
 from aioucx.api.message import Message, receive
-from aioucx.errors import Error
+from aioucx.errors import EndpointResetError, Error
 from aioucx.protocol.inbound import Arrival, size_of
 from aioucx.protocol.inbox import Inbox
 
@@ -19,13 +19,16 @@ class Claim:
 
     def __init__(self, driver: Driver, inbox: Inbox, arrival: Arrival) -> None:
         self._driver = driver
-        self._receiver = inbox.peer.owner.session.receiver
+        self._connection = inbox.peer.owner
+        self._receiver = self._connection.session.receiver
         self._inbox = self._receiver.claim(inbox, arrival)
 
     async def receive(self, limit: int, buffer: memoryview | None = None) -> Message[Any]:
         try:
             message = await receive(self._driver, self._inbox, 0, 0, limit, buffer)
-        except Error:
+        except Error as error:
+            if isinstance(error, EndpointResetError) and self._connection.news is self._inbox.end:
+                self._connection.news = None
             self.drop()
             raise
         self.drop()

@@ -1,7 +1,7 @@
 """Remote memory access: mapped regions and their keys, and put, get and atomics."""
 
 import struct
-from typing import Self
+from typing import Self, SupportsIndex
 
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
@@ -98,8 +98,8 @@ async def _perform(conduit: Conduit, access: Access) -> None:
 def _word(value: int, name: str, width: int) -> int:
     """An operand, with a negative one in two's complement."""
     bits = 8 * width
-    if isinstance(value, int) and -(1 << bits - 1) <= value < 0:
-        value += 1 << bits
+    if isinstance(value, SupportsIndex) and -(1 << bits - 1) <= int(value) < 0:
+        value = int(value) + (1 << bits)
     return arguments.unsigned(value, name, bits)
 
 

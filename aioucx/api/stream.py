@@ -20,6 +20,7 @@ class StreamReader:
         self._inbox: Inbox | None = None  # of the epoch that the leftover came from
         self._leftover: deque[memoryview] = deque()
         self._failure: Error | None = None
+        self._retrying = False  # then the leftover is copied in one go, to outrun a short time-out
 
     async def read(self, size: int, exact: bool, into: memoryview | None) -> bytearray | int:
         """Up to `size` bytes: how many went `into` a buffer, or without one the bytes."""
@@ -40,8 +41,10 @@ class StreamReader:
                 if filled:  # a read is whole or not at all
                     taken = data if into is None else bytearray(into[:filled])
                     self._leftover.appendleft(memoryview(taken))
+                    self._retrying = True
                 if exact or not isinstance(error, EndpointClosedError):
                     raise
+            self._retrying = False
             return data if into is None else filled
 
     def _has_more(self, inbox: Inbox) -> bool:
@@ -52,13 +55,15 @@ class StreamReader:
 
     async def _next(self, inbox: Inbox, limit: int, into: memoryview | None) -> memoryview:
         driver = self._conduit.driver
-        if monotonic() > driver.turn_ends and driver.turn_is_over():
+        may_pause = not (self._retrying and self._leftover)
+        if may_pause and monotonic() > driver.turn_ends and driver.turn_is_over():
             await driver.pause()
         if not self._has_more(inbox):
             if self._failure is not None:  # bytes are missing here, so none may follow
                 self._conduit.tell(self._failure)
+            most = max(limit, driver.engine.context.config.max_message_size)
             try:
-                message = await self._conduit.receive(inbox, 0, 0, ALL_BITS, into)
+                message = await self._conduit.receive(inbox, 0, 0, most, into)
             except Error as error:
                 self._failure = None if isinstance(error, EndpointResetError) else error
                 raise

@@ -115,6 +115,8 @@ class Worker:
         if host is None:
             wildcard = ipaddress.ip_address(self.host).is_unspecified
             host = socket.gethostname() if wildcard else self.host
+        if not isinstance(host, str):
+            raise TypeError(f"host must be a str, not {type(host).__name__}")
         return address.pack(host, self.port, self._runtime.engine.admission.worker_id)
 
     async def connect_address(self, packed: BufferLike) -> Endpoint:
@@ -149,7 +151,11 @@ class Worker:
     ) -> Probe | None:
         """As `Endpoint.probe`, over all endpoints."""
         found = self._context.matcher.find(*arguments.tag_and_mask(tag, mask))
-        return None if found is None else Probe(self._driver, *found, remove)
+        if found is None:
+            return None
+        if remove:
+            self._context.matcher.ready.move_to_end(found[0])
+        return Probe(self._driver, *found, remove)
 
     def set_am_handler(self, id: int, handler: active.Handler | None) -> None:
         """Set the function, async or plain, that gets each `ActiveMessage` with this id.

@@ -26,6 +26,7 @@ class Inbound:
         "inbox",
         "receive",
         "received",
+        "returns",
         "size",
         "stalled",
         "target",
@@ -40,6 +41,7 @@ class Inbound:
         self.cost = 0  # the message room that it still holds
         self.answered = True  # whether its RTS needs nothing more from us
         self.stalled = False  # its peer has gone quiet, so a worker's receives pass it over
+        self.returns = 0  # how often a cancelled receive gave it back whole
         self.withdrawn = False
         self.error: Error | None = None  # why it will never be whole
         self.receive: Receive | None = None

@@ -149,6 +149,7 @@ class Inbox:
         if isinstance(inbound, Inbound):
             inbound.receive = None
             inbound.give_back()
+            inbound.returns += inbound.is_whole
         else:
             data, inbound = inbound, Inbound(self, tag, serial, len(inbound))
             inbound.data, inbound.received = data, len(data)

@@ -14,7 +14,7 @@ _NOTHING = memoryview(b"")
 class Outbound:
     """The bytes of one transfer that have yet to be cut into chunks."""
 
-    __slots__ = ("id", "kind", "on_acked", "parts", "remaining")
+    __slots__ = ("behind", "id", "kind", "on_acked", "parts", "remaining")
 
     def __init__(
         self, kind: int, id: int, parts: Iterable[Buffer], on_acked: Callable[[], None] | None
@@ -24,6 +24,7 @@ class Outbound:
         self.parts = [memoryview(part) for part in parts if len(part)][::-1]  # the next one last
         self.remaining = sum(map(len, self.parts))
         self.on_acked = on_acked
+        self.behind: bytearray | None = None  # queued messages, which may hold its announcement
 
     def cut(self, limit: int, into: list[Buffer]) -> int:
         """Add a chunk with up to `limit` bytes to `into`, and return how many it has."""
@@ -99,6 +100,7 @@ class Outbox:
 
     def add_transfer(self, transfer: Outbound) -> None:
         if transfer.remaining:
+            transfer.behind = self.messages or None
             self._transfers.append(transfer)
             self.backlog += FRAME_SIZE + transfer.remaining
             self.wake()
@@ -122,13 +124,16 @@ class Outbox:
             return
         self.wake()
 
+    def pull_lone(self) -> bytearray | None:
+        messages, size = self.messages, self.backlog
+        if size != len(messages) or self._unplaced or self.expects_bulk:
+            return None
+        self.messages, self.backlog = bytearray(), 0
+        self._data_end = self._messages_end = self.pulled = self.pulled + size
+        return messages
+
     def pull(self, limit: int) -> list[Buffer]:
-        if self.backlog == len(self.messages) <= limit and not self._unplaced:
-            # Nothing but whole messages, and all of them fit: the common case, kept short.
-            messages, self.messages = self.messages, bytearray()
-            self._data_end = self._messages_end = self.pulled = self.pulled + self.backlog
-            self.backlog = 0
-            self.expects_bulk = False
+        if self.backlog <= limit and (messages := self.pull_lone()) is not None:
             return [messages]
         parts: list[Buffer] = []
         end = self.pulled + limit
@@ -183,6 +188,9 @@ class Outbox:
             transfers and (limit := end - self.pulled - FRAME_SIZE) > 0 and len(parts) < MAX_PARTS
         ):
             transfer = transfers[0]
+            if transfer.behind is self.messages:
+                break
+            transfer.behind = None
             size = transfer.cut(limit, parts)
             self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
             self.backlog -= size

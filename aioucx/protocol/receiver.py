@@ -166,6 +166,8 @@ class Receiver:
         """Nothing more will come. What is whole stays readable."""
         self._end = self._end or end
         self.account.close()
+        for inbox in self._claims:
+            inbox.end = end
         # The sender thinks an eager message sent, so its loss must not pass for a mere gap.
         self._withdraw_all(
             lambda inbound: (
@@ -174,8 +176,6 @@ class Receiver:
         )
         for inbox in self._inboxes.values():
             inbox.finish(end)
-        for inbox in self._claims:
-            inbox.end = end
 
     def discard(self, end: Error) -> None:
         """Drop what is unread, and whatever still comes."""

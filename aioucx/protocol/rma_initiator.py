@@ -152,4 +152,4 @@ class Initiator:
         else:
             cause = "the key is unknown there, or its region was unmapped"
         what = f"{access.name} of {access.size} bytes at offset {access.offset}"
-        return RemoteAccessError(f"{self._peer} refused a {what}: {cause}")
+        return RemoteAccessError(f"{self._peer} refused the {what}: {cause}")

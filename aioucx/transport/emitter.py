@@ -63,6 +63,21 @@ class Emitter:
         else:
             self._link.send_parts([header, *parts], self._address, self._source)
 
+    def send_small(self, psn: int, payload: bytearray) -> None:
+        """`send_data` with nothing to decide."""
+        inflow = self._inflow
+        header = HEADER.pack(
+            0,
+            HEADER_SIZE + len(payload),
+            DATA,
+            self._generation,
+            self._peer_id,
+            psn & WRAP,
+            inflow.piggyback(),
+            inflow.lease.room,
+        )
+        self._link.send(header + payload, self._address, self._source)
+
     def send_pieces(self, psn: int, payload: Buffer) -> int:
         """Send a datagram's payload in pieces that fit any path, and return how many."""
         starts = range(0, len(payload), PIECE_SIZE)

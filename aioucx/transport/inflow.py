@@ -69,8 +69,10 @@ class Inflow:
             self._handle_disorder(flags, psn, count, data, start, end, step)
             return
         self.expected = (psn + count) & WRAP
-        if flags & WANT_ROOM or self.lease.room:
+        if flags & WANT_ROOM or self._pool.waiting:
             self._account(flags, run_charge(end - start, step))
+        else:
+            self.lease.silent_sweeps = 0
         if flags & ACK_NOW:
             self.ack_soon()
         elif self.ack_at == NEVER:

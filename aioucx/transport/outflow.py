@@ -49,6 +49,9 @@ class Source(Protocol):
 
     def pull(self, limit: int) -> list[Buffer]: ...
 
+    def pull_lone(self) -> bytearray | None:
+        """The whole backlog, if it is only messages that nobody waits on."""
+
     def handle_acked(self, offset: int) -> None: ...
 
 
@@ -106,8 +109,11 @@ class Outflow:
         source, window = self._source, self.window
         if least <= source.backlog <= SMALL_PAYLOAD and not window.runs:
             # A request or a reply: no limit applies to a lone small datagram.
-            wants_room = source.expects_bulk and not self._room.room
-            self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_ROOM if wants_room else 0, now)
+            if (messages := source.pull_lone()) is not None:
+                self._send_lone(messages, now)
+            else:
+                wants_room = source.expects_bulk and not self._room.room
+                self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_ROOM if wants_room else 0, now)
             if not source.backlog:
                 return self.probe_at
         self._resume_at = NEVER
@@ -245,6 +251,14 @@ class Outflow:
                 return False
         self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_ROOM, now)
         return True
+
+    def _send_lone(self, payload: bytearray, now: float) -> None:
+        """`_send` for a small datagram that needs no lease or flag: it sets the round trip."""
+        window = self.window
+        psn = window.next_psn
+        self._emitter.send_small(psn, payload)
+        window.add(Run(psn, psn + 1, BASE_SIZE, [payload], self._source.pulled, SMALL_CHARGE, now))
+        self.probe_at = now + self._rtt.probe_timeout
 
     def _send(self, limit: int, step: int, flags: int, now: float) -> None:
         source, window = self._source, self.window

@@ -31,7 +31,9 @@ def charge(size: int) -> int:
     """The most socket buffer that a datagram of this size takes."""
     if size + _HEADROOM > _LARGEST_SLAB:
         return size + size // 16 + 1024
-    return max((1 << (size + _HEADROOM - 1).bit_length()) + _SK_BUFF, SMALL_CHARGE)
+    if size <= SMALL_SIZE:
+        return SMALL_CHARGE
+    return (1 << (size + _HEADROOM - 1).bit_length()) + _SK_BUFF
 
 
 def run_charge(size: int, step: int) -> int:
