@@ -53,7 +53,7 @@ def perftest(
         str, Option("-s", "--size", help="A size, a list (8,64k), or a doubling sweep (1..16M).")
     ] = "8",
     iterations: Annotated[
-        int | None, Option("-n", "--iterations", min=1, max=2**62, help="Iterations to time.")
+        int | None, Option("-n", "--iterations", min=1, max=10**12, help="Iterations to time.")
     ] = None,
     duration: Annotated[
         float,
@@ -62,7 +62,7 @@ def perftest(
         ),
     ] = 1.0,
     warmup: Annotated[
-        int | None, Option("-w", "--warmup", min=0, max=2**62, help="Untimed iterations first.")
+        int | None, Option("-w", "--warmup", min=0, max=10**12, help="Untimed iterations first.")
     ] = None,
     outstanding: Annotated[
         int | None, Option("-O", "--outstanding", help="Operations under way at once.")
@@ -86,7 +86,7 @@ def perftest(
     as_csv: Annotated[bool, Option("-v", "--csv", help="Print the result as CSV.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure latency and bandwidth between two processes, as ucx_perftest does."""
+    """Measure latency and bandwidth, as ucx_perftest does."""
     if host is not None and loopback:
         raise CommandError("give a host or -l, not both")
     if as_csv and as_json:

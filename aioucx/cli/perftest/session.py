@@ -19,10 +19,11 @@ from aioucx.cli.perftest.operations import Messages, Payloads, RemoteMemory, Ste
 from aioucx.cli.perftest.plan import Pattern, Plan
 
 CONTROL_TAG = 1
-VERSION = 1
+_VERSION = 1
 _MAX_CONTROL_BYTES = 4096
 _PROGRESS_SECONDS = 1.0
 _PILOT_SECONDS = 0.1
+_SLOWEST_ALLOCATION = 20e6  # bytes a second at which a server makes its buffers
 
 
 class Client:
@@ -44,13 +45,20 @@ class Client:
     @classmethod
     async def agree(cls, endpoint: Endpoint, plan: Plan) -> "Client":
         """Have the server get ready for the plan."""
-        await endpoint.send_obj({"version": VERSION, "plan": dataclasses.asdict(plan)}, CONTROL_TAG)
-        match await _receive_control(endpoint):
+        await endpoint.send_obj(
+            {"version": _VERSION, "plan": dataclasses.asdict(plan)}, CONTROL_TAG
+        )
+        patience = endpoint.worker.config.connect_timeout + plan.size / _SLOWEST_ALLOCATION
+        try:
+            answer = await asyncio.wait_for(_receive_control(endpoint), patience)
+        except TimeoutError:
+            answer = None
+        match answer:
             case {"key": bytes(key)}:
                 return cls(endpoint, plan, Payloads(plan.size), key)
             case {"refused": str(reason)}:
                 raise CommandError(f"the server refused: {reason}")
-        raise CommandError("the peer is not an aioucx perftest server")
+        raise CommandError("the peer does not answer as an aioucx perftest server")
 
     async def iterations_for(self, seconds: float) -> int:
         """Find by short runs how many iterations take that long."""
@@ -101,10 +109,10 @@ async def serve(endpoint: Endpoint) -> None:
 
 def _read_plan(request: object) -> Plan:
     match request:
-        case {"version": version, "plan": dict(plan)} if version == VERSION:
+        case {"version": version, "plan": dict(plan)} if version == _VERSION:
             with contextlib.suppress(TypeError):
                 return Plan(**plan)
-    raise CommandError(f"the request is not from version {VERSION} of aioucx perftest")
+    raise CommandError(f"the request is not from version {_VERSION} of aioucx perftest")
 
 
 async def _serve_plan(endpoint: Endpoint, plan: Plan) -> object:

@@ -59,7 +59,7 @@ def test_a_server_serves_one_client_and_ends(run_command, start_command):
 def test_a_wrong_argument_is_an_error_that_names_the_cause(run_command, arguments, cause):
     result = run_command("perftest", *arguments.split())
     assert result.returncode != 0 and result.stdout == ""
-    assert cause in " ".join(result.stderr.replace("│", "").split())
+    assert cause in result.stderr
 
 
 def test_a_port_in_use_is_an_error_that_names_it(run_command):

@@ -78,3 +78,13 @@ async def test_a_server_refuses_a_request_that_it_does_not_understand(request_):
     async with served() as endpoint:
         await endpoint.send_obj(request_, session.CONTROL_TAG)
         assert "refused" in await endpoint.recv_obj(session.CONTROL_TAG)
+
+
+async def test_a_client_gives_up_on_a_peer_that_is_no_perftest_server():
+    config = aioucx.Config(connect_timeout="500ms")
+    async with (
+        await aioucx.listen() as listener,
+        await aioucx.connect("127.0.0.1", listener.port, config=config) as endpoint,
+    ):
+        with pytest.raises(CommandError, match="does not answer"):
+            await session.Client.agree(endpoint, PLAN)
