@@ -33,7 +33,7 @@ def calibrate(
     plot: PlotOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure eager and rendezvous across sizes, and print their cost lines as settings."""
+    """Measure the cost lines of eager and rendezvous."""
     configs = pingpong.forced_configs(load_config())
     ports = [port, port + 1]
     if serve:

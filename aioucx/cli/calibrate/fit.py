@@ -1,5 +1,7 @@
 """From measured times to cost lines."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -19,21 +21,20 @@ class Line:
 
 
 def fit_line(times: Mapping[int, float]) -> Line:
-    """The line with the least squared relative error, so that the largest size does not rule."""
-    weights = {size: seconds**-2 for size, seconds in times.items()}
-    total = sum(weights.values())
-    mean_size = sum(weight * size for size, weight in weights.items()) / total
-    mean_time = sum(weight * times[size] for size, weight in weights.items()) / total
-    covariance = sum(
-        weight * (size - mean_size) * (times[size] - mean_time) for size, weight in weights.items()
+    """Of the lines through two of the points, the one that misses the rest by the least factor.
+
+    Least squares would let the largest size, or one disturbed measurement, decide.
+    """
+    lines = []
+    for small, large in itertools.combinations(sorted(times), 2):
+        slope = (times[large] - times[small]) / (large - small)
+        if slope > 0:
+            lines.append(Line(max(0.0, times[small] - slope * small), 1 / slope))
+    if not lines:
+        raise CommandError("larger messages took no longer, so no line fits: try more --rounds")
+    return min(
+        lines, key=lambda line: sum(abs(math.log(line.cost(size) / times[size])) for size in times)
     )
-    if covariance <= 0:
-        raise CommandError(
-            "larger messages took no longer, so no line fits: "
-            "try more --rounds, a quieter machine or a larger recv_budget"
-        )
-    slope = covariance / sum(weight * (size - mean_size) ** 2 for size, weight in weights.items())
-    return Line(max(0.0, mean_time - slope * mean_size), 1 / slope)
 
 
 def crossover(eager: Line, rendezvous: Line) -> int | None:

@@ -11,9 +11,9 @@ def test_a_fit_finds_the_line_behind_the_times():
     assert (line.overhead, line.bandwidth) == pytest.approx((10e-6, 1e9))
 
 
-def test_noise_at_the_largest_size_hardly_moves_the_overhead():
-    line = fit_line(TIMES | {1 << 22: 1.5 * TIMES[1 << 22]})
-    assert line.overhead == pytest.approx(10e-6, rel=0.02)
+def test_disturbed_measurements_do_not_move_the_line():
+    line = fit_line(TIMES | {4: TIMES[4] / 7, 1 << 22: 3 * TIMES[1 << 22]})
+    assert (line.overhead, line.bandwidth) == pytest.approx((10e-6, 1e9))
 
 
 def test_times_that_do_not_grow_fit_no_line():
