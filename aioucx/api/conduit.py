@@ -66,7 +66,7 @@ class Conduit:
         now = monotonic()
         if now > self.driver.turn_ends:
             self.driver.turn_is_over()
-        self.driver.dispatch(self.connection, now)
+        self.driver.dispatch(self.connection, 0, now)
 
     async def receive(
         self, inbox: Inbox, tag: int, mask: int, limit: int, buffer: memoryview | None = None

@@ -11,6 +11,7 @@ from aioucx.engine.engine import Engine
 from aioucx.errors import Error
 from aioucx.net.udp import UdpSocket
 from aioucx.protocol.operations import Operation
+from aioucx.wire.datagrams import MAX_SIZE
 
 TURN_TIME = 0.001  # seconds for which calls that need not wait may keep the loop
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
@@ -30,6 +31,7 @@ class Driver:
         self.reactor = Reactor(loop, socket, engine)
         self.turn_ends = 0.0
         self.runnable = 0  # tasks that we know to be waiting for the loop
+        self.packing: Connection | None = None  # it has a transmit coming in this turn
         self._dirty = engine.context.dirty
         self._polling = Polling(engine.context.config)
         self._in_turn = self._end_scheduled = self._in_burst = self.forked = False
@@ -75,18 +77,21 @@ class Driver:
         self.runnable += 1
         self.loop.call_soon(self._resume_polling)
 
-    def dispatch(self, connection: Connection, now: float) -> None:
+    def dispatch(self, connection: Connection, size: int, now: float) -> None:
         """Send the first message of a burst at once, and pack those that follow in this turn."""
         if not self._in_burst:
             self._in_burst = True
             connection.transmit(now)
             return
         self._dirty[connection] = None
+        self.packing = connection
         outbox = connection.session.outbox
-        if outbox.backlog >= BATCH_SIZE:
+        # Larger messages are less work for each byte, so their batches can be larger.
+        if outbox.backlog >= min(BATCH_SIZE + 32 * size, MAX_SIZE):
             connection.transmit(now, BATCH_SIZE)
             if outbox.backlog >= BATCH_SIZE:  # it is held up, perhaps by an ACK that is here
                 self.reactor.read()
+                self.packing = None
 
     def poll(self) -> bool:
         """Spin until one datagram has been handled, unless it is better to stop."""
@@ -98,7 +103,7 @@ class Driver:
         if now > self.turn_ends and self.turn_is_over():
             self._poll_cut_short = True
             return False
-        self._in_burst = False
+        self._in_burst, self.packing = False, None
         if self._dirty and not BATCH_SIZE <= self._unanswered < self.reactor.batch_size:
             self._transmit(now)
         until = now + polling.duration
@@ -153,7 +158,7 @@ class Driver:
         self._transmit(monotonic())
 
     def _transmit(self, now: float) -> None:
-        self._unanswered = 0
+        self._unanswered, self.packing = 0, None
         self.engine.transmit(now)
 
     def _resume_polling(self) -> None:

@@ -10,6 +10,7 @@ from aioucx.api import arguments, objects, rma
 from aioucx.api.active import ActiveMessages
 from aioucx.api.arguments import BufferLike
 from aioucx.api.conduit import Conduit
+from aioucx.api.driver import BATCH_SIZE
 from aioucx.api.message import Message
 from aioucx.api.probe import Probe
 from aioucx.api.runtime import GRACE
@@ -24,6 +25,8 @@ from aioucx.wire.frames import ALL_BITS, STREAM_CHANNEL, TAG_CHANNEL
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
+
+_new = object.__new__  # three times as fast as calling a class
 
 
 class Endpoint:
@@ -89,14 +92,16 @@ class Endpoint:
         if type(data) is not bytes and type(data) is not bytearray:
             data = arguments.readable(data)
         try:
-            sender = connection.session.sender
-            queued = connection.news is None and sender.send_inline(TAG_CHANNEL, tag, data)
+            backlog = connection.news is None and connection.session.sender.send_inline(
+                TAG_CHANNEL, tag, data
+            )
         except struct.error:
-            queued = False  # the tag is bad, and the long way says how
-        if not queued:
+            backlog = 0  # the tag is bad, and the long way says how
+        if not backlog:
             await self._conduit.send(_tagged(tag, [memoryview(data)]))
             return
-        driver.dispatch(connection, now)
+        if driver.packing is not connection or backlog >= BATCH_SIZE:
+            driver.dispatch(connection, len(data), now)
         if overdue:
             await driver.pause()
 
@@ -139,11 +144,12 @@ class Endpoint:
         if mask == ALL_BITS and max_size is None and connection.news is None:
             inbox = connection.session.receiver.tags
             while monotonic() <= driver.turn_ends or not driver.turn_is_over():
-                if inbox.queue.recent:
-                    if arrival := inbox.take_next(tag, self._max_size):
-                        return Message(arrival[1], arrival[0], self)
-                    break
-                if inbox.queue.indexed or inbox.end or not driver.poll():
+                if arrival := inbox.take_next(tag, self._max_size):
+                    message: Message[bytearray] = _new(Message)
+                    message.tag, message.data, _ = arrival
+                    message.endpoint = self
+                    return message
+                if inbox.queue.recent or inbox.queue.indexed or inbox.end or not driver.poll():
                     break
         tag, mask = arguments.tag_and_mask(tag, mask)
         limit = arguments.size_limit(max_size, self._max_size)

@@ -1,6 +1,5 @@
 """Remote memory access: mapped regions and their keys, and put, get and atomics."""
 
-import struct
 from typing import Self, SupportsIndex
 
 from aioucx.api import arguments
@@ -14,7 +13,6 @@ from aioucx.wire.frames import KEY_SIZE, RMA_OPERATIONS
 
 KEY_MAGIC = b"aUCXk"
 KEY_VERSION = 1
-_PACKED_KEY = struct.Struct(f"<{len(KEY_MAGIC)}sB{KEY_SIZE}s")
 _ATOMICS = RMA_OPERATIONS[2:]
 
 
@@ -30,7 +28,7 @@ class Region:
         self._secret = context.random_bytes(KEY_SIZE)
         self._mappings = context.domain.mappings
         self._mappings[self._secret] = Mapping(view, read, write)
-        self.key: bytes = _PACKED_KEY.pack(KEY_MAGIC, KEY_VERSION, self._secret)
+        self.key: bytes = KEY_MAGIC + bytes([KEY_VERSION]) + self._secret
 
     def unmap(self) -> None:
         """End the key, fail accesses that are under way, and never touch the buffer again."""
@@ -105,9 +103,9 @@ def _word(value: int, name: str, width: int) -> int:
 
 def _unpack_key(key: BufferLike) -> bytes:
     packed = bytes(arguments.readable(key, "key"))
-    if len(packed) != _PACKED_KEY.size or not packed.startswith(KEY_MAGIC):
-        raise DecodeError("key is not the packed key of an aioucx region")
-    _, version, secret = _PACKED_KEY.unpack(packed)
-    if version != KEY_VERSION:
-        raise DecodeError(f"key has format version {version}, and this release reads {KEY_VERSION}")
-    return bytes(secret)
+    match [*packed[len(KEY_MAGIC) :]] if packed.startswith(KEY_MAGIC) else []:
+        case [version, *_] if version != KEY_VERSION:
+            raise DecodeError(f"key has format version {version}; this release reads {KEY_VERSION}")
+        case [_, *secret] if len(secret) == KEY_SIZE:
+            return bytes(secret)
+    raise DecodeError("key is not the packed key of an aioucx region")

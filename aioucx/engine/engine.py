@@ -89,7 +89,8 @@ class Engine:
                     break
                 elif end < size and not at and (train := self._trains.read(size, length)):
                     psn, step, end = (psn + index) & WRAP, end - start, size
-                    connection.handle_data(kind, psn, ack, room, train, 0, len(train), step, now)
+                    kind, data = train
+                    connection.handle_data(kind, psn, ack, room, data, 0, len(data), step, now)
                 else:
                     psn, step = (psn + index) & WRAP, end - start
                     connection.handle_data(kind, psn, ack, room, buffer, start, end, step, now)

@@ -63,14 +63,13 @@ class Inbox:
 
         This is `post` for the common case, flattened because it sets the message rate.
         """
-        queue = self.queue
-        if queue.recent and not queue.indexed:
-            arrival = queue.recent[0]
-            data = arrival[1]
-            if type(data) is bytearray and (tag is None or tag == arrival[0]):
+        recent = self.queue.recent
+        if recent and not self.queue.indexed:
+            sent_tag, data, _ = recent[0]
+            if type(data) is bytearray and (tag == sent_tag or tag is None):
                 size = len(data)
                 if size <= limit:
-                    queue.recent.popleft()
+                    arrival = recent.popleft()
                     self._account.release(size + MESSAGE_OVERHEAD)
                     return arrival  # type: ignore[return-value]  # mypy cannot narrow a tuple
         return None

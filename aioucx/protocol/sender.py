@@ -86,23 +86,25 @@ class Sender:
         self._announced: dict[int, Send] = {}  # until they are done
         self._copied = 0
 
-    def send_inline(self, channel: int, tag: int, data: Buffer) -> bool:
-        """Queue a small message, if nothing stands in its way. The caller wakes the transport.
+    def send_inline(self, channel: int, tag: int, data: Buffer) -> int:
+        """Queue a small message and return the backlog, or 0 if something stands in its way.
 
-        This is `start` for the common case, flattened because it sets the message rate.
+        This is `start` for the common case, flattened because it sets the message rate. The
+        caller wakes the transport.
         """
         size = len(data)
         allowance, outbox = self._allowance, self._outbox
         room = allowance.room - size - MESSAGE_OVERHEAD
+        backlog = outbox.backlog + FRAME_SIZE + size
+        if room < 0 or size >= self._inline_end or self.waiting or backlog > MAX_QUEUED:
+            return 0
         messages = outbox.messages
-        if room < 0 or size >= self._inline_end or self.waiting or len(messages) >= MAX_QUEUED:
-            return False
         messages += _pack(EAGER | channel, size, tag)
         messages += data
-        outbox.backlog += FRAME_SIZE + size
+        outbox.backlog = backlog
         allowance.room = room
         self._counters["eager_sends"] += 1
-        return True
+        return backlog
 
     def start(self, send: Send) -> None:
         if self.refusal is not None:

@@ -9,6 +9,7 @@ MIN_WINDOW = 4  # datagrams: enough for a loss to show in the selective ACKs
 LOSS_FACTOR = (
     0.7  # CUBIC's (RFC 9438): halving would leave a link with a short queue a quarter idle
 )
+CLEAR_INCREASE = 4  # datagrams a round trip while no queue shows in it, as in TCP Illinois
 PACED_RTT = 4 * GRANULARITY  # seconds; timers are too coarse to pace a shorter round trip
 
 
@@ -47,8 +48,13 @@ class Congestion:
             self._paced_at += count * self._interval()
 
     def handle_delivered(self, count: int, acked_psn: int) -> None:
-        if acked_psn >= self._recovery_end:
-            self.window += count if self.window < self._threshold else count / self.window
+        if acked_psn < self._recovery_end:
+            return
+        if self.window < self._threshold:
+            self.window += count
+        else:
+            queued = self._rtt.smoothed - self._rtt.least > GRANULARITY
+            self.window += (1 if queued else CLEAR_INCREASE) * count / self.window
 
     def handle_loss(self, psn: int, next_psn: int) -> None:
         """Shrink the window, once for all the losses of one round trip."""

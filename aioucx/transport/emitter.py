@@ -48,7 +48,7 @@ class Emitter:
         header = HEADER.pack(
             0,
             length,
-            DATA | flags,
+            DATA if size > step else DATA | flags,  # without GRO, each segment would get an ACK
             self._generation,
             self._peer_id,
             psn & WRAP,
@@ -56,7 +56,7 @@ class Emitter:
             inflow.lease.room,
         )
         if size > step:
-            train = self._trains.write(header, length, parts)
+            train = self._trains.write(header, length, parts, DATA | flags)
             self._link.send_train(train, length, self._address, self._source)
         elif size < 4096 and len(parts) == 1:  # copying so little is cheaper than an iovec
             self._link.send(header + parts[0], self._address, self._source)

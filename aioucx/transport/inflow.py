@@ -66,6 +66,7 @@ class Inflow:
         """Take the payload of one or more consecutive PSNs, with `step` bytes to each."""
         count = 1 if end - start <= step else -(-(end - start) // step)
         if psn != self.expected or self._arrived:
+            self.ack_at = min(self.ack_at, now + ACK_DELAY)
             self._handle_disorder(flags, psn, count, data, start, end, step)
             return
         self.expected = (psn + count) & WRAP
@@ -131,8 +132,9 @@ class Inflow:
     def _handle_disorder(
         self, flags: int, psn: int, count: int, data: bytearray, start: int, end: int, step: int
     ) -> None:
-        self.ack_soon()
         distance = (psn - self.expected) & WRAP
+        if flags & ACK_NOW or distance != self._arrived.bit_length():  # else it tells nothing new
+            self.ack_soon()
         bits = ((1 << count) - 1) << distance if distance + count <= MAX_OUTSTANDING else 0
         if not bits or bits & self._arrived:
             if count == 1:

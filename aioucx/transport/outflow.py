@@ -231,7 +231,8 @@ class Outflow:
             path.handle_probe_sent(window.next_psn, stride)
         elif stride == path.size and self._source.backlog > step:
             needed = -(-self._source.backlog // step)
-            count = min(slots, room // charge(stride), trains.longest(stride), needed)
+            half = int(self._congestion.window + 1) // 2  # so that both sides work at once
+            count = min(slots, half, room // charge(stride), trains.longest(stride), needed)
         self._congestion.in_use = 2 * (in_flight + count) > self._congestion.window
         flags = ACK_NOW if self._congestion.in_use or stride > path.size else 0
         if 2 * (window.charge + count * charge(stride)) > account.room:

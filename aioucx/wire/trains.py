@@ -1,17 +1,17 @@
 """Trains: runs of DATA datagrams that pass the kernel as one buffer, with no Python per segment.
 
-The headers of a train differ only in their index byte, and in the length of a short last
-segment. So one `join` interleaves them with the payload, and one `unpack` checks them all.
+The headers of a train differ only in their index byte, and the last segment's also in its length
+and flags. So one `join` interleaves them with the payload, and one `unpack` checks them all.
 """
 
 import struct
 from functools import lru_cache
 
-from aioucx.wire.datagrams import BASE_SIZE, HEADER_SIZE, MAX_SIZE, Buffer
+from aioucx.wire.datagrams import BASE_SIZE, DATA, HEADER_SIZE, KIND_MASK, MAX_SIZE, Buffer
 
 MAX_SEGMENTS = 64  # Linux's limit for one GSO call
 _INDEXES = bytes(range(256))
-_LENGTH = struct.Struct("<xH")  # a header up to its length; the rest is common to the train
+_START = struct.Struct("<xHB")  # a header up to its length and kind; the rest is common to all
 _CACHED_STRIDES = 16
 
 
@@ -31,7 +31,7 @@ class TrainWriter:
         # The empty first item makes `join` start with a header.
         return [b"", *(self._staging[at : at + step] for at in range(0, MAX_SIZE, step))]
 
-    def write(self, header: bytes, stride: int, parts: list[Buffer]) -> bytearray:
+    def write(self, header: bytes, stride: int, parts: list[Buffer], last_kind: int) -> bytearray:
         """The train for `parts`, given the header of its first segment."""
         staging, size = self._staging, 0
         for part in parts:
@@ -41,7 +41,7 @@ class TrainWriter:
         count = -(-size // step)
         last = staging[(count - 1) * step : size]
         train = bytearray(header).join([*self._segments(step)[:count], last])
-        _LENGTH.pack_into(train, (count - 1) * stride, HEADER_SIZE + len(last))
+        _START.pack_into(train, (count - 1) * stride, HEADER_SIZE + len(last), last_kind)
         train[::stride] = _INDEXES[:count]
         return train
 
@@ -58,24 +58,25 @@ class TrainReader:
         starts = range(0, len(self._view), stride)
         return [self._view[at + HEADER_SIZE : at + stride] for at in starts]
 
-    def read(self, size: int, stride: int) -> bytearray | None:
-        """The payload, or `None` if the buffer holds datagrams that are not one train."""
+    def read(self, size: int, stride: int) -> tuple[int, bytearray] | None:
+        """The last segment's kind and the whole payload, unless these datagrams are no train."""
         buffer = self._buffer
         count = -(-size // stride)
         last = (count - 1) * stride
         if stride < BASE_SIZE or size - last <= HEADER_SIZE:
             return None
         headers = _headers(stride, count - 1).unpack_from(buffer)
+        length, kind = _START.unpack_from(buffer, last)
         if (
             headers.count(headers[0]) != count - 1
             or buffer[:size:stride] != _INDEXES[buffer[0] : buffer[0] + count]
-            or _LENGTH.unpack_from(buffer, last)[0] != size - last
-            or buffer[last + _LENGTH.size : last + HEADER_SIZE]
-            != buffer[_LENGTH.size : HEADER_SIZE]
+            or length != size - last
+            or kind & KIND_MASK != DATA
+            or buffer[last + _START.size : last + HEADER_SIZE] != buffer[_START.size : HEADER_SIZE]
         ):
             return None
         tail = self._view[last + HEADER_SIZE : size]
-        return bytearray().join([*self._segments(stride)[: count - 1], tail])
+        return kind, bytearray().join([*self._segments(stride)[: count - 1], tail])
 
 
 @lru_cache(256)
