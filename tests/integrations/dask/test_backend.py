@@ -4,6 +4,7 @@ import socket
 
 import psutil
 import pytest
+from distributed import Client, Scheduler, Worker
 from distributed.comm import (
     CommClosedError,
     connect,
@@ -132,3 +133,17 @@ async def test_a_bad_setting_is_named(monkeypatch):
     monkeypatch.setenv("AIOUCX_POLL_TIME", "soon")
     with pytest.raises(ValueError, match="AIOUCX_POLL_TIME"):
         await listen("aioucx://127.0.0.1", echo)
+
+
+async def test_a_cluster_on_one_loop_computes_and_skips_a_taken_port():
+    where = {"protocol": "aioucx", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    async with Scheduler(port=0, **where) as scheduler:
+        ports = f"{scheduler.port}:{scheduler.port + 20}"
+        async with (
+            Worker(scheduler.address, port=ports, name="a", **where) as a,
+            Worker(scheduler.address, port=ports, name="b", **where) as b,
+            Client(scheduler.address, asynchronous=True) as client,
+        ):
+            assert scheduler.port < a.port < b.port
+            data = client.submit(bytes, 2**20, workers="a")
+            assert await client.submit(len, data, workers="b") == 2**20

@@ -129,10 +129,10 @@ async def test_a_comm_counts_as_open_until_the_last_message_is_read(pair):
 
 async def test_abort_delivers_the_reply_written_before_it(pair):
     client, server = pair
-    await server.write("OK")
+    await server.write([to_serialize(noise(LARGE_FRAME))])
     server.abort()
     assert server.closed()
-    assert await client.read() == "OK"
+    assert np.array_equal(await client.read(), [noise(LARGE_FRAME)])
     with pytest.raises(CommClosedError):
         await client.read()
 
