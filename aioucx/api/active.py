@@ -121,10 +121,9 @@ class ActiveMessages:
     def start_handling(self, tasks: set[asyncio.Task[None]]) -> None:
         """Run the handlers for what is queued, in a task that is kept in `tasks`."""
         if self.task is None and self._handlers:
-            self.task = self._conduit.driver.loop.create_task(self._handle_all())
+            self.task = self._conduit.driver.start_task(self._handle_all())
             tasks.add(self.task)
             self.task.add_done_callback(tasks.discard)
-            self._conduit.driver.interrupt_polling()
 
     async def _handle_all(self) -> None:
         connection, driver = self._conduit.connection, self._conduit.driver

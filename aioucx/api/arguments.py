@@ -1,12 +1,15 @@
 """Checks of what callers pass in. Each fails before anything is sent or consumed."""
 
 import operator
+import re
 from typing import Any
 
 from aioucx import units
 
 BufferLike = Any
 """An object with the buffer protocol, for which Python 3.11 has no type."""
+
+_FIELD_NAMES = re.compile(":[^:]*:")  # in the format of a record
 
 
 def readable(data: BufferLike, name: str = "data") -> memoryview:
@@ -21,7 +24,7 @@ def readable(data: BufferLike, name: str = "data") -> memoryview:
                 f"{name} must be contiguous in C order: copy it (numpy.ascontiguousarray), or "
                 "pass a Fortran-order array's transpose"
             )
-        if view.format == "O":
+        if "O" in view.format and "O" in _FIELD_NAMES.sub("", view.format):
             raise TypeError(f"{name} holds Python objects, whose addresses mean nothing to a peer")
         if not view.nbytes:  # which `cast` refuses
             return memoryview(b"" if view.readonly else bytearray())
@@ -53,7 +56,10 @@ def tag_and_mask(tag: int | None, mask: int) -> tuple[int, int]:
 def size_limit(max_size: Any, default: int) -> int:
     """`max_size` as a number, from a number or from text such as `"8k"`."""
     if isinstance(max_size, str):
-        return units.parse_size(max_size)
+        try:
+            return units.parse_size(max_size)
+        except ValueError as error:
+            raise ValueError(f"max_size={max_size!r}: {error}") from None
     return default if max_size is None else unsigned(max_size, "max_size")
 
 

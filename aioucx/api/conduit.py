@@ -77,6 +77,14 @@ class Conduit:
             self._note_told(error)
             raise
 
+    async def flush(self) -> None:
+        session = self.session()
+        if session.receiver.tags.discarded and self.connection.cause is not None:
+            self.tell(self.connection.cause)
+        flush = session.flush()
+        self.dispatch()
+        await self.wait(flush)
+
     async def reset(self) -> None:
         self.driver.check_caller()
         if self.connection.cause is not None:

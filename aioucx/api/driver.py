@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import contextvars
+from collections.abc import Coroutine
 from time import monotonic
+from typing import Any
 
 from aioucx.api.polling import AUTO_POLL_TIME, Polling
 from aioucx.api.reactor import Reactor
@@ -14,6 +17,7 @@ from aioucx.protocol.operations import Operation
 from aioucx.wire.datagrams import MAX_SIZE
 
 TURN_TIME = 0.001  # seconds for which calls that need not wait may keep the loop
+MAX_POLLED = 1024 * 1024  # bytes in one wait; a longer transfer gains nothing from polling
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 
 
@@ -29,6 +33,7 @@ class Driver:
         self.socket = socket
         self.engine = engine
         self.reactor = Reactor(loop, socket, engine)
+        self.task_context = contextvars.copy_context()
         self.turn_ends = 0.0
         self.runnable = 0  # tasks that we know to be waiting for the loop
         self.packing: Connection | None = None  # it has a transmit coming in this turn
@@ -36,8 +41,10 @@ class Driver:
         self._polling = Polling(engine.context.config)
         self._in_turn = self._end_scheduled = self._in_burst = self.forked = False
         self._poll_cut_short = False
+        self._poll_until = 0.0  # of a poll that the end of the turn interrupted
         self._missed = False  # one poll in a turn may miss
-        self._unanswered = 0  # bytes that polling has read since the last transmit
+        self._polled = 0  # bytes that polling has read
+        self._unanswered = 0  # and those since the last transmit
 
     def check_caller(self) -> None:
         if self.forked:
@@ -72,8 +79,16 @@ class Driver:
             self._end_scheduled = True
             self.loop.call_soon(self._end_turn)
 
+    def start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a task from inside the engine, which may be running under any task's poll.
+
+        So it must neither begin eagerly nor inherit that task's context variables.
+        """
+        self.interrupt_polling()
+        return asyncio.Task(work, loop=self.loop, context=self.task_context.copy())
+
     def interrupt_polling(self) -> None:
-        """A task has been started, which polling must not keep waiting."""
+        """A task has become runnable, which polling must not keep waiting."""
         self.runnable += 1
         self.loop.call_soon(self._resume_polling)
 
@@ -94,10 +109,10 @@ class Driver:
                 self.packing = None
 
     def poll(self) -> bool:
-        """Spin until one datagram has been handled, unless it is better to stop."""
+        """Spin until a datagram has been handled, unless it is better to sleep."""
         polling, engine, socket = self._polling, self.engine, self.socket
         now = monotonic()
-        self._poll_cut_short = False
+        resumed, self._poll_cut_short = self._poll_cut_short, False
         if self.runnable or self._missed or now < polling.resume_at or self.reactor.stopped:
             return False
         if now > self.turn_ends and self.turn_is_over():
@@ -106,7 +121,11 @@ class Driver:
         self._in_burst, self.packing = False, None
         if self._dirty and not BATCH_SIZE <= self._unanswered < self.reactor.batch_size:
             self._transmit(now)
-        until = now + polling.duration
+            if self._dirty:  # in full flow, which the loop's own turns keep going
+                return False
+            now = monotonic()
+        until = self._poll_until if resumed and self._poll_until else now + polling.duration
+        self._poll_until = 0.0
         while True:
             try:
                 size, address = socket.read_into(engine.buffer)
@@ -114,12 +133,13 @@ class Driver:
                 now = monotonic()
                 if self._dirty:
                     self._transmit(now)
+                    until += monotonic() - now
                 if now > until:
                     polling.handle_miss(now)
                     self._missed = True
                     return False
                 if now > self.turn_ends + AUTO_POLL_TIME:
-                    self._poll_cut_short = True
+                    self._poll_cut_short, self._poll_until = True, until
                     return False
             except OSError:
                 self.reactor.handle_socket_error()
@@ -127,6 +147,7 @@ class Driver:
             else:
                 engine.handle_read(size, address, socket.source, now)
                 self._unanswered += size
+                self._polled += size
                 if polling.score:
                     polling.handle_hit()
                 return True
@@ -135,12 +156,14 @@ class Driver:
         """Return when the operation is done. If it is soon, that takes no future."""
         if monotonic() > self.turn_ends and self.turn_is_over() and operation.done:
             await self.pause()
+        polled_end = self._polled + MAX_POLLED
         while not operation.done:
-            if self.poll() or operation.done:
-                continue
-            if self._poll_cut_short:
-                await self.pause()
-                continue
+            if self._polled < polled_end:
+                if self.poll() or operation.done:
+                    continue
+                if self._poll_cut_short:
+                    await self.pause()
+                    continue
             operation.waiter = sleeper = _Sleeper(self)
             try:
                 await sleeper.future

@@ -98,7 +98,8 @@ class Endpoint:
         except struct.error:
             backlog = 0  # the tag is bad, and the long way says how
         if not backlog:
-            await self._conduit.send(_tagged(tag, [memoryview(data)]))
+            view = data if type(data) is memoryview else memoryview(data)
+            await self._conduit.send(_tagged(tag, [view]))
             return
         if driver.packing is not connection or backlog >= BATCH_SIZE:
             driver.dispatch(connection, len(data), now)
@@ -283,9 +284,7 @@ class Endpoint:
         Data moves only while both loops run, so flush before you block yours. Cancelling this
         only stops the waiting.
         """
-        flush = self._conduit.session().flush()
-        self._conduit.dispatch()
-        await self._conduit.wait(flush)
+        await self._conduit.flush()
 
     async def reset(self) -> None:
         """Discard what is in flight or unread, on both sides, and start a new epoch.

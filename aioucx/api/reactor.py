@@ -10,7 +10,7 @@ from aioucx.engine.engine import Engine
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
 
-READ_TIME = 0.001  # seconds of reading in one loop turn
+READ_TIME = 0.0005  # seconds of reading in one loop turn
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
 ERROR_TURNS = 64  # loop turns for which an error waits behind the data that came before it
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
@@ -23,7 +23,7 @@ class Reactor:
         self.stopped = False
         self.reading = False  # if so, a transmit is sure to follow
         # Reading this much before answering saves ACKs, without letting a sender's lease run dry.
-        self.batch_size = min(engine.context.socket_pool.size // 8, 256 * 1024)
+        self.batch_size = min(engine.context.socket_pool.size // 8, 240 * 1024)
         self._loop = loop
         self._socket = socket
         self._fileno = socket.fileno()
@@ -67,8 +67,8 @@ class Reactor:
                     engine.transmit(now)
             return False
         finally:
-            engine.transmit(monotonic())
             self.reading = False
+            engine.transmit(monotonic())
 
     def set_deadline(self, at: float) -> None:
         if at < self._timer_at and not self.stopped:

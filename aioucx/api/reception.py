@@ -56,12 +56,12 @@ class Reception:
         if self._handler is None:
             self._backlog.append(member.endpoint)
             self._changed.set()
+            self._runtime.driver.interrupt_polling()
         else:
-            task = self._runtime.driver.loop.create_task(_serve(self._handler, member))
+            task = self._runtime.driver.start_task(_serve(self._handler, member))
             for tasks in (self._tasks, self._worker_tasks):
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
-        self._runtime.driver.interrupt_polling()
 
     async def accept(self) -> Endpoint:
         self._runtime.driver.check_caller()

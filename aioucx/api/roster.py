@@ -1,6 +1,7 @@
 """Who belongs to a worker: turns the engine's connections into endpoints, and keeps them."""
 
 import asyncio
+import contextvars
 import weakref
 from collections.abc import Callable
 
@@ -48,6 +49,7 @@ class Roster:
         self._reception = Reception(
             self.runtime, handler, screen, self._tasks, self._stop_listening
         )
+        self.runtime.driver.task_context = contextvars.copy_context()
         self.runtime.events = lambda: self  # a server goes on even if nobody refers to it
         return self._reception
 

@@ -17,6 +17,7 @@ from aioucx.errors import (
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.selection import select
 from aioucx.stats import Counters
+from aioucx.transport.inflow import AT_ONCE
 from aioucx.transport.link import Route, format_address
 from aioucx.transport.liveness import STALL, Liveness
 from aioucx.transport.path import PathSize
@@ -185,14 +186,21 @@ class Connection:
         self.news = None if self._closing else error
         return True
 
-    def transmit(self, now: float, least: int = 1) -> None:
-        """Send what is due. Bytes of the stream wait until `least` of them are ready."""
+    def transmit(self, now: float, least: int = 1) -> bool:
+        """Send what is due, and say whether that was too much for one call.
+
+        Bytes of the stream wait until `least` of them are ready.
+        """
         if self._resets or self._closing or self.cause:
             deadline = self._transmit_in_transition(now)
         else:
             deadline = self.epoch.transmit(now, least)
+        if deadline == AT_ONCE:
+            self.wake()
+            return True
         if deadline < self._timer.at:
             self._context.timers.arm(self._timer, deadline)
+        return False
 
     def wake(self) -> None:
         dirty = self._context.dirty

@@ -1,5 +1,6 @@
 """What the parts of an engine share, and what an engine needs of whoever runs it."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
@@ -64,7 +65,7 @@ class Context:
         self.counters = Counters(int)  # the worker's own, and those of its past connections
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id
-        self.dirty: dict[Connection, None] = {}  # those that may have something to send
+        self.dirty: OrderedDict[Connection, None] = OrderedDict()  # may have something to send
         self.socket_pool: socket_room.SocketPool = socket_room.SocketPool(
             receive_buffer,
             self._sweeper(socket_room.SWEEP_INTERVAL, lambda: self.socket_pool.sweep()),

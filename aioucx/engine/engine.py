@@ -17,6 +17,7 @@ from aioucx.wire.frames import BrokenStreamError
 from aioucx.wire.trains import TrainReader
 
 BUFFER_SIZE = 64 * 1024  # holds any datagram, and any batch that GRO makes
+MAX_SENDERS = 64  # in one `transmit`, which also stops after one that is in full flow
 NOTICE_INTERVAL = 0.001  # seconds between notices of an unknown id, on average
 NOTICE_BURST = 100
 _unpack_header = HEADER.unpack_from
@@ -54,13 +55,20 @@ class Engine:
         return dial
 
     def transmit(self, now: float) -> None:
+        """Let the connections send in turn. If there is too much, the host is asked again."""
         dirty = self.context.dirty
         self.context.now = now
-        while dirty:
+        for _ in range(MAX_SENDERS):
+            if not dirty:
+                return
             # It stays marked meanwhile, so that its own wake-ups ask nothing of the host.
-            for connection in list(dirty):
-                connection.transmit(now)
-                del dirty[connection]
+            connection = next(iter(dirty))
+            if connection.transmit(now):
+                dirty.move_to_end(connection)
+                break
+            del dirty[connection]
+        if dirty:
+            self.context.host.request_transmit()
 
     def handle_timers(self, now: float) -> None:
         self.context.now = now

@@ -4,7 +4,7 @@ from aioucx.engine.context import Context
 from aioucx.errors import Error
 from aioucx.protocol.session import Owner, Session
 from aioucx.transport.emitter import Emitter
-from aioucx.transport.inflow import NEVER, Inflow
+from aioucx.transport.inflow import AT_ONCE, NEVER, Inflow
 from aioucx.transport.link import Route
 from aioucx.transport.outflow import Outflow
 from aioucx.transport.path import PathSize
@@ -65,7 +65,7 @@ class Epoch:
         session, inflow = self.session, self.inflow
         deadline = session.allowance.poll_timer(now) if session.allowance.paused else NEVER
         due = self.outflow.transmit(now, least)
-        while session.sender.waiting and session.sender.start_waiting():
+        while session.sender.waiting and session.sender.start_waiting() and due != AT_ONCE:
             due = self.outflow.transmit(now, least)
         if inflow.ack_at <= now:
             self.emitter.send_ack()

@@ -80,7 +80,7 @@ class FrameReader:
         return stop
 
     def _begin(self, code: int, length: int, word: int, serial: int) -> None:
-        if length > MAX_BODY:
+        if length > MAX_BODY and code not in _CHUNKS:
             raise BrokenStreamError(f"a frame claims {length} bytes")
         self._code, self._missing, self._word = code, length, word
         if not length:

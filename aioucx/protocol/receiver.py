@@ -137,7 +137,9 @@ class Receiver:
             self._check_whole(inbound)
 
     def handle_withdraw(self, transfer_id: int) -> None:
-        if self.account.admit(0, 0, True) and (inbound := self._transfers.get(transfer_id)):
+        # Even if the frame is refused: a receive may wait for these bytes. A repeat finds nothing.
+        self.account.admit(0, 0, True)
+        if inbound := self._transfers.get(transfer_id):
             self.drop(inbound)
             inbound.inbox.withdraw(inbound)
 

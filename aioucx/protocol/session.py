@@ -79,6 +79,7 @@ class Session:
         self.failure: Error | None = None
         self._target = Target(domain.mappings, outbox, owner.own_payloads)
         self._owner = owner
+        self._ended_flushed = False  # a clean end, with everything delivered
         self._flushes: set[Operation] = set()
 
     @property
@@ -109,7 +110,7 @@ class Session:
             self._flushes.add(flush)
             self.after_flush(partial(self._finish_flush, flush))
         else:
-            flush.finish(self.failure)
+            flush.finish(None if self._ended_flushed else self.failure)
         return flush
 
     def after_flush(self, callback: Callable[[], None]) -> None:
@@ -170,6 +171,7 @@ class Session:
 
     def fail(self, error: Error) -> None:
         """End every operation and let go of every buffer. What is whole stays readable."""
+        self._ended_flushed = self.is_flushed and isinstance(error, EndpointClosedError)
         self.failure = error
         self.sender.fail(error)
         self.initiator.fail(error)

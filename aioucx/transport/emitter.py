@@ -2,7 +2,7 @@
 
 from aioucx.transport.inflow import Inflow
 from aioucx.transport.link import Link, Route
-from aioucx.wire import datagrams
+from aioucx.wire import datagrams, trains
 from aioucx.wire.datagrams import (
     ACK,
     ACK_NOW,
@@ -22,13 +22,13 @@ from aioucx.wire.trains import TrainWriter
 class Emitter:
     """Addresses datagrams to one peer and epoch."""
 
-    __slots__ = ("_address", "_generation", "_inflow", "_link", "_peer_id", "_source", "_trains")
+    __slots__ = ("_address", "_generation", "_inflow", "_link", "_peer_id", "_source", "_writer")
 
     def __init__(
         self,
         link: Link,
         route: Route,
-        trains: TrainWriter,
+        writer: TrainWriter,
         peer_id: int,
         generation: int,
         inflow: Inflow,
@@ -36,46 +36,29 @@ class Emitter:
         self._link = link
         self._address = route.address
         self._source = route.source
-        self._trains = trains
+        self._writer = writer
         self._peer_id = peer_id
         self._generation = generation
         self._inflow = inflow
 
     def send_data(self, flags: int, psn: int, parts: list[Buffer], size: int, step: int) -> None:
-        """Send `size` bytes, as one datagram or as a train with `step` of them in each."""
-        inflow = self._inflow
-        length = HEADER_SIZE + (size if size < step else step)
-        header = HEADER.pack(
-            0,
-            length,
-            DATA if size > step else DATA | flags,  # without GRO, each segment would get an ACK
-            self._generation,
-            self._peer_id,
-            psn & WRAP,
-            inflow.piggyback(),
-            inflow.lease.room,
-        )
-        if size > step:
-            train = self._trains.write(header, length, parts, DATA | flags)
-            self._link.send_train(train, length, self._address, self._source)
-        elif size < 4096 and len(parts) == 1:  # copying so little is cheaper than an iovec
-            self._link.send(header + parts[0], self._address, self._source)
-        else:
-            self._link.send_parts([header, *parts], self._address, self._source)
+        """Send `size` bytes with `step` in each datagram, in as few calls as the kernel allows.
+
+        Only the last datagram has the flags: without GRO, each would draw an ACK.
+        """
+        most = trains.longest(HEADER_SIZE + step)
+        if size > most * step:
+            parts = parts[::-1]
+            while size > most * step:
+                self._send_train(0, psn, _take(parts, most * step), most * step, step)
+                psn += most
+                size -= most * step
+            parts.reverse()
+        self._send_train(flags, psn, parts, size, step)
 
     def send_small(self, psn: int, payload: bytearray) -> None:
         """`send_data` with nothing to decide."""
-        inflow = self._inflow
-        header = HEADER.pack(
-            0,
-            HEADER_SIZE + len(payload),
-            DATA,
-            self._generation,
-            self._peer_id,
-            psn & WRAP,
-            inflow.piggyback(),
-            inflow.lease.room,
-        )
+        header = self._header(DATA, psn, len(payload))
         self._link.send(header + payload, self._address, self._source)
 
     def send_pieces(self, psn: int, payload: Buffer) -> int:
@@ -96,3 +79,32 @@ class Emitter:
             kind, self._generation, self._peer_id, psn & WRAP, ack, room, body
         )
         self._link.send(datagram, self._address, self._source)
+
+    def _send_train(self, flags: int, psn: int, parts: list[Buffer], size: int, step: int) -> None:
+        if size > step:
+            header = self._header(DATA, psn, step)
+            train = self._writer.write(header, HEADER_SIZE + step, parts, DATA | flags)
+            self._link.send_train(train, HEADER_SIZE + step, self._address, self._source)
+        else:
+            header = self._header(DATA | flags, psn, size)
+            self._link.send_parts([header, *parts], self._address, self._source)
+
+    def _header(self, kind: int, psn: int, size: int) -> bytes:
+        ack, room = self._inflow.piggyback(), self._inflow.lease.room
+        return HEADER.pack(
+            0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, room
+        )
+
+
+def _take(stack: list[Buffer], size: int) -> list[Buffer]:
+    """Remove `size` bytes from buffers whose first is at the end of the list."""
+    taken = []
+    while size:
+        part = stack.pop()
+        if len(part) > size:
+            view = memoryview(part)
+            part = view[:size]
+            stack.append(view[size:])
+        taken.append(part)
+        size -= len(part)
+    return taken

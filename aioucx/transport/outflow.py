@@ -1,11 +1,11 @@
 """The sending half of the stream: cuts datagrams as room and congestion allow, and repairs loss."""
 
-import math
 from typing import Protocol
 
 from aioucx.stats import Counters
 from aioucx.transport.congestion import Congestion
 from aioucx.transport.emitter import Emitter
+from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.path import MAX_PROBES, PathSize
 from aioucx.transport.rtt import GRANULARITY, RoundTrip
 from aioucx.transport.send_window import MAX_OUTSTANDING, Run, SendWindow
@@ -32,9 +32,11 @@ from aioucx.wire.datagrams import (
     MalformedError,
 )
 
-NEVER = math.inf
 SMALL_PAYLOAD = SMALL_SIZE - HEADER_SIZE
-ACK_INTERVAL = 256 * 1024  # bytes between requests for an ACK
+ACK_INTERVAL = 240 * 1024  # bytes between requests for an ACK
+RUN_TRAINS = 4  # trains that share one decision, and one entry in the send window
+MAX_RUNS = 16  # in one `transmit`, to keep a loop turn short
+MAX_BURST = 400 * 1024  # bytes in one, for the same reason
 MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no room
 
 
@@ -97,7 +99,7 @@ class Outflow:
         self._room = RoomAccount()
         self._resume_at = NEVER
         self._acks_asked = 0  # the stream offset up to which we have asked for an ACK
-        self._sample_at = -NEVER
+        self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
         self._ping = 0
         self._ping_psn = first_psn
@@ -117,7 +119,10 @@ class Outflow:
             if not source.backlog:
                 return self.probe_at
         self._resume_at = NEVER
+        runs, burst_end = 0, source.pulled + MAX_BURST
         while window.lost or source.backlog >= least:
+            if (runs := runs + 1) > MAX_RUNS or source.pulled > burst_end:
+                return AT_ONCE
             in_flight = window.in_flight
             slots = self._congestion.allowance(in_flight, now)
             if slots <= 0:
@@ -125,7 +130,7 @@ class Outflow:
                 break
             if window.lost:
                 self._repair(now)
-            elif not self._send_new(slots, in_flight, now):
+            elif not self._send_new(slots, in_flight, least, now):
                 break
         if self._acks_asked < source.awaited <= source.pulled:
             self._acks_asked = source.pulled
@@ -211,8 +216,8 @@ class Outflow:
         if lost:
             self._congestion.handle_loss(window.acked_psn + lost.bit_length() - 1, window.next_psn)
 
-    def _send_new(self, slots: int, in_flight: int, now: float) -> bool:
-        """Send one datagram or train of new bytes, if socket room allows."""
+    def _send_new(self, slots: int, in_flight: int, least: int, now: float) -> bool:
+        """Send one run of new bytes, if socket room allows."""
         window, account, path = self.window, self._room, self._path
         slots = min(slots, MAX_OUTSTANDING - (window.next_psn - window.acked_psn))
         if not slots:
@@ -230,9 +235,12 @@ class Outflow:
         if stride > path.size:
             path.handle_probe_sent(window.next_psn, stride)
         elif stride == path.size and self._source.backlog > step:
-            needed = -(-self._source.backlog // step)
+            needed, rest = divmod(self._source.backlog, step)
+            needed += rest >= least  # a small rest can wait for company, too
             half = int(self._congestion.window + 1) // 2  # so that both sides work at once
-            count = min(slots, half, room // charge(stride), trains.longest(stride), needed)
+            count = min(
+                slots, half, room // charge(stride), RUN_TRAINS * trains.longest(stride), needed
+            )
         self._congestion.in_use = 2 * (in_flight + count) > self._congestion.window
         flags = ACK_NOW if self._congestion.in_use or stride > path.size else 0
         if 2 * (window.charge + count * charge(stride)) > account.room:

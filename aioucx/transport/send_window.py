@@ -13,7 +13,7 @@ REORDERING = 3  # later arrivals that make a gap a loss (RFC 9002)
 
 
 class Run:
-    """Consecutive PSNs that left in one call, each but the last with `step` bytes."""
+    """Consecutive PSNs that left together, each but the last with `step` bytes."""
 
     __slots__ = ("charge", "end_offset", "end_psn", "parts", "psn", "sent_at", "step")
 
