@@ -1,0 +1,352 @@
+"""Internal: real engines on a simulated network, in virtual time. One seed gives one history."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+from random import Random
+from typing import Any, NamedTuple
+
+from aioucx.config import Config
+from aioucx.engine.connection import Connection
+from aioucx.engine.dial import Dial
+from aioucx.engine.engine import Engine
+from aioucx.engine.snapshots import worker_stats
+from aioucx.protocol.operations import Operation
+from aioucx.stats import Stats
+from aioucx.testing.faults import Faults, Link
+from aioucx.transport.link import Address, Route
+from aioucx.transport.socket_room import charge
+from aioucx.wire.datagrams import HEADER, KIND_MASK, MAX_SIZE, Buffer
+from aioucx.wire.trains import MAX_SEGMENTS
+
+OVERHEAD = 28  # bytes of IPv4 and UDP headers
+PORT = 7000
+LAN = Faults(delay=50e-6)
+
+Program = Generator[Operation, None, None]
+"""Application code, which yields each operation that it waits for."""
+
+
+class Header(NamedTuple):
+    segment: int
+    length: int
+    kind_and_flags: int
+    generation: int
+    connection_id: int
+    psn: int
+    ack: int
+    room: int
+
+
+class Packet(NamedTuple):
+    """One datagram on its way."""
+
+    source: Address
+    destination: Address
+    data: bytes
+
+    @property
+    def header(self) -> Header:
+        return Header(*HEADER.unpack_from(self.data))
+
+    @property
+    def kind(self) -> int:
+        return self.header.kind_and_flags & KIND_MASK
+
+
+class Network:
+    """The clock, and a `Link` for each direction between two nodes.
+
+    Attributes:
+        links: By source and destination. Put one link under several keys to share it.
+        tap: Sees each packet that is sent, and drops it by returning false.
+        icmp: Whether a datagram to a dead node is reported to its sender.
+    """
+
+    def __init__(self, seed: int = 0, faults: Faults = LAN, mtu: int = 1500) -> None:
+        self.now = 1000.0  # like a monotonic clock, it does not start at zero
+        self.random = Random(seed)
+        self.faults = faults
+        self.mtu = mtu
+        self.nodes: dict[Address, Node] = {}
+        self.links: dict[tuple[Address, Address], Link] = {}
+        self.tap: Callable[[Packet], bool] | None = None
+        self.icmp = False
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = count()
+        self._hosts = count(1)
+
+    def new_address(self) -> Address:
+        return f"node{next(self._hosts)}", PORT
+
+    def link(self, source: Address, destination: Address) -> Link:
+        if (source, destination) not in self.links:
+            self.links[source, destination] = Link(self.faults, self.random)
+        return self.links[source, destination]
+
+    def set_faults(self, faults: Faults) -> None:
+        self.faults = faults
+        for link in self.links.values():
+            link.faults = faults
+
+    def partition(self, one: Address, other: Address) -> None:
+        self.link(one, other).partitioned = self.link(other, one).partitioned = True
+
+    def heal(self) -> None:
+        """End every partition."""
+        for link in self.links.values():
+            link.partitioned = False
+
+    def call_at(self, at: float, callback: Callable[[], object]) -> None:
+        heappush(self._events, (at, next(self._order), callback))
+
+    def run(self, seconds: float, until: Callable[[], object] = bool) -> bool:
+        """Run for so long, unless the condition holds sooner. Return whether it did."""
+        events, end = self._events, self.now + seconds
+        while not until():
+            if not events or events[0][0] > end:
+                self.now = end
+                return False
+            self.now, _, callback = heappop(events)
+            callback()
+        return True
+
+    def carry(self, source: Address, destination: Address, datagrams: Iterable[bytes]) -> None:
+        """Put datagrams on a link, which decides their fate."""
+        link = self.link(source, destination)
+        arrivals: dict[float, list[Packet]] = {}
+        for data in datagrams:
+            packet = Packet(source, destination, data)
+            if self.tap is None or self.tap(packet):
+                for at in link.transmit(len(data), self.now):
+                    arrivals.setdefault(at, []).append(packet)
+        for at, packets in arrivals.items():
+            self.call_at(at, partial(self.deliver, *packets))
+
+    def deliver(self, *packets: Packet) -> None:
+        """Make packets arrive now, be they new, replayed or made up."""
+        for packet in packets:
+            if node := self.nodes.get(packet.destination):
+                node.handle_arrival(packet)
+            elif self.icmp and (sender := self.nodes.get(packet.source)):
+                error = packet.data, packet.destination, "the port is closed", True
+                sender.call_soon(partial(sender.engine.handle_unreachable, *error))
+
+
+class ReceiveBuffer:
+    """A socket's queue in the kernel: it drops what does not fit, and may join as GRO does."""
+
+    def __init__(self, size: int, gro: bool) -> None:
+        self.size = size
+        self.used = self.drops = 0
+        self.batches: deque[tuple[Address, list[bytes]]] = deque()
+        self._gro = gro
+
+    def add(self, source: Address, data: bytes) -> None:
+        cost = charge(len(data))
+        if self.used and self.used + cost > self.size:
+            self.drops += 1
+            return
+        self.used += cost
+        if self._gro and self.batches and self.batches[-1][0] == source:
+            batch = self.batches[-1][1]
+            stride = len(batch[0])
+            if (
+                len(data) <= stride == len(batch[-1])
+                and len(batch) < MAX_SEGMENTS
+                and len(batch) * stride + len(data) <= MAX_SIZE
+            ):
+                batch.append(data)
+                return
+        self.batches.append((source, [data]))
+
+    def pop(self) -> tuple[Address, bytes]:
+        source, batch = self.batches.popleft()
+        self.used -= (len(batch) - 1) * charge(len(batch[0])) + charge(len(batch[-1]))
+        return source, b"".join(batch)
+
+
+class Node:
+    """A process with one worker: an engine's link and host. It accepts every client.
+
+    Args:
+        address: That of a node that was killed, to restart it.
+        latency: Seconds from a wake-up to the loop's turn, in which the socket fills.
+        reads: How many batches one turn takes from the socket.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        config: Config | None = None,
+        *,
+        address: Address | None = None,
+        first_psn: int = 1,
+        gro: bool = True,
+        latency: float = 10e-6,
+        reads: int = 16,
+    ) -> None:
+        self.network = network
+        self.config = config or Config()
+        self.address = address or network.new_address()
+        self.socket = ReceiveBuffer(2 * self.config.socket_buffer, gro)  # Linux doubles it
+        self.opened: list[Connection] = []
+        self.logged: list[tuple[str, str]] = []
+        self.running = True
+        self._latency = latency
+        self._reads = reads
+        self._ready: list[Callable[[], object]] = []
+        self._turn_is_due = False
+        self._deadline = self._alarm_at = math.inf
+        random_bytes = network.random.randbytes
+        self.engine = Engine(self.config, self, self, self.socket.size, random_bytes, first_psn)
+        network.nodes[self.address] = self
+
+    def connect(self, address: Address, worker_id: bytes = b"") -> Dial:
+        return self.engine.connect(self.route(address, None), self.network.now, worker_id)
+
+    def stats(self) -> Stats:
+        return worker_stats(self.engine.context, self.socket.drops)
+
+    def freeze(self) -> None:
+        """Stop the loop, as a debugger would. The socket goes on filling."""
+        self.running = False
+
+    def thaw(self) -> None:
+        if self.network.nodes.get(self.address) is self:
+            self.running = True
+            self.request_transmit()
+
+    def kill(self) -> None:
+        self.running = False
+        del self.network.nodes[self.address]
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self._ready.append(callback)
+        self.request_transmit()
+
+    def handle_arrival(self, packet: Packet) -> None:
+        self.socket.add(packet.source, packet.data)
+        self.request_transmit()
+
+    def turn(self) -> None:
+        """One pass of the event loop: timers, the socket, the application, and transmission."""
+        engine, now = self.engine, self.network.now
+        if self._deadline <= now:
+            self._deadline = math.inf
+            engine.handle_timers(now)
+        for _ in range(min(self._reads, len(self.socket.batches))):
+            source, data = self.socket.pop()
+            engine.buffer[: len(data)] = data
+            engine.handle_read(len(data), source, None, now)
+        ready, self._ready = self._ready, []
+        for callback in ready:
+            callback()
+        self._turn_is_due = False
+        engine.transmit(now)
+        if self._ready or self.socket.batches:
+            self.request_transmit()
+
+    # What an engine needs of its link.
+
+    def route(self, address: Address, source: Any) -> Route:
+        return Route(address, self.address[0], self.network.mtu, OVERHEAD, same_host=False)
+
+    def send(self, datagram: Buffer, address: Address, source: Any) -> None:
+        self.send_parts([datagram], address, source)
+
+    def send_parts(self, parts: Sequence[Buffer], address: Address, source: Any) -> None:
+        datagram = b"".join(parts)
+        assert len(datagram) + OVERHEAD <= self.network.mtu, "the kernel would refuse this size"
+        self.network.carry(self.address, address, [datagram])
+
+    def send_train(self, train: bytearray, stride: int, address: Address, source: Any) -> None:
+        assert len(train) <= min(MAX_SIZE, MAX_SEGMENTS * stride), "GSO would refuse this train"
+        data = bytes(train)
+        segments = (data[at : at + stride] for at in range(0, len(data), stride))
+        self.network.carry(self.address, address, segments)
+
+    # And of its host.
+
+    def set_deadline(self, at: float) -> None:
+        self._deadline = min(self._deadline, at)
+        if at < self._alarm_at:
+            self._alarm_at = at
+            self.network.call_at(max(at, self.network.now), partial(self._ring, at))
+
+    def request_transmit(self) -> None:
+        if self.running and not self._turn_is_due:
+            self._turn_is_due = True
+            self.network.call_at(self.network.now + self._latency, self._take_turn)
+
+    def screen(self, address: Address, by_worker_address: bool) -> str | None:
+        return None
+
+    def handle_opened(self, connection: Connection, accepted: bool) -> None:
+        self.opened.append(connection)
+
+    def handle_closed(self, connection: Connection) -> None:
+        pass
+
+    def handle_active_message(self, connection: Connection) -> None:
+        pass
+
+    def log(self, level: str, event: str, **fields: object) -> None:
+        self.logged.append((level, event))
+
+    def _ring(self, at: float) -> None:
+        if at == self._alarm_at:
+            self._alarm_at = math.inf
+            self.request_transmit()
+
+    def _take_turn(self) -> None:
+        if self.running:
+            self.turn()
+        else:
+            self._turn_is_due = False
+
+
+class Cancelled(BaseException):
+    """Raised in a program whose task is cancelled."""
+
+
+class Task:
+    """Runs a program on a node as asyncio would: it resumes, or learns of its cancellation, in a
+    later turn, by when its operation may have finished."""
+
+    def __init__(self, node: Node, program: Program) -> None:
+        self.done = False
+        self._node = node
+        self._program = program
+        self._awaited: Operation | None = None
+        self._cancelled = self._woken = self._left = False
+        self._resume()
+
+    def cancel(self) -> None:
+        if not self.done and not self._cancelled:
+            self._cancelled, self._left = True, not self._woken
+            self.wake()
+
+    def wake(self) -> None:
+        if not self._woken:
+            self._woken = True
+            self._node.call_soon(self._resume)
+
+    def has_left(self) -> bool:
+        return self._left
+
+    def _resume(self) -> None:
+        if self._awaited is not None:
+            self._awaited.waiter = None
+        try:
+            operation = self._program.throw(Cancelled) if self._cancelled else next(self._program)
+            while operation.done:
+                operation = next(self._program)
+        except (StopIteration, Cancelled):
+            self.done = True
+        else:
+            self._awaited, operation.waiter = operation, self
+            self._cancelled = self._woken = self._left = False

@@ -1,0 +1,37 @@
+"""What must hold of a node's two pools after every step, and once all is over."""
+
+from aioucx.protocol.flow import FLOOR
+
+
+def check_bounds(node):
+    context = node.engine.context
+    pool, sockets = context.pool, context.socket_pool
+    queued = granted = leased = 0
+    for end in node.ends:
+        connection = end.connection
+        account = connection.session.receiver.account
+        queued += account.queued
+        leased += connection.epoch.inflow.lease.room
+        if node.config.flow_control == "credit":
+            granted += account.granted
+            if account.granted and end.peer and connection.cause is None:
+                sender = end.peer.connection
+                if sender.generation == connection.generation:
+                    believed = sender.session.allowance.room
+                    assert believed <= account.granted, f"{end.peer} holds credit never granted"
+    assert pool.queued == queued, "the pool and its accounts disagree"
+    assert queued + granted <= pool.size, "grants and unread messages exceed the budget"
+    assert 0 <= pool.free <= pool.size - granted, "the budget is overdrawn"
+    assert leased == sockets.size - sockets.free <= sockets.size, "socket room is overdrawn"
+
+
+def check_whole(node):
+    """With nothing unread and nobody sending, only the floors of live endpoints are taken."""
+    context = node.engine.context
+    pool, sockets = context.pool, context.socket_pool
+    assert pool.endpoints == len(context.connections)
+    assert pool.queued == pool.queued_messages == pool.unused == 0, vars(pool)
+    assert pool.free == pool.size - FLOOR * pool.endpoints, vars(pool)
+    assert not pool.starved and not pool.granted, vars(pool)
+    assert sockets.free == sockets.size, vars(sockets)
+    assert not (sockets.reordered or sockets.holders or sockets.waiting), vars(sockets)

@@ -1,0 +1,48 @@
+"""Run many seeds of the model check: `python -m tests.simulation.soak --help`."""
+
+import os
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from tests.simulation.world import World
+
+SEEDS_PER_BATCH = 50
+
+
+def failure_of(seed, trace=False):
+    """What went wrong with a seed, and how to see it again; or `None`."""
+    try:
+        World(seed, trace).run()
+    except Exception:
+        replay = f"python -m tests.simulation.soak --first {seed} --seeds 1 --trace"
+        return f"{traceback.format_exc()}Seed {seed} failed. Replay it with: {replay}"
+    return None
+
+
+def soak(
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 100_000,
+    first: Annotated[int, typer.Option(min=0, help="The first of them.")] = 0,
+    jobs: Annotated[int, typer.Option(min=1, help="Processes to use.")] = os.cpu_count() or 1,
+    trace: Annotated[bool, typer.Option(help="Print every action and datagram.")] = False,
+):
+    """Check the engine's promises in simulated histories, one for each seed."""
+    failed = 0
+    with ProcessPoolExecutor(1 if trace else jobs) as pool:
+        outcomes = pool.map(
+            failure_of, range(first, first + seeds), [trace] * seeds, chunksize=SEEDS_PER_BATCH
+        )
+        for failure in track(outcomes, "Seeds", seeds, console=Console(stderr=True), disable=trace):
+            if failure:
+                failed += 1
+                print(failure, flush=True)
+    print(f"Seeds {first} to {first + seeds - 1}: {failed} failed.")
+    raise typer.Exit(1 if failed else 0)
+
+
+if __name__ == "__main__":
+    typer.run(soak)

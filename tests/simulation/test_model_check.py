@@ -1,0 +1,45 @@
+from collections import Counter
+
+import pytest
+
+from tests.simulation import soak
+from tests.simulation.world import TROUBLE, WORK, World
+
+SEEDS = 1000
+BATCH = 100
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+def test_random_histories_keep_the_promises(first):
+    for seed in range(first, first + BATCH):
+        if failure := soak.failure_of(seed):
+            pytest.fail(failure, pytrace=False)
+
+
+def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
+    seen = Counter()
+    for seed in range(BATCH):
+        (world := World(seed)).run()
+        seen += world.actions
+        for link in world.network.links.values():
+            seen += link.counts
+        for connection, end in world.model.ends.items():
+            seen += Counter(connection.counters)
+            seen[end.node.config.flow_control] += 1
+            seen["wrap"] += connection.epoch.outflow.window.acked_psn > 2**32
+    faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap"}
+    counters = {"retransmits", "stale_epoch_drops", "duplicate_drops", "deferred_sends", "rnr_naks"}
+    assert {*WORK, *TROUBLE, *faults, *counters, "credit", "window", "none"} <= set(+seen)
+
+
+def test_a_seed_replays_its_history_exactly(capsys):
+    traces = []
+    for seed in (7, 7, 8):
+        World(seed, verbose=True).run()
+        traces.append(capsys.readouterr().out)
+    assert traces[0] == traces[1] != traces[2]
+
+
+def test_a_failure_names_its_seed(monkeypatch):
+    monkeypatch.setattr("tests.simulation.world.MAX_TURNS", 1)
+    assert "--first 42 --seeds 1" in soak.failure_of(42)

@@ -1,0 +1,421 @@
+"""One seed's history: random work under random faults, then healing, and a demand for progress."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import count
+from random import Random
+
+from aioucx.config import Config
+from aioucx.protocol import credit
+from aioucx.testing.faults import Faults
+from aioucx.testing.simulator import Network, Node, Task
+from aioucx.wire.frames import ALL_BITS, CHANNELS, TAG_CHANNEL
+from tests.simulation import messaging, pools, remote_memory
+from tests.simulation.model import Model
+
+KIB = 1024
+NOISE = Random(0).randbytes(2048 * KIB)
+POISON = 0xDD
+TAGS = (0, 1, 2, 3, 0x101, ALL_BITS)
+MASKS = (0, 0, ALL_BITS, ALL_BITS, 1, 0xFF)
+PATIENCE = 120.0  # virtual seconds in which a healed network must finish all work
+QUIET_TIME = 3.0  # virtual seconds without data that show all timers to have had their say
+MAX_TURNS = 200_000  # more is a livelock
+
+WORK = {
+    "send": 6,
+    "burst": 1,
+    "recv": 4,
+    "worker_recv": 2,
+    "reader": 0.5,
+    "claim": 2,
+    "flush": 1,
+    "access": 1.5,
+    "unmap": 0.4,
+    "cancel": 3,
+    "connect": 0.3,
+}
+TROUBLE = {
+    "reset": 0.7,
+    "close": 0.5,
+    "abort": 0.15,
+    "kill": 0.15,
+    "freeze": 0.4,
+    "partition": 0.4,
+    "shrink": 0.2,
+    "replay": 1,
+}
+
+_config = lru_cache(4096)(Config)
+
+
+class Process(Node):
+    """A node whose pools are checked after every turn."""
+
+    def __init__(self, world, config, address=None):
+        random = world.random
+        super().__init__(
+            world.network,
+            config,
+            address=address,
+            first_psn=random.choice((1, 2**32 - random.randint(1, 20))),
+            gro=random.random() < 0.6,
+            latency=random.choice((10e-6, 10e-6, 300e-6)),
+            reads=random.choice((1, 16, 16)),
+        )
+        self.world = world
+        self.ends = []
+        self.claims = 0
+
+    @property
+    def alive(self):
+        return self.network.nodes.get(self.address) is self
+
+    def handle_opened(self, connection, accepted):
+        self.ends.append(end := self.world.model.opened(self, connection, accepted))
+        if self.world.draining:
+            self.call_soon(partial(self.world.read_everything, end))
+
+    def handle_closed(self, connection):
+        end = self.world.model.ends[connection]
+        self.world.note(end, "ended:", repr(connection.cause), "loss:", connection.loss)
+        self.world.model.raised(end, connection.cause)
+
+    def turn(self):
+        super().turn()
+        pools.check_bounds(self)
+        assert next(self.world.turns) < MAX_TURNS, "the engines spin"
+
+
+@dataclass
+class Job:
+    task: Task
+    node: Process
+    name: object
+
+    @property
+    def is_pending(self):
+        return not self.task.done and self.node.alive
+
+
+class World:
+    """Each seed leaves out some kinds of action, so that the others meet more often."""
+
+    def __init__(self, seed, verbose=False):
+        self.random = random = Random(seed)
+        self.verbose = verbose
+        self.network = Network(seed, self._pick_faults(), random.choice((1500, 1500, 9000, 65535)))
+        self.network.icmp = random.random() < 0.5
+        self.network.tap = self._record
+        self.impatient = random.random() < 0.1
+        self.model = Model(self.impatient)
+        self.draining = self.healed = False
+        self.turns = count()
+        self.actions = Counter()
+        self._largest = random.choice((100, 3 * KIB, 3 * KIB, 20 * KIB, 20 * KIB, 150 * KIB))
+        self._sizes = set()
+        self._recorded = []
+        self._jobs = []
+        self._awaited = []  # those that must finish, which a receive need not
+        self._regions = []
+        self._watched = []
+        self._nodes = [Process(self, self._pick_config()) for _ in range(random.choice((2, 2, 3)))]
+
+    def run(self):
+        self._disturb()
+        self._heal()
+        self._drain()
+        self._close_all()
+        for buffer in self._watched:
+            assert buffer.count(POISON) == len(buffer), "a buffer was written after its release"
+
+    def note(self, *words):
+        if self.verbose:
+            print(f"{self.network.now:.6f}", *words)
+
+    def noise(self, size):
+        start = self.random.randrange(len(NOISE) - size)
+        return NOISE[start : start + size]
+
+    def scribble(self, buffer):
+        buffer[:] = bytes([POISON]) * len(buffer)
+
+    def keep_watch(self, buffer):
+        """Nothing may read this buffer any more, or write it."""
+        self.scribble(buffer)
+        self._watched.append(buffer)
+
+    def read_everything(self, end):
+        for channel in CHANNELS:
+            self._spawn(end.node, self._read_for_ever(end, channel), endless=True)
+
+    # The phases.
+
+    def _disturb(self):
+        random, network = self.random, self.network
+        for node in self._nodes[1:] * random.choice((1, 1, 2)):
+            self._spawn(node, messaging.connect(self, node, self._nodes[0].address))
+        network.run(1.0, until=self._is_done)
+        trouble = random.choice((0, 0.3, 0.6, 0.6))
+        weights = {name: WORK[name] for name in WORK if name == "send" or random.random() < 0.7}
+        weights |= {name: TROUBLE[name] for name in TROUBLE if random.random() < trouble}
+        length = 150 if random.random() < 0.02 else random.randint(5, 40)
+        for name in random.choices(list(weights), list(weights.values()), k=length):
+            ends = [end for end in self.model.ends.values() if end.node.running]
+            if ends := [end for end in ends if end.is_open or random.random() < 0.3]:
+                end = random.choice(ends)
+                self.note(end, name)
+                self.actions[name] += 1
+                getattr(self, f"_do_{name}")(end)
+                pools.check_bounds(end.node)
+            if random.random() < 0.6:
+                network.run(self._pick_pause())
+
+    def _heal(self):
+        self.note("heal")
+        network = self.network
+        network.heal()
+        network.set_faults(Faults(delay=network.faults.delay, max_size=network.faults.max_size))
+        for node in list(self._nodes):
+            self._revive(node)
+        if self.random.random() < 0.5:
+            self._settle()
+            self.model.check_nothing_is_held_up()
+
+    def _drain(self):
+        self.note("drain")
+        self.draining = True
+        for end in self.model.ends.values():
+            if end.node.alive:
+                self.read_everything(end)
+        self._finish()
+        for end in self.model.ends.values():
+            if end.is_open:
+                self._spawn(end.node, messaging.flush(self, end))
+        self._finish()
+        self._settle()
+        assert not (missing := list(self.model.undelivered())), f"never arrived: {missing}"
+        for region, end in self._regions:
+            remote_memory.check_outcome(region, end)
+        if self.random.random() < 0.1:
+            self.network.run(2 * (credit.IDLE_SWEEPS + 2) * credit.SWEEP_INTERVAL)
+            for node in self._nodes:
+                pools.check_whole(node)
+
+    def _close_all(self):
+        self.note("close all")
+        self.healed = True
+        for end in self.model.ends.values():
+            if end.node.alive:
+                self._spawn(end.node, messaging.close(self, end))
+                self.network.run(self.random.choice((0, 0, self.network.faults.delay, 0.01)))
+        self._finish()
+        for node in self._nodes:
+            pools.check_whole(node)
+            assert not node.engine.context.connections and not node.engine.dials
+            assert not node.stats().malformed_drops, "an engine sent a malformed datagram"
+
+    def _finish(self):
+        if not self.network.run(PATIENCE, until=self._is_done):
+            stuck = [job.name for job in self._awaited if job.is_pending]
+            raise AssertionError(f"never finished: {stuck}")
+
+    def _is_done(self):
+        while self._awaited and not self._awaited[-1].is_pending:
+            self._awaited.pop()
+        return not self._awaited
+
+    def _settle(self):
+        """Run until no application has seen anything for a while."""
+        seen = None
+        while seen != (seen := self._observations()):
+            self.network.run(QUIET_TIME)
+
+    def _observations(self):
+        return sum(job.task.done for job in self._jobs), len(self.model.wishes)
+
+    def _read_for_ever(self, end, channel):
+        generation = None
+        while generation != (generation := end.connection.generation):
+            yield from messaging.read_all(self, end, channel)
+
+    # Work.
+
+    def _do_send(self, end, channel=None, largest=None):
+        random = self.random
+        channel = self._pick_channel() if channel is None else channel
+        size = self._pick_size(largest or self._largest)
+        tag = random.choice(TAGS)
+        # A truncated or claimed message is known only by its size.
+        while (end, channel, tag, size) in self._sizes:
+            size += 1
+        self._sizes.add((end, channel, tag, size))
+        letter = self.model.sent(end, channel, tag, self.noise(size))
+        cuts = sorted(random.randint(0, size) for _ in range(random.choice((0, 0, 0, 1, 4))))
+        sync = not largest and random.random() < 0.15
+        self.note("   ", letter, "sync" * sync)
+        self._spawn(end.node, messaging.send(self, letter, cuts, sync), name=letter)
+
+    def _do_burst(self, end):
+        largest = self.random.choice((50, 50, min(self._largest, 8 * KIB)))
+        for _ in range(self.random.randint(3, 24)):
+            self._do_send(end, TAG_CHANNEL, largest)
+
+    def _do_recv(self, end, worker=False):
+        random = self.random
+        channel = TAG_CHANNEL if worker else self._pick_channel()
+        limit = self._pick_size(self._largest) if random.random() < 0.15 else self._largest + 100
+        how = channel, random.choice(TAGS), random.choice(MASKS), limit, random.random() < 0.5
+        self.note("   ", how)
+        program = messaging.recv(self, end.node, None if worker else end, *how)
+        self._spawn(end.node, program, endless=True)
+
+    def _do_worker_recv(self, end):
+        self._do_recv(end, worker=True)
+
+    def _do_reader(self, end):
+        program = messaging.read_all(self, end, self._pick_channel(), self._pick_pause() / 10)
+        self._spawn(end.node, program, endless=True)
+
+    def _do_claim(self, end):
+        random = self.random
+        where = end.node, random.choice((end, end, None)), self._pick_channel()
+        how = random.choice(TAGS), random.choice(MASKS), self._pick_pause()
+        fetch = random.choice((None, "new", "into"))
+        self._spawn(end.node, messaging.claim(self, *where, *how, fetch))
+
+    def _do_flush(self, end):
+        self._spawn(end.node, messaging.flush(self, end))
+
+    def _do_access(self, end):
+        if end.peer:
+            rights = self.random.random() < 0.9, self.random.random() < 0.9
+            size = self._pick_size(self._largest) + 8
+            region = remote_memory.Region.map(self, end.peer.node, size, rights)
+            self._regions.append((region, end))
+            self._spawn(
+                end.node, remote_memory.access(self, end, region, self.random.randint(1, 4))
+            )
+
+    def _do_unmap(self, end):
+        for region, _ in self._regions[-2:]:
+            if region.node is end.node:
+                region.unmap(self)
+
+    def _do_cancel(self, end):
+        if jobs := [job for job in self._jobs if job.node is end.node and job.is_pending]:
+            job = self.random.choice(jobs[-self.random.choice((1, 3, 100)) :])
+            self.note("   ", job.name)
+            job.task.cancel()
+
+    def _do_connect(self, end):
+        address = self.random.choice(self._nodes).address
+        self._spawn(end.node, messaging.connect(self, end.node, address))
+
+    # Trouble.
+
+    def _do_reset(self, end):
+        for each in (end, end.peer) if self.random.random() < 0.3 else (end,):
+            if each and each.node.running:
+                self._spawn(each.node, messaging.reset(self, each))
+
+    def _do_close(self, end):
+        grace = self.random.choice((math.inf, math.inf, math.inf, 3.0))
+        self._spawn(end.node, messaging.close(self, end, grace))
+
+    def _do_abort(self, end):
+        messaging.abort(self, end)
+
+    def _do_kill(self, end):
+        for each in end.node.ends:
+            each.pair.events.add("kill")
+        end.node.kill()
+        self._later(partial(self._revive, end.node))
+
+    def _do_freeze(self, end):
+        end.node.freeze()
+        self._later(end.node.thaw)
+
+    def _do_partition(self, end):
+        here, there = end.node.address, end.connection.address
+        if self.random.random() < 0.5:
+            self.network.partition(here, there)
+        else:
+            self.network.link(here, there).partitioned = True
+        self._later(self.network.heal)
+
+    def _do_shrink(self, end):
+        size = self.random.choice((1200, 1372, 1472, 4000))
+        self.network.set_faults(replace(self.network.faults, max_size=size))
+
+    def _do_replay(self, end):
+        start = self.random.randrange(len(self._recorded))
+        self.network.deliver(*self._recorded[start : start + self.random.choice((1, 5, 40))])
+
+    def _revive(self, node):
+        if node.alive:
+            node.thaw()
+        elif node in self._nodes:
+            self._nodes[self._nodes.index(node)] = new = Process(self, node.config, node.address)
+            self._spawn(new, messaging.connect(self, new, self.random.choice(self._nodes).address))
+
+    # Choices.
+
+    def _pick_faults(self):
+        random = self.random
+        delay = random.choice((20e-6, 200e-6, 200e-6, 5e-3))
+        return Faults(
+            loss=random.choice((0, 0.02, 0.05, 0.25)),
+            duplicate=random.choice((0, 0.05, 0.2)),
+            reorder=random.choice((0, 0.05, 0.3)),
+            reorder_delay=delay * random.choice((1, 10, 100)),
+            delay=delay,
+            max_size=random.choice((None,) * 6 + (1200, 1372)),
+            bandwidth=random.choice((None, None, None, 12.5e6)),
+            queue=16 * KIB,
+        )
+
+    def _pick_config(self):
+        choice = self.random.choice
+        timeouts = {"peer_timeout": 1.0, "connect_timeout": 1.0} if self.impatient else {}
+        flow_control = choice(("credit", "credit", "credit", "window", "none"))
+        if flow_control != "credit":
+            timeouts |= {"fc_wnd_size": choice((1, 4, 512)), "rx_queue_len": choice((2, 8, 4095))}
+        return _config(
+            flow_control=flow_control,
+            recv_budget=choice((64 * KIB, 64 * KIB, 256 * KIB, 4096 * KIB)),
+            socket_buffer=choice((32 * KIB, 212_992, 4096 * KIB)),
+            rndv_thresh=choice(("auto", "auto", "inf", 0, 1000)),
+            rnr_timeout=0.5,
+            **timeouts,
+        )
+
+    def _pick_channel(self):
+        return TAG_CHANNEL if self.random.random() < 0.75 else self.random.choice(CHANNELS)
+
+    def _pick_size(self, largest):
+        return self.random.randint(0, min(self.random.choice((0, 60, 2000, 2**40, 2**40)), largest))
+
+    def _pick_pause(self):
+        if self.random.random() < 0.04:
+            return self.random.choice((0.06, 0.3, 0.7, 3.0))
+        return self.network.faults.delay * self.random.choice((0.5, 1, 1, 2, 4, 20))
+
+    def _later(self, callback):
+        seconds = self.random.choice((self._pick_pause(), 10 * self._pick_pause(), 1.5))
+        self.network.call_at(self.network.now + min(seconds, 5.0), callback)
+
+    def _spawn(self, node, program, endless=False, name=None):
+        job = Job(Task(node, program), node, name or program.__name__)
+        if not job.task.done:
+            self._jobs.append(job)
+            if not endless:
+                self._awaited.append(job)
+
+    def _record(self, packet):
+        if self.verbose:
+            self.note("       ", packet.source[0], ">", packet.destination[0], *packet.header)
+        self._recorded.append(packet)
+        return True
