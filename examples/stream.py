@@ -1,0 +1,27 @@
+"""Use an endpoint as a pipe of bytes: an exact read for a preamble, then short reads to the end."""
+
+import asyncio
+
+import aioucx
+
+
+async def count_lines(endpoint):
+    kind = await endpoint.stream_recv(4, exact=True)
+    lines = 0
+    while chunk := await endpoint.stream_recv(4096):
+        lines += chunk.count(b"\n")
+    print(f"{kind.decode()}: {lines} lines")
+
+
+async def main():
+    async with (
+        await aioucx.listen(count_lines) as listener,
+        await aioucx.connect("127.0.0.1", listener.port) as endpoint,
+    ):
+        await endpoint.stream_send(b"TEXT")
+        for number in range(1000):
+            await endpoint.stream_send(b"line %d\n" % number)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
