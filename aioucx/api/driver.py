@@ -14,9 +14,9 @@ from aioucx.engine.engine import Engine
 from aioucx.errors import Error
 from aioucx.net.udp import UdpSocket
 from aioucx.protocol.operations import Operation
-from aioucx.wire.datagrams import MAX_SIZE
 
 TURN_TIME = 0.001  # seconds for which calls that need not wait may keep the loop
+LARGEST_BATCH = 250 * 1024  # bytes: one run of the largest datagrams
 MAX_POLLED = 1024 * 1024  # bytes in one wait; a longer transfer gains nothing from polling
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 
@@ -102,7 +102,7 @@ class Driver:
         self.packing = connection
         outbox = connection.session.outbox
         # Larger messages are less work for each byte, so their batches can be larger.
-        if outbox.backlog >= min(BATCH_SIZE + 32 * size, MAX_SIZE):
+        if outbox.backlog >= min(BATCH_SIZE + 16 * size, LARGEST_BATCH):
             connection.transmit(now, BATCH_SIZE)
             if outbox.backlog >= BATCH_SIZE:  # it is held up, perhaps by an ACK that is here
                 self.reactor.read()

@@ -148,11 +148,12 @@ class Connection:
         now: float,
     ) -> None:
         """Take a DATA datagram or train of this epoch."""
-        epoch = self.epoch
+        epoch, session = self.epoch, self.session
         self._liveness.heard_at = now
+        if session.receiver.stalled:
+            session.receiver.revive()
         epoch.outflow.handle_ack(ack, room, now)
         epoch.inflow.handle_data(kind, psn, data, start, end, step, now)
-        session = self.session
         sending = session.outbox.backlog or session.sender.waiting or epoch.outflow.window.lost
         if sending or self._closing or self._resets:
             self._finish_resets(None)

@@ -9,13 +9,12 @@ from aioucx.errors import ConnectError, Error
 from aioucx.protocol.operations import Operation
 from aioucx.transport.link import Route, format_address
 from aioucx.transport.liveness import STALL
+from aioucx.transport.rtt import MAX_PROBE_INTERVAL
 from aioucx.wire import datagrams, handshake
 from aioucx.wire.datagrams import MalformedError
 from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters
 
-FIRST_RETRY = 0.02  # seconds
-RETRY_GROWTH = 1.5
-LONGEST_RETRY = 0.5  # seconds
+FIRST_RETRY = 0.05  # seconds
 
 
 class Dial(Operation):
@@ -39,7 +38,7 @@ class Dial(Operation):
         self._expires_at = now + context.config.connect_timeout
         self._cookie = b""
         self._retry = FIRST_RETRY
-        self._sent_at = now
+        self._asked_at = now  # when the current step was first tried
         self._admitted = False
 
     def start(self, now: float) -> None:
@@ -61,7 +60,9 @@ class Dial(Operation):
         else:
             first, self._cookie = not self._cookie, body
             if first:  # a later cookie waits for the next retry, so that duplicates start no storm
-                self._retry = FIRST_RETRY
+                slow = 2 * (now - self._asked_at)  # a busy listener is not helped by retries
+                self._retry = min(max(FIRST_RETRY, slow), MAX_PROBE_INTERVAL)
+                self._asked_at = now
                 self._send(now)
 
     def fail(self, cause: str) -> None:
@@ -81,7 +82,7 @@ class Dial(Operation):
         if (objection := peer.objection()) is not None:
             self.fail(objection)
             return
-        rtt = now - self._sent_at
+        rtt = now - self._asked_at
         self.connection = Connection(self._context, self.route, self.local, peer, rtt, now)
         self._context.host.handle_opened(self.connection, accepted=False)
         self.finish()
@@ -92,7 +93,6 @@ class Dial(Operation):
             kind, body = datagrams.CONFIRM, self._cookie + self.local.pack()
         datagram = handshake.pack(kind, self.local.connection_id, body)
         self._context.link.send(datagram, self.route.address, self.route.source)
-        self._sent_at = now
         self._context.timers.arm(self._timer, min(now + self._retry, self._expires_at))
 
     def _handle_timer(self, now: float, late: float) -> None:
@@ -103,5 +103,5 @@ class Dial(Operation):
                 f"no answer within connect_timeout={self._context.config.connect_timeout:g} s"
             )
         else:
-            self._retry = min(self._retry * RETRY_GROWTH, LONGEST_RETRY)
+            self._retry = min(2 * self._retry, MAX_PROBE_INTERVAL)
             self._send(now)

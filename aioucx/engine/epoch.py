@@ -30,7 +30,7 @@ class Epoch:
         peer, counters = owner.peer, owner.counters
         self.session = session = Session(context.domain, owner)
         self.inflow = Inflow(
-            peer.first_psn, context.socket_pool, counters, session.feed, owner.wake
+            peer.first_psn, context.socket_pool, counters, session.reader.feed, owner.wake
         )
         self.emitter = Emitter(
             context.link, route, context.trains, peer.connection_id, generation, self.inflow

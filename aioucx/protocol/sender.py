@@ -23,7 +23,7 @@ from aioucx.wire.frames import (
     WITHDRAW,
 )
 
-MAX_QUEUED = 256 * 1024  # bytes of small messages that wait for the transport, before `send` does
+MAX_QUEUED = 512 * 1024  # bytes of small messages that wait for the transport, before `send` does
 MAX_COPIED = 4 * 1024 * 1024  # bytes of large eager messages that are not yet acknowledged
 _pack = FRAME.pack
 

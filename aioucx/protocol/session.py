@@ -99,11 +99,6 @@ class Session:
         untaken = self.allowance.oldest_untaken
         return self.outbox.acked + self.initiator.received if untaken is None else -untaken
 
-    def feed(self, data: bytearray, start: int, end: int) -> None:
-        if self.receiver.stalled:
-            self.receiver.revive()
-        self.reader.feed(data, start, end)
-
     def flush(self) -> Operation:
         flush = Operation()
         if self.failure is None:

@@ -45,6 +45,7 @@ class Source(Protocol):
 
     backlog: int  # how many are ready
     pulled: int  # how many were taken so far
+    acked: int  # how many have arrived
     awaited: int  # somebody waits for the ACK of the stream up to this offset
     urgent: bool  # control frames are among them
     expects_bulk: bool  # an announcement is among them, so socket room will be needed
@@ -193,7 +194,11 @@ class Outflow:
                 if timeable:
                     self._sample_at = now + GRANULARITY
                     self._rtt.handle_sample(now - run.sent_at)
-                self._source.handle_acked(run.end_offset)
+                source = self._source
+                if source.acked < source.awaited:
+                    source.handle_acked(run.end_offset)
+                else:
+                    source.acked = run.end_offset
         return True
 
     def handle_report(self, ping: int, bitmap: Buffer, now: float) -> None:
