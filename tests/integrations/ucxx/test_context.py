@@ -20,7 +20,7 @@ import aioucx.integrations.ucxx as ucxx
 async def main():
     global endpoint
     endpoint = await ucxx.create_endpoint("127.0.0.1", int(sys.argv[1]))
-    for n in range({count}):
+    for n in range(200):
         await endpoint.send(bytes([n]) * {size}, tag="numbers")
     {ending}
 
@@ -40,7 +40,7 @@ async def main():
 async def test_program_that_just_exits_delivers_its_messages(ending, runner):
     accepted = asyncio.Queue()
     listener = ucxx.create_listener(accepted.put_nowait)
-    code = CLIENT.format(count=200, size=30_000, ending=ending, runner=runner)
+    code = CLIENT.format(size=30_000, ending=ending, runner=runner)
     client = await asyncio.create_subprocess_exec(
         sys.executable, "-c", code, str(listener.port), stderr=asyncio.subprocess.PIPE
     )
@@ -53,14 +53,15 @@ async def test_program_that_just_exits_delivers_its_messages(ending, runner):
 async def test_sends_leave_before_the_program_blocks():
     accepted = asyncio.Queue()
     listener = ucxx.create_listener(accepted.put_nowait)
-    code = CLIENT.format(count=3, size=1, ending="sys.stdin.read()", runner="asyncio.run")
+    code = CLIENT.format(size=1, ending="sys.stdin.read()", runner="asyncio.run")
     client = await asyncio.create_subprocess_exec(
         sys.executable, "-c", code, str(listener.port), stdin=asyncio.subprocess.PIPE
     )
     try:
         endpoint = await accepted.get()
         async with asyncio.timeout(20):
-            assert [(await endpoint.recv_obj("numbers"))[0] for _ in range(3)] == [0, 1, 2]
+            for n in range(200):
+                assert await endpoint.recv_obj("numbers") == bytes([n])
     finally:
         client.stdin.close()
         await client.wait()

@@ -140,10 +140,13 @@ async def test_peers_close_fails_an_unmatched_send(connect):
         await send
 
 
-async def test_close_goes_on_delivering_after_its_period(connect):
+async def test_close_goes_on_delivering_after_its_period_and_a_cancellation(connect):
     a, b = await connect()
     send = await started(a.send(bytes(LARGE)))
+    before = asyncio.all_tasks()
     await a.close(period=1_000_000)
+    (closing,) = asyncio.all_tasks() - before
+    closing.cancel()  # as the end of `asyncio.run` would
     assert not send.done()
     assert len(await b.recv_obj()) == LARGE
     await send

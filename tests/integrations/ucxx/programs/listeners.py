@@ -51,7 +51,7 @@ async def main():
     del unused
     try:
         await ucxx.create_endpoint("127.0.0.1", port, connect_timeout=1)
-    except (ucxx.exceptions.UCXNotConnectedError, TimeoutError):  # real ucxx gives either
+    except (ucxx.exceptions.UCXError, TimeoutError):  # in real ucxx, a race decides which
         print("a dropped listener takes no connection")
 
 
