@@ -16,7 +16,7 @@ def _count(count: float) -> str:
 
 
 def _mebibytes(size: float) -> str:
-    return f"{size / MIB:,.2f}"
+    return f"{size / MIB:,.2f}" if size >= MIB / 10 else f"{size / MIB:.2g}"
 
 
 def _milliseconds(seconds: float) -> str:

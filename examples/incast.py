@@ -1,0 +1,46 @@
+"""Four processes send 20 MB, as fast as they may, to a slow reader with a budget of 1 MiB."""
+
+import asyncio
+import sys
+
+import aioucx
+
+SENDERS = 4
+MESSAGES = 1000
+
+
+async def send(number, port):
+    async with await aioucx.connect("127.0.0.1", port) as endpoint:
+        for _ in range(MESSAGES):
+            await endpoint.send(bytes(5000), tag=number)  # waits while its share is full
+
+
+async def collect():
+    counts = [0] * SENDERS
+
+    async def read(endpoint):
+        async for message in endpoint:
+            counts[message.tag] += 1
+            if counts[message.tag] % 100 == 0:
+                await asyncio.sleep(0.02)  # stands for real work
+
+    async with await aioucx.listen(config=aioucx.Config(recv_budget="1 MiB")) as listener:
+        processes = [
+            await asyncio.create_subprocess_exec(
+                sys.executable, __file__, f"{n}", f"{listener.port}"
+            )
+            for n in range(SENDERS)
+        ]
+        async with asyncio.TaskGroup() as readers:
+            for _ in processes:
+                readers.create_task(read(await listener.accept()))
+        stats = listener.worker.stats()
+    for process in processes:
+        await process.wait()
+    print(f"messages by sender: {counts}")
+    print(f"most unread bytes: {stats.unexpected_peak}")
+    print(f"RNR NAKs: {stats.rnr_naks}, kernel drops: {stats.socket_drops}")
+
+
+if __name__ == "__main__":
+    asyncio.run(send(*map(int, sys.argv[1:])) if len(sys.argv) > 1 else collect())

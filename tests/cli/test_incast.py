@@ -1,0 +1,117 @@
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from aioucx.cli.incast.results import Latencies, jain_index
+
+BRIEF = "--senders", 2, "--endpoints", 2, "--stall", "200ms", "--duration", "0.3s"
+
+
+def test_json_has_each_modes_figures_and_the_plot_is_drawn(run_command, tmp_path):
+    flags = "--size", "1 KiB", "--pace", "1000/s", "--budget", "1m", "--socket-buffer", "256k"
+    flags += "--window", 64, "--rx-queue-len", 100, "--modes", " Credit,WINDOW , none"
+    ran = run_command("incast", *BRIEF, *flags, "--json", "--plot", tmp_path / "incast.svg")
+    assert ran.returncode == 0
+    document = json.loads(ran.stdout)
+    assert (document["version"], document["load"]["size"]) == (1, 1024)
+    wanted = {"recv_budget": 2**20, "socket_buffer": 2**18, "fc_wnd_size": 64, "rx_queue_len": 100}
+    assert wanted.items() <= document["settings"].items()
+    credit, window, none = results = document["results"]
+    assert [result["mode"] for result in results] == ["credit", "window", "none"]
+    assert credit["rnr_naks"] == 0 < min(window["rnr_naks"], none["rnr_naks"])
+    assert window["peak_queued_bytes"] < 200 * 1024 < credit["peak_queued_bytes"] <= 2**20
+    for result in results:
+        assert f"{result['mode']}, 0 s: 0 read" in ran.stderr
+        assert len(result["endpoint_messages"]) == 4
+        assert 0 < result["message_rate"] == result["goodput"] / 1024 < 1100
+        assert 0 < result["latency_median"] <= result["latency_p99"] < 60
+        assert result["samples"][-1]["messages"] <= sum(result["endpoint_messages"])
+    assert "RNR NAKs so far" in (tmp_path / "incast.svg").read_text()
+
+
+def test_the_table_has_a_row_for_each_figure_and_settings_come_from_variables(
+    run_command, monkeypatch
+):
+    monkeypatch.setenv("AIOUCX_RECV_BUDGET", "2m")
+    ran = run_command("incast", *BRIEF, "--size", 0, "--modes", "credit")
+    assert ran.returncode == 0
+    assert "budget: 2 MiB" in ran.stdout
+    rows = dict(line.rsplit(maxsplit=1) for line in ran.stdout.splitlines()[-10:])
+    assert rows["RNR NAKs"] == rows["Kernel drops"] == "0"
+    assert 0.5 <= float(rows["Peak queued (MiB)"]) <= 2
+    assert 0 < float(rows["Jain's fairness"]) <= 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--senders", "0", "1"),
+        ("--size", "big", "expected a size"),
+        ("--duration", "0", "more than 0"),
+        ("--stall", "-1", "negative"),
+        ("--pace", "-1", "negative"),
+        ("--budget", "1k", "at least 64 KiB"),
+        ("--window", "0", "at least 1"),
+        ("--modes", "credit,tcp", "credit, window or none"),
+        ("--plot", "incast.txt", ".png"),
+    ],
+)
+def test_a_bad_option_is_named_with_its_cause(run_command, flag, value, cause):
+    ran = run_command("incast", flag, value)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    message = " ".join(ran.stderr.replace("│", "").split())
+    assert flag in message
+    assert cause in message
+
+
+def test_more_endpoints_than_the_budget_can_back_is_an_error(run_command):
+    ran = run_command("incast", "--senders", 2, "--endpoints", 15, "--budget", "64k")
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert "recv_budget=65536 cannot back another endpoint" in ran.stderr
+
+
+@pytest.fixture
+def running(start_command):
+    """An incast that is under way, and its children: the sender, then the receiver."""
+    command = start_command("incast", "--senders", 1, "--pace", 100, "--duration", 60)
+    assert command.stderr.readline().startswith("credit, 0 s")
+    children = psutil.Process(command.pid).children()
+    return command, sorted(children, key=lambda child: "receiver" in " ".join(child.cmdline()))
+
+
+def test_ctrl_c_leaves_no_child(running):
+    command, children = running
+    os.killpg(command.pid, signal.SIGINT)
+    out, err = command.communicate()
+    assert (command.returncode, out) == (130, "")
+    assert "Traceback" not in err
+    assert [child.is_running() for child in children] == [False, False]
+
+
+@pytest.mark.parametrize(("index", "name"), [(0, "sender 1"), (1, "the receiver")])
+def test_a_child_that_dies_is_reported(running, index, name):
+    command, children = running
+    children[index].kill()
+    out, err = command.communicate()
+    assert (command.returncode, out) == (1, "")
+    assert f"error: {name} (pid {children[index].pid}) died of signal 9" in err
+    assert not children[1 - index].is_running()
+
+
+def test_jains_index_runs_from_one_over_n_to_one():
+    assert jain_index([7, 7, 7, 7]) == 1
+    assert jain_index([7, 0, 0, 0]) == 0.25
+    assert jain_index([1, 3]) == 0.8
+    assert jain_index([0, 0]) is None
+
+
+def test_latency_quantiles_are_right_to_a_percent():
+    latencies = Latencies()
+    assert latencies.quantile(0.5) is None
+    for microseconds in range(1, 10_001):
+        latencies.add(microseconds * 1000)
+    assert latencies.quantile(0.5) == pytest.approx(5e-3, rel=0.01)
+    assert latencies.quantile(0.99) == pytest.approx(9.9e-3, rel=0.01)
