@@ -28,9 +28,12 @@ def each_socket(request, monkeypatch):
 
 @pytest.fixture
 async def cleanup():
-    """An exit stack that unwinds after the test."""
+    """An exit stack that unwinds after the test, which fails if anything raised into the loop."""
+    raised = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: raised.append(context))
     async with contextlib.AsyncExitStack() as stack:
         yield stack
+    assert not raised
 
 
 @pytest.fixture

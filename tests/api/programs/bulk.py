@@ -1,0 +1,44 @@
+"""One end of one huge message. It prints the message's checksum, and its own growth in memory."""
+
+import asyncio
+import hashlib
+import random
+import re
+import sys
+from pathlib import Path
+
+import aioucx
+
+BLOCK = random.Random(0).randbytes(1_000_003)  # a prime, so that a misplaced chunk shows
+
+
+def peak_memory():
+    # `getrusage` would start from the peak of the process that spawned this one.
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def report(data, before):
+    print(hashlib.sha256(data).hexdigest(), len(data), peak_memory() - before)
+
+
+async def send(size, port):
+    async with await aioucx.connect("127.0.0.1", port) as ep:
+        before = peak_memory()
+        data = bytearray(BLOCK)
+        data *= size // len(BLOCK) + 1
+        del data[size:]
+        await ep.send(data)
+    report(data, before)
+
+
+async def receive(size, method):
+    async with await aioucx.listen() as listener:
+        print(listener.port)
+        ep, before = await listener.accept(), peak_memory()
+        message = await (ep.recv() if method == "recv" else ep.recv_into(bytearray(size)))
+        await ep.wait_closed()
+    report(message.data, before)
+
+
+size, role = int(sys.argv[1]), sys.argv[2]
+asyncio.run(send(size, int(role)) if role.isdigit() else receive(size, role))

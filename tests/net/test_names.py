@@ -1,0 +1,43 @@
+"""Hosts as people write them."""
+
+import socket
+import threading
+
+import pytest
+
+from aioucx.net import names
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [
+        (" 127.0.0.1 ", ["127.0.0.1"]),
+        ("[::1]", ["::1"]),
+        ("", ["0.0.0.0"]),
+        ("LocalHost", ["127.0.0.1", "::1"]),
+    ],
+)
+async def test_a_literal_needs_no_thread(host, expected):
+    threads = threading.active_count()
+    assert [address[:2] for _, address in await names.resolve(host, 7)] == [
+        (each, 7) for each in expected
+    ]
+    assert threading.active_count() == threads
+
+
+async def test_a_name_is_looked_up_off_the_loop_and_gives_ipv4_first(monkeypatch):
+    six, four = (socket.AF_INET6, ("::1", 7, 0, 0)), (socket.AF_INET, ("127.0.0.1", 7))
+
+    def look_up(*_, flags=0, **__):
+        if flags & socket.AI_NUMERICHOST:
+            raise socket.gaierror
+        assert threading.current_thread() is not threading.main_thread()
+        return [(family, 0, 0, "", address) for family, address in (six, four, six)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    assert await names.resolve("both.invalid", 7) == [four, six]
+
+
+def test_an_ipv4_peer_of_an_ipv6_socket_is_shown_as_ipv4():
+    assert names.plain_address(("::ffff:10.0.0.1", 7, 0, 0)) == ("10.0.0.1", 7)
+    assert names.plain_address(("::ffff:1", 7, 0, 0)) == ("::ffff:1", 7)
