@@ -1,0 +1,61 @@
+site_name: aioucx
+site_description: UCX's messaging model for asyncio, over UDP
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - index.md
+  - tutorial.md
+  - How to:
+      - how-to/operations.md
+      - how-to/incast.md
+      - how-to/test-under-faults.md
+      - how-to/dask.md
+      - how-to/from-ucxx.md
+      - how-to/from-streams.md
+      - how-to/from-pyzmq.md
+  - Topics:
+      - topics/promises.md
+      - topics/flow-control.md
+      - topics/epochs.md
+      - topics/selection.md
+      - topics/performance.md
+      - topics/security.md
+  - Reference:
+      - reference/api.md
+      - reference/settings.md
+      - reference/command-line.md
+      - reference/errors.md
+      - reference/counters.md
+      - reference/limits.md
+      - reference/wire.md
+      - glossary.md
+  - Development:
+      - architecture.md
+      - contributing.md
