@@ -76,7 +76,7 @@ class ActiveMessage:
             peer = format_address(self.endpoint.peer_address)
             raise TruncatedError(peer, self.size, len(view), self.id)
         if self.data is None:
-            await self._unfetched().receive(len(view), view)
+            await self._unfetched().receive(len(view), view[:])
         else:
             view[: self.size] = self.data
         return view[: self.size]

@@ -133,8 +133,8 @@ class Endpoint:
     ) -> Message[bytearray]:
         """Receive the oldest message whose tag equals `tag` in the bits of `mask`.
 
-        `None` is any tag. Cancelling loses nothing: the message keeps its place, and a transfer
-        that is under way goes on.
+        `None` is any tag. Cancelling loses nothing: by the time that this raises, the message is
+        back in its place, and a transfer that is under way goes on.
 
         Raises:
             TruncatedError: The message is larger than `max_size`, which defaults to
@@ -178,9 +178,10 @@ class Endpoint:
                     return Message(filled, arrival[0], self)
                 if inbox.queue or inbox.end or not driver.poll():
                     break
-        tag, mask = arguments.tag_and_mask(tag, mask)
-        inbox = self._conduit.session().receiver.tags
-        return await self._conduit.receive(inbox, tag, mask, len(view), view)
+        with view:
+            tag, mask = arguments.tag_and_mask(tag, mask)
+            inbox = self._conduit.session().receiver.tags
+            return await self._conduit.receive(inbox, tag, mask, len(view), view)
 
     async def recv_obj(
         self, tag: int | None = None, *, mask: int = ALL_BITS, max_size: int | None = None

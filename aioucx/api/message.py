@@ -1,5 +1,6 @@
 """A received message, and the one way in which every kind of receive waits for it."""
 
+import asyncio
 from copy import copy
 from dataclasses import dataclass
 from time import monotonic
@@ -50,13 +51,16 @@ async def receive(
     try:
         await driver.wait(operation)
         data = await _collect(driver, operation)
-    except BaseException:
-        operation.cancel()
-        if buffer is not None:
-            buffer.release()  # or the traceback would keep a bytearray from being resized
+    except asyncio.CancelledError:
+        await _evacuate(driver, operation)
         raise
-    match = operation.match
-    operation.consume()
+    else:
+        match = operation.match
+        operation.consume()
+    finally:
+        operation.cancel()  # which does nothing to one that was consumed
+        if buffer is not None:
+            buffer.release()  # or a traceback would keep a bytearray from being resized
     if operation.error is not None:
         raise copy(operation.error)  # one error may fail many operations, each with its traceback
     assert match is not None
@@ -65,6 +69,15 @@ async def receive(
     if data is None:
         raise TruncatedError(connection.name, size_of(arrival), limit, arrival[0])
     return Message(data, arrival[0], connection.endpoint())
+
+
+async def _evacuate(driver: Driver, operation: Receive) -> None:
+    """Copy most of what has come out of a cancelled caller's buffer, without holding the loop."""
+    while operation.match is not None:
+        inbound = operation.match[1][1]
+        if not (isinstance(inbound, Inbound) and inbound.save(COPY_STEP)):
+            break
+        await driver.pause()
 
 
 async def _collect(driver: Driver, operation: Receive) -> bytearray | memoryview | None:

@@ -63,7 +63,7 @@ class StreamReader:
                 self._conduit.tell(self._failure)
             most = max(limit, driver.engine.context.config.max_message_size)
             try:
-                message = await self._conduit.receive(inbox, 0, 0, most, into)
+                message = await self._conduit.receive(inbox, 0, 0, most, into and into[:])
             except Error as error:
                 self._failure = None if isinstance(error, EndpointResetError) else error
                 raise

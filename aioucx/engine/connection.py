@@ -59,6 +59,7 @@ class Connection:
         self.cause: Error | None = None
         self.loss: Error | None = None
         self.news: Error | None = None
+        self._news_is_loss = False  # that reset took messages which `send` had accepted
         self.ended = False
         self.end_watchers: set[Operation] = set()
         self.endpoint: Any = None
@@ -96,7 +97,9 @@ class Connection:
         if self.ended:
             return
         if self._closing is None:
-            self.cause, self.news, self._closing = error, None, Closing()
+            self._closing = Closing()
+            self._closing.error = self._untold_loss()
+            self.cause, self.news = error, None
             self.session.stop(error)
         if deadline < math.inf:
             self._closing.limit_to(deadline)
@@ -124,7 +127,7 @@ class Connection:
             lost = not session.is_flushed
         if tell_peer:
             self.epoch.emitter.send(datagrams.ABORT)
-        self.loss = error if lost else closing and closing.error
+        self.loss = error if lost else self._untold_loss() or (closing and closing.error)
         self.cause = error if lost else self.cause or error
         self._context.pool.dismiss()
         self.epoch.end(self.cause)
@@ -183,6 +186,7 @@ class Connection:
         if self._closing is not None and self._closing.peer_ended:
             return False
         error = EndpointResetError(f"{self.name} reset the endpoint")
+        self._news_is_loss = self.session.holds_accepted or self._untold_loss() is not None
         self._enter_generation(generation, error)
         self.news = None if self._closing else error
         return True
@@ -230,6 +234,9 @@ class Connection:
 
     def _closed_here(self) -> Error:
         return EndpointClosedError(f"the endpoint to {self.name} is closed")
+
+    def _untold_loss(self) -> Error | None:
+        return self.news if self._news_is_loss else None
 
     def _begin_epoch(self) -> None:
         self.epoch = Epoch(self._context, self, self.generation, self.route, self._rtt, self.path)

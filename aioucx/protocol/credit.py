@@ -75,6 +75,10 @@ class CreditPool(Budget):
         """How far an unused grant may grow: all together stay within half, and leave some."""
         return LEAST_ALLOWANCE + max(self.shared // 2 - self.unused + unused, 0) // 2
 
+    def welcome_grant(self) -> int:
+        """What a new endpoint gets unasked, so that its first sends need not wait for us."""
+        return (self.size // 32 - self.unused) // 8 if self.free > self.size // 2 else 0
+
     def serve_starved(self, count: int) -> None:
         for account in list(islice(self.starved, count)):
             self.starved.move_to_end(account)
@@ -126,6 +130,9 @@ class CreditAccount(Account):
         self._used = self._idle_sweeps = self._stalled_sweeps = 0
         self._last_refill = -BUSY_RANK
         self._recalling = self._closed = False
+        if (welcome := pool.welcome_grant()) > FLOOR:
+            self._target = welcome
+            self.refill()
 
     def admit(self, flags: int, cost: int, expected: bool) -> bool:
         return self.admit_batch(cost)

@@ -68,10 +68,19 @@ class Inbound:
             buffer[: self.received] = self.data
             self.data, self.target = bytearray(), buffer
 
+    def save(self, step: int) -> bool:
+        """Do one step of `give_back` ahead of time, if it has more than a few to do."""
+        saved = len(self.data)
+        if self.target is None or self.received - saved <= 2 * step:
+            return False
+        self.data += self.target[saved : saved + step]
+        return True
+
     def give_back(self) -> None:
         """Leave the caller's buffer, and keep what has come."""
         if self.target is not None:
-            self.data, self.target = bytearray(self.target[: self.received]), None
+            self.data += self.target[len(self.data) : self.received]
+            self.target = None
 
 
 Arrival = tuple[int, bytearray | Inbound, int]

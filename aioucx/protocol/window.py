@@ -61,8 +61,9 @@ class WindowAllowance(Allowance):
         self._resume_at = math.inf
 
     def pay(self, cost: int) -> int | None:
-        # Only a whole frame can be refused and sent again, so a larger message is announced.
-        return self.pay_announcement() if cost <= MAX_BODY + MESSAGE_OVERHEAD else None
+        # Only a whole frame can be refused and sent again, and it must fit the least budget. So a
+        # larger message is announced.
+        return self.pay_announcement() if cost <= MAX_BODY else None
 
     def pay_announcement(self) -> int | None:
         if self.window == 0 or self._kept_cost >= MAX_KEPT:
