@@ -62,14 +62,14 @@ class CreditPool(Budget):
     def share_limit(self, share: int) -> int:
         """How far a share may grow.
 
-        Three eighths are kept for equal parts, so that a latecomer gets one whatever the others
-        took. The rest goes by demand, a share taking four times what it leaves: half of
+        Three eighths are kept for equal parts, of which a latecomer gets one, or a quarter of what
+        is left. The rest goes by demand, a share taking four times what it leaves: half of
         everything for a lone endpoint. A sixteenth always stays for the floors of newcomers.
         """
         available = self.free + share
         kept = self.shared * 3 // 8
-        limit = max(kept // max(self.endpoints, 1), (available - kept) * 4 // 5)
-        return min(limit, max(available - self.size // 16, share))
+        equal_part = min(kept // max(self.endpoints, 1), (available - self.size // 16) // 4)
+        return max(equal_part, (available - max(kept, self.size // 16)) * 4 // 5, 0)
 
     def grant_limit(self, unused: int) -> int:
         """How far an unused grant may grow: all together stay within half, and leave some."""
