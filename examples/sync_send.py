@@ -1,4 +1,4 @@
-"""Hand over each job only as fast as the other side takes it."""
+"""Wait until the other side has taken a job, and not merely until it is queued."""
 
 import asyncio
 
@@ -6,9 +6,9 @@ import aioucx
 
 
 async def work(endpoint):
-    async for job in endpoint:
-        await asyncio.sleep(0.1)
-        print("finished", job.data.decode())
+    await asyncio.sleep(0.1)  # busy with something else
+    print("ready for a job")
+    await endpoint.recv()
 
 
 async def main():
@@ -16,9 +16,8 @@ async def main():
         await aioucx.listen(work) as listener,
         await aioucx.connect("127.0.0.1", listener.port) as endpoint,
     ):
-        for job in "first", "second":
-            await endpoint.send_sync(job.encode())  # `send` would queue both at once
-            print("handed over", job)
+        await endpoint.send_sync(b"job")  # `send` would return at once
+        print("the job was taken")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OUTPUTS = {
     "probe": "tag 7: [0.5, 1.5, 2.5]",
-    "sync_send": "handed over first\nfinished first\nhanded over second\nfinished second",
+    "sync_send": "ready for a job\nthe job was taken",
     "vectored_send": "3840 by 2160, in 8294400 bytes",
     "objects": "{'error': 'not msgpack'}\n{'sum': 6.5}",
     "active_messages": "stored 8000000 bytes\nknown already",
