@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import socket
 from functools import partial
+from time import monotonic
 from typing import ClassVar, Self
 
 from aioucx.api import active, address, arguments
@@ -134,9 +135,14 @@ class Worker:
 
         One peer's failure or reset never makes it raise. Closing the worker does.
         """
-        tag, mask = arguments.tag_and_mask(tag, mask)
         limit = arguments.size_limit(max_size, self.config.max_message_size)
-        return await receive(self._driver, self._context.matcher, tag, mask, limit)
+        driver = self._driver
+        in_turn = monotonic() <= driver.turn_ends
+        if in_turn and mask == ALL_BITS and (found := self._context.matcher.take_next(tag, limit)):
+            inbox, (sent_tag, data, _) = found
+            return Message(data, sent_tag, inbox.peer.owner.endpoint())
+        tag, mask = arguments.tag_and_mask(tag, mask)
+        return await receive(driver, self._context.matcher, tag, mask, limit)
 
     async def recv_into(
         self, buffer: BufferLike, tag: int | None = None, *, mask: int = ALL_BITS

@@ -194,7 +194,8 @@ class CreditAccount(Account):
                 self._outbox.write_control(GRANT, wanted - self.granted)
                 self.granted = wanted
         self._book()
-        self._due = 1 if self._closed else min(waiting or self.share, self.share // 4, self._target)
+        # Not as soon as one message would fit: every later one would then be deferred in its turn.
+        self._due = 1 if self._closed else min(self.share // 4, self._target)
 
     def recall_if_idle(self, patience: int) -> None:
         self._idle_sweeps = self._idle_sweeps + 1 if self._used < self._target // 16 else 0

@@ -85,6 +85,8 @@ class Inbound:
 
 Arrival = tuple[int, bytearray | Inbound, int]
 """A message's tag, its bytes or their transfer, and a serial number that gives its place."""
+Whole = tuple[int, bytearray, int]
+"""The arrival of a message that came in one frame."""
 
 
 def size_of(arrival: Arrival) -> int:

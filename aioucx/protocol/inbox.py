@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from aioucx.errors import Error
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, Account
-from aioucx.protocol.inbound import Arrival, Inbound
+from aioucx.protocol.inbound import Arrival, Inbound, Whole
 from aioucx.protocol.matcher import Matcher
 from aioucx.protocol.posted import PostedReceives, Receive
 from aioucx.protocol.unexpected import UnexpectedQueue
@@ -58,7 +58,7 @@ class Inbox:
         self._shared = shared  # whether the worker's receives match here too
         self.discarded = False
 
-    def take_next(self, tag: int | None, limit: int) -> tuple[int, bytearray, int] | None:
+    def take_next(self, tag: int | None, limit: int) -> Whole | None:
         """Consume the oldest message, if it is whole, fits and has this tag (`None` is any).
 
         This is `post` for the common case, flattened because it sets the message rate.

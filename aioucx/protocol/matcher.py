@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from aioucx.errors import Error
-from aioucx.protocol.inbound import Arrival
+from aioucx.protocol.inbound import Arrival, Whole
 from aioucx.protocol.posted import PostedReceives, Receive
 
 if TYPE_CHECKING:
@@ -38,6 +38,19 @@ class Matcher:
         for inbox in empty:
             del self.ready[inbox]
         return found
+
+    def take_next(self, tag: int | None, limit: int) -> "tuple[Inbox, Whole] | None":
+        """`Inbox.take_next` for the endpoint whose turn it is."""
+        ready = self.ready
+        while ready:
+            inbox = next(iter(ready))
+            if arrival := inbox.take_next(tag, limit):
+                ready.move_to_end(inbox)
+                return inbox, arrival
+            if inbox.queue:
+                break
+            del ready[inbox]
+        return None
 
     def post(self, receive: Receive) -> None:
         if found := self.find(receive.tag, receive.mask):

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from aioucx.protocol.inbound import Whole
 from aioucx.wire.frames import (
     CHUNK,
     EAGER,
@@ -22,7 +23,7 @@ _unpack_from = FRAME.unpack_from
 class FrameHandler(Protocol):
     """Takes frames. Each message comes with a serial number that rises along the stream."""
 
-    def handle_messages(self, batch: list[tuple[int, bytearray, int]], size: int) -> None:
+    def handle_messages(self, batch: list[Whole], size: int) -> None:
         """Take plain tagged messages as tag, data and serial, with `size` bytes among them."""
 
     def handle_frame(self, code: int, word: int, body: bytearray, serial: int) -> None: ...

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from aioucx.errors import Error, WithdrawnError
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, SLOTS, Account, unexpected_frame
-from aioucx.protocol.inbound import Arrival, Inbound
+from aioucx.protocol.inbound import Arrival, Inbound, Whole
 from aioucx.protocol.inbox import Inbox
 from aioucx.protocol.matcher import Matcher
 from aioucx.protocol.outbox import Outbox
@@ -100,7 +100,7 @@ class Receiver:
         if own.end is not None:
             own.discard(own.end)
 
-    def handle_messages(self, batch: list[tuple[int, bytearray, int]], size: int) -> None:
+    def handle_messages(self, batch: list[Whole], size: int) -> None:
         if self.account.admit_batch(size + len(batch) * MESSAGE_OVERHEAD):
             self.tags.deliver(batch)
         else:
