@@ -56,7 +56,7 @@ async def _race_beside_idle() -> bool:
         await (await _start(children, stay_idle, port=ports[1])).receive()
         endpoints = [await worker.connect(HOST, port) for port in ports]
         print(f"  size  alone (messages/s)  beside {IDLE_ENDPOINTS} idle  ratio")
-        ratios = []
+        ratios: list[float] = []
         for size in BUSY_SIZES:
             batches = [partial(_send_batch, endpoint, bytes(size)) for endpoint in endpoints]
             rounds = [[await _seconds_each(batch) for batch in batches] for _ in range(ROUNDS)]

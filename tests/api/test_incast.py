@@ -83,7 +83,13 @@ async def test_tiny_unread_messages_stay_within_the_budget_and_block_no_quiet_pe
 
 @pytest.mark.parametrize(
     ("senders", "count", "size"),
-    [(32, 100, 5000), (32, 2000, 1), (16, 1, 16 * MIB), slow(32, 300, 60_000)],
+    [
+        (32, 100, 5000),
+        (16, 1, 5 * MIB),
+        slow(32, 2000, 1),
+        slow(32, 300, 60_000),
+        slow(16, 3, 16 * MIB),
+    ],
 )
 async def test_a_stock_socket_buffer_drops_nothing_and_every_sender_finishes(
     make_worker, start_senders, senders, count, size

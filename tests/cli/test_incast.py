@@ -48,8 +48,8 @@ def test_the_table_has_a_row_for_each_figure_and_settings_come_from_variables(
 @pytest.mark.parametrize(
     ("flag", "value", "cause"),
     [
-        ("--senders", "0", "1"),
         ("--size", "big", "expected a size"),
+        ("--size", "999 TiB", "free memory"),
         ("--duration", "0", "more than 0"),
         ("--stall", "-1", "negative"),
         ("--pace", "-1", "negative"),

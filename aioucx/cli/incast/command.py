@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import psutil
 import uvloop
 from rich.progress import BarColumn, Progress, TextColumn
 from typer import Option
@@ -19,6 +20,12 @@ from aioucx.cli.options import JsonOption, PlotOption, load_config, parser
 from aioucx.config import SETTINGS
 
 _JSON_VERSION = 1
+
+
+def _parse_size(text: str) -> int:
+    if (size := units.parse_size(text)) > psutil.virtual_memory().available:
+        raise ValueError("a message must fit in this host's free memory")
+    return size
 
 
 def _parse_duration(text: str) -> float:
@@ -44,7 +51,7 @@ def _setting(name: str, metavar: str) -> Any:
 def incast(
     senders: Annotated[int, Option(min=1, help="Sender processes.")] = 8,
     endpoints: Annotated[int, Option(min=1, help="Endpoints of each sender.")] = 2,
-    size: Annotated[Any, _parsed(units.parse_size, "SIZE", "The size of a message.")] = "16k",
+    size: Annotated[Any, _parsed(_parse_size, "SIZE", "The size of a message.")] = "16k",
     stall: Annotated[
         Any, _parsed(units.parse_time, "TIME", "How long the receiver waits before it reads.")
     ] = "1s",
