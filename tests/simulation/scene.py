@@ -9,6 +9,7 @@ from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
 
 PATIENCE = 30.0  # virtual seconds
+SETTLING_TIME = 0.01  # in which the first grants of a new epoch are acknowledged, on a LAN
 
 
 class Scene:
@@ -26,6 +27,7 @@ class Scene:
         self.server = Node(self.network, self.config, first_psn=first_psn, gro=gro)
         self.client = Node(self.network, self.config, first_psn=first_psn, gro=gro)
         self.near, self.far = self.connect(self.client)
+        self.run(SETTLING_TIME)
 
     def connect(self, client=None):
         """Another connection to the server, by default from a new node."""
@@ -57,7 +59,7 @@ class Scene:
             assert self.read(receiver) == text
 
     def forge(self, kind, psn=0, ack=None, room=0, body=b"", generation=None):
-        """A packet for `far` that looks as if `near` had sent it. By default it ACKs nothing new."""
+        """A packet for `far` that looks like one of `near`. By default it ACKs nothing new."""
         far = self.far
         ack = far.epoch.outflow.window.acked_psn if ack is None else ack
         generation = far.generation if generation is None else generation
@@ -76,8 +78,8 @@ class Scene:
         return not self.drop(packet)
 
 
-def send(connection, data, tag=0, sync=False):
-    operation = Send(TAG_CHANNEL, tag, [data], rendezvous=sync or None)
+def send(connection, *parts, tag=0, sync=False):
+    operation = Send(TAG_CHANNEL, tag, list(parts), rendezvous=sync or None)
     connection.session.sender.start(operation)
     connection.wake()
     return operation

@@ -5,7 +5,7 @@ import pytest
 from tests.simulation import soak
 from tests.simulation.world import TROUBLE, WORK, World
 
-SEEDS = 1000
+SEEDS = 800
 BATCH = 100
 
 

@@ -1,0 +1,155 @@
+import sys
+from dataclasses import replace
+
+import pytest
+
+from aioucx.config import Config
+from aioucx.errors import ConnectError
+from aioucx.testing.simulator import Network, Node, Packet
+from aioucx.transport.cookies import SECRET_LIFETIME
+from aioucx.wire import datagrams, handshake
+from tests.simulation import pools
+from tests.simulation.scene import Scene, send
+
+STRANGER = ("stranger", 1)
+HANDSHAKE = (datagrams.HELLO, datagrams.CHALLENGE, datagrams.CONFIRM, datagrams.ACCEPT)
+
+
+def hello(client_id, padding=handshake.HELLO_PADDING):
+    return handshake.pack(datagrams.HELLO, client_id, bytes(padding))
+
+
+def refusal(scene, client):
+    dial = scene.finish(client.connect(scene.server.address))
+    assert isinstance(dial.error, ConnectError)
+    return str(dial.error)
+
+
+@pytest.mark.parametrize("kind", HANDSHAKE)
+def test_a_handshake_outlasts_the_loss_of_any_of_its_datagrams(kind):
+    scene = Scene()
+    scene.sent.clear()
+    scene.drop = lambda packet: packet.kind == kind and sum(x.kind == kind for x in scene.sent) < 4
+    scene.exchange(*scene.connect())
+    assert len(scene.server.opened) == 2
+
+
+def test_a_replayed_handshake_opens_nothing_and_disturbs_nothing():
+    scene = Scene()
+    recorded = scene.sent[: len(HANDSHAKE)]
+    assert tuple(each.kind for each in recorded) == HANDSHAKE
+    scene.exchange()
+    scene.deliver(*recorded)
+    scene.run()
+    assert (scene.server.opened, scene.client.opened) == ([scene.far], [scene.near])
+    scene.exchange()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("lifetimes", [0, 0.9, 1.1, 1.9, 2.1, 100])
+def test_a_recorded_connection_cannot_be_replayed(lifetimes, restart):
+    scene = Scene()
+    send(scene.near, b"pay me")
+    scene.near.close()
+    scene.wait(lambda: scene.far.ended and scene.near.ended)
+    recorded, server = scene.sent.copy(), scene.server
+    if restart:
+        server.kill()
+        server = Node(scene.network, address=server.address)
+    server.opened.clear()
+    scene.run(lifetimes * SECRET_LIFETIME)
+    for packet in recorded:
+        scene.deliver(packet)
+    assert not server.opened
+    assert server.stats().stale_epoch_drops
+
+
+def test_a_cookie_is_good_only_at_the_address_that_it_was_sent_to():
+    scene = Scene()
+    confirm = next(each for each in scene.sent if each.kind == datagrams.CONFIRM)
+    scene.deliver(confirm._replace(source=STRANGER))
+    assert scene.sent[-1].kind == datagrams.CHALLENGE
+    assert scene.server.opened == [scene.far]
+
+
+@pytest.mark.parametrize("version", [handshake.VERSION, 2])
+def test_a_stranger_gets_no_more_bytes_than_it_sent(version):
+    scene = Scene()
+    for kind in range(datagrams.KIND_MASK + 1):
+        for size in range(0, 100, 3):
+            scene.sent.clear()
+            data = datagrams.pack(kind, version, 5, handshake.MAGIC, body=bytes(size))
+            scene.deliver(Packet(STRANGER, scene.server.address, data))
+            assert sum(len(x.data) for x in scene.sent if x.destination == STRANGER) <= len(data)
+
+
+def test_half_open_handshakes_leave_memory_flat_and_a_real_client_connects():
+    scene = Scene()
+    scene.network.tap = lambda packet: packet.destination[0] != STRANGER[0]
+
+    def flood(ids):
+        for id in ids:
+            scene.network.deliver(Packet((STRANGER[0], id), scene.server.address, hello(id)))
+            if id % 16 == 0:
+                scene.deliver()
+                scene.network.links.clear()
+
+    flood(range(1000))
+    dial = scene.client.connect(scene.server.address)
+    flood(range(1000, 2000))
+    assert dial.connection is not None
+    blocks = sys.getallocatedblocks()
+    flood(range(2000, 100_001))
+    assert sys.getallocatedblocks() - blocks < 1000
+    assert scene.server.stats().malformed_drops == scene.server.stats().socket_drops == 0
+    scene.exchange(dial.connection, scene.server.opened[-1])
+
+
+def test_a_peer_of_another_wire_version_is_refused_with_both_versions():
+    scene = Scene()
+
+    def from_the_future(packet):
+        if packet.kind == datagrams.HELLO:
+            id, body = packet.header.connection_id, packet.data[datagrams.HEADER_SIZE :]
+            data = datagrams.pack(datagrams.HELLO, 2, id, handshake.MAGIC, body=body)
+            scene.network.deliver(packet._replace(data=data))
+            return True
+
+    scene.drop = from_the_future
+    assert "wire version 1, and this side version 2" in refusal(scene, scene.client)
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_an_unknown_required_feature_is_refused_by_name(side, monkeypatch):
+    scene = Scene()
+    context = getattr(scene, side).engine.context
+    plain = context.parameters
+    monkeypatch.setattr(context, "parameters", lambda *a: replace(plain(*a), required=("psk",)))
+    assert "a required feature is unknown: ['psk']" in refusal(scene, scene.client)
+    scene.run(5)
+    assert list(scene.server.engine.context.connections.values()) == [scene.far]
+    assert scene.client.engine.context.pool.endpoints == 1
+
+
+def test_a_connection_that_the_budget_cannot_back_is_refused():
+    scene = Scene(recv_budget="64 KiB")
+    for _ in range(20):
+        scene.connect()
+    assert "recv_budget=65536" in refusal(scene, scene.client)
+    scene.near.abort()
+    scene.wait(lambda: scene.far.ended)
+    scene.exchange(*scene.connect())
+
+
+@pytest.mark.parametrize(
+    ("icmp", "cause", "seconds"), [(True, "port is closed", 0), (False, "connect_timeout=3 s", 3)]
+)
+def test_a_connect_to_nobody_fails_at_once_only_where_icmp_is_reported(icmp, cause, seconds):
+    network = Network()
+    network.icmp, start = icmp, network.now
+    client = Node(network, Config(connect_timeout=3))
+    dial = client.connect(STRANGER)
+    assert network.run(10, until=lambda: dial.done)
+    assert cause in str(dial.error)
+    assert network.now - start == pytest.approx(seconds, abs=0.01)
+    pools.check_whole(client)

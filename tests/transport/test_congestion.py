@@ -1,0 +1,65 @@
+"""A link of 100 Mbit/s with a round trip of 20 ms, and a queue of a quarter of their product."""
+
+import pytest
+
+from aioucx.testing.faults import Faults
+from aioucx.transport.congestion import INITIAL_WINDOW, MIN_WINDOW, Congestion
+from aioucx.transport.rtt import MAX_PROBE_INTERVAL, RoundTrip
+from tests.simulation.scene import Scene, post, send
+
+RATE = 100e6 / 8
+LINK = Faults(delay=0.010, bandwidth=RATE, queue=int(RATE * 0.020 / 4))
+SECONDS = 5
+MESSAGE = bytes(4 * 1024 * 1024)
+
+
+def race(flows, head_start=0.0):
+    """Each flow's part of the link's rate once all have started, and the part that was lost."""
+    scene = Scene(LINK)
+    scene.network.tap = None
+    pairs = [(scene.near, scene.far), *(scene.connect() for _ in range(flows - 1))]
+    bottleneck = scene.network.link(scene.client.address, scene.server.address)
+    for near, far in pairs:
+        scene.network.links[far.address, near.address] = bottleneck
+        scene.run(head_start)
+        send(near, *[MESSAGE] * 32)
+        post(far)
+    before = [far.session.reader.offset for _, far in pairs]
+    scene.run(SECONDS)
+    moved = [far.session.reader.offset - at for (_, far), at in zip(pairs, before, strict=True)]
+    sent = sum(near.epoch.outflow.window.next_psn for near, _ in pairs)
+    return [each / SECONDS / RATE for each in moved], bottleneck.counts["overflowed"] / sent
+
+
+def test_one_flow_fills_the_link_and_loses_little():
+    (share,), loss = race(1)
+    assert share >= 0.8
+    assert loss < 0.02
+
+
+@pytest.mark.parametrize("head_start", [0, 1])
+def test_two_flows_share_the_link_fairly(head_start):
+    (one, other), loss = race(2, head_start)
+    assert (one + other) ** 2 / (2 * (one**2 + other**2)) >= 0.9
+    assert one + other >= 0.8
+    assert loss < 0.02
+
+
+def test_the_window_shrinks_once_for_the_losses_of_one_round_trip():
+    congestion = Congestion(RoundTrip(1e-4))
+    congestion.handle_loss(psn=3, next_psn=16)
+    shrunk = congestion.window
+    congestion.handle_loss(psn=15, next_psn=20)
+    assert congestion.window == shrunk < INITIAL_WINDOW
+    for psn in range(16, 40):
+        congestion.handle_loss(psn, next_psn=psn + 1)
+    assert congestion.window == MIN_WINDOW
+
+
+def test_the_probe_timer_follows_the_round_trip_and_backs_off_to_a_limit():
+    rtt = RoundTrip(0.5)
+    for _ in range(100):
+        rtt.handle_sample(0.02)
+    assert 0.02 < rtt.probe_timeout < 0.025
+    assert rtt.backed_off(2) == 4 * rtt.probe_timeout
+    assert rtt.backed_off(1000) == MAX_PROBE_INTERVAL
