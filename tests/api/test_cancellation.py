@@ -184,6 +184,32 @@ async def test_a_receive_cancelled_midway_never_touches_its_buffer_again(make_re
     assert buffer == bytes(LARGE)
 
 
+@pytest.mark.parametrize("meanwhile", ["nothing", "second cancel", "withdrawal", "reset"])
+async def test_a_large_cancelled_receive_leaves_its_buffer_over_several_turns(pair, meanwhile):
+    client, server = pair
+    data, buffer = payload(1_000_003) * 64, bytearray(64 * 1_000_003)
+    send, receive = await started(client.send(data)), await started(server.recv_into(buffer))
+    middle = slice(len(data) // 2, len(data) // 2 + 8)
+    while buffer[middle] != data[middle]:
+        await turns(1)
+    receive.cancel()
+    await turns(3)
+    assert not receive.done()
+    if meanwhile == "second cancel":
+        receive.cancel()
+    elif meanwhile == "withdrawal":
+        await cancel(send)
+    elif meanwhile == "reset":
+        await server.reset()
+    await asyncio.wait([receive])
+    assert receive.cancelled()
+    buffer.clear()
+    if meanwhile in ("nothing", "second cancel"):
+        assert (await server.recv()).data == data
+    await asyncio.gather(send, return_exceptions=True)
+    await assert_works(client, server)
+
+
 async def test_a_cancelled_receive_hands_its_message_to_the_next_in_line(make_relayed_pair):
     client, server, relay = await make_relayed_pair(**THRESHOLD)
     first, second = await started(server.recv()), await started(server.recv())

@@ -12,12 +12,12 @@ from tests.api.waiting import started, until
 
 
 @pytest.mark.usefixtures("each_loop")
-@pytest.mark.parametrize("seed", range(3))
-async def test_close_delivers_everything_and_then_a_clean_end_under_loss(make_relayed_pair, seed):
+@pytest.mark.parametrize("size", [1, 600, 5000])
+async def test_close_delivers_everything_and_then_a_clean_end_under_loss(make_relayed_pair, size):
     client, server, relay = await make_relayed_pair(mtu=1500)
     relay.configure(loss="10%")
     for tag in range(100):
-        await client.send(payload(500 + 100 * seed), tag)
+        await client.send(payload(size), tag)
     await client.close()
     client.worker.abort()
     assert [message.tag async for message in server] == list(range(100))
