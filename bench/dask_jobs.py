@@ -24,7 +24,7 @@ from aioucx.cli.console import print_error, print_json, print_note, stdout
 from bench.namespace import NamespaceError, namespace
 
 PROTOCOLS = ("aioucx", "tcp")
-SIZES = {"loopback": "1GiB", "ethernet": "1GiB", "lossy": "128MiB"}  # TCP crawls under loss
+SIZES = {"loopback": "1GiB", "ethernet": "256MiB", "lossy": "128MiB"}
 Path = StrEnum("Path", list(SIZES))
 
 # A job makes its input, and returns the work to time. The work returns arrays: the answer.
@@ -135,7 +135,7 @@ def _table(results: Sequence[dict[str, Any]]) -> Table:
     for result in results:
         samples = [result["seconds"][protocol] for protocol in PROTOCOLS]
         ours, theirs = map(statistics.median, samples)
-        cells = [f"{statistics.median(s):.2f} ({min(s):.2f}-{max(s):.2f})" for s in samples]
+        cells = [f"{statistics.median(s):.2f}\n({min(s):.2f}-{max(s):.2f})" for s in samples]
         size = format_bytes(result["size"])
         table.add_row(result["path"], result["job"], size, *cells, f"{ours / theirs:.2f}")
     return table
@@ -154,9 +154,9 @@ def main(
     path: Annotated[list[Path] | None, typer.Option(help="Default: all.")] = None,
     job: Annotated[list[Job] | None, typer.Option(help="Default: all.")] = None,
     size: Annotated[
-        int | None, typer.Option(parser=_parse_size, help="Default: 1GiB, or 128MiB if lossy.")
+        int | None, typer.Option(parser=_parse_size, help="Default: 128MiB to 1GiB, by path.")
     ] = None,
-    rounds: Annotated[int, typer.Option(min=1)] = 5,
+    rounds: Annotated[int, typer.Option(min=1)] = 3,
     as_json: Annotated[bool, typer.Option("--json", help="Print every sample as JSON.")] = False,
 ) -> None:
     """Race three Dask jobs over aioucx:// and tcp://, in private network namespaces."""
