@@ -1,5 +1,6 @@
 """A connection as a task uses it: operations that are awaited, can be cancelled, and may raise."""
 
+import contextlib
 import math
 from copy import copy
 from time import monotonic
@@ -24,6 +25,13 @@ class Conduit:
         self.driver = driver
         self.connection = connection
         self._told = False  # whether the application knows that the connection has ended
+
+    def __del__(self) -> None:
+        # Nobody can read what an ended connection left in its stream, so its room must come back.
+        if self.connection.ended and self.connection.session.receiver.account.queued:
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                if not self.driver.reactor.stopped:
+                    self.driver.loop.call_soon_threadsafe(self.connection.abort)
 
     def session(self) -> Session:
         """The current session, after raising any reset that the application has not heard of."""

@@ -21,6 +21,7 @@ from aioucx.net.names import plain_address
 from aioucx.protocol.selection import ProtocolRange
 from aioucx.protocol.sender import Send
 from aioucx.stats import Stats
+from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import ALL_BITS, STREAM_CHANNEL, TAG_CHANNEL
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Endpoint:
         except struct.error:
             backlog = 0  # the tag is bad, and the long way says how
         if not backlog:
-            view = data if type(data) is memoryview else memoryview(data)
+            view = memoryview(data) if type(data) is bytearray else data  # locks its size
             await self._conduit.send(_tagged(tag, [view]))
             return
         if driver.packing is not connection or backlog >= BATCH_SIZE:
@@ -333,5 +334,5 @@ class Endpoint:
         return StreamReader(self._conduit)
 
 
-def _tagged(tag: int, parts: list[memoryview], rendezvous: bool | None = None) -> Send:
+def _tagged(tag: int, parts: Iterable[Buffer], rendezvous: bool | None = None) -> Send:
     return Send(TAG_CHANNEL, arguments.unsigned(tag, "tag"), list(parts), rendezvous)

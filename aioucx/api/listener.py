@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 class Listener:
     """Accepts connections to a worker.
 
-    Leaving `async with` closes it and its endpoints, and joins their handlers. A handler that is
-    still running three seconds after that is cancelled.
+    Leaving `async with` closes it and its endpoints, and joins their handlers. One that then
+    neither ends nor reads a message for three seconds is cancelled, with a warning in the log.
 
     Attributes:
         worker: The worker that it belongs to.

@@ -9,7 +9,7 @@ from time import monotonic
 from aioucx.api.active import ActiveMessages
 from aioucx.api.conduit import Conduit
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.runtime import GRACE
+from aioucx.api.runtime import GRACE, Runtime
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -18,9 +18,17 @@ class Member:
     conduit: Conduit
     active: ActiveMessages
 
+    @property
+    def is_spent(self) -> bool:
+        connection = self.conduit.connection
+        return connection.ended and not connection.session.receiver.has_unread
+
 
 async def close_all(
-    members: Collection[Member], tasks: Collection[asyncio.Task[None]], hurry: bool
+    runtime: Runtime,
+    members: Collection[Member],
+    tasks: Collection[asyncio.Task[None]],
+    hurry: bool,
 ) -> None:
     """Close endpoints side by side, and join the tasks that serve them. A loss is only logged.
 
@@ -34,8 +42,7 @@ async def close_all(
                 member.conduit.connection.close(deadline)
         for member in members:
             await member.conduit.wait_ended()
-        if running := set(tasks) - {asyncio.current_task()}:
-            await asyncio.wait(running, timeout=GRACE)
+        await _join(runtime, set(tasks) - {asyncio.current_task()}, hurry)
     finally:
         for member in members:
             member.conduit.abort()
@@ -44,3 +51,14 @@ async def close_all(
             task.cancel()
     if running:
         await asyncio.wait(running)
+
+
+async def _join(runtime: Runtime, tasks: set[asyncio.Task[None]], hurry: bool) -> None:
+    """Wait for handlers, for as long as they keep reading messages."""
+    pool = runtime.engine.context.pool
+    while tasks:
+        unread = pool.queued
+        _, tasks = await asyncio.wait(tasks, timeout=GRACE)
+        if tasks and (hurry or pool.queued >= unread):
+            runtime.log("warning", "cancelling handlers that outlast the close", count=len(tasks))
+            break

@@ -34,12 +34,14 @@ class Reception:
         self._worker_tasks = worker_tasks
         self._on_close = on_close
         self._tasks: set[asyncio.Task[None]] = set()
-        self._backlog: deque[Endpoint] = deque()
+        self._backlog: deque[Member] = deque()
         self._changed = asyncio.Event()
 
     def screen(self, address: tuple[str, int]) -> str | None:
         """Why a client is refused, if it is."""
         limit = self._runtime.engine.context.config.accept_backlog
+        if len(self._backlog) >= limit:  # make room of those that have nothing left to offer
+            self._backlog = deque(each for each in self._backlog if not each.is_spent)
         if len(self._backlog) >= limit:
             return f"its listener's backlog is full (accept_backlog={limit})"
         try:
@@ -54,7 +56,7 @@ class Reception:
     def welcome(self, member: Member) -> None:
         self.members.add(member)
         if self._handler is None:
-            self._backlog.append(member.endpoint)
+            self._backlog.append(member)
             self._changed.set()
             self._runtime.driver.interrupt_polling()
         else:
@@ -72,7 +74,7 @@ class Reception:
                 raise EndpointClosedError(f"the listener on {self._runtime.name} is closed")
             self._changed.clear()
             await self._changed.wait()
-        return self._backlog.popleft()
+        return self._backlog.popleft().endpoint
 
     def close(self) -> None:
         if not self.closed.is_set() and not self._runtime.driver.forked:
@@ -85,9 +87,9 @@ class Reception:
         self.close()
         self._backlog.clear()
         handling = {member.active.task for member in self.members if member.active.task}
-        await close_all(self.members, self._tasks | handling, hurry)
+        await close_all(self._runtime, self.members, self._tasks | handling, hurry)
         if self._runtime.closing and self._worker_tasks - {asyncio.current_task()}:
-            await close_all((), self._worker_tasks, hurry)
+            await close_all(self._runtime, (), self._worker_tasks, hurry)
 
 
 async def _serve(handler: Handler, member: Member) -> None:

@@ -67,7 +67,7 @@ class Roster:
         if self._reception is not None:
             self._reception.close()
         try:
-            await close_all(self.members.values(), self._tasks, hurry)
+            await close_all(self.runtime, self.members.values(), self._tasks, hurry)
         finally:
             self._discard_all()
 

@@ -278,9 +278,6 @@ class Connection:
             return deadline
         if closing.lingering and (self.session.is_flushed or now >= closing.deadline):
             self.fail(self._closed_here())
-        elif now >= closing.deadline:
-            problem = f"{self.name} took nothing more while we closed (see close_timeout)"
-            self.fail(PeerTimeoutError(f"{problem}, so it may lack some of what was sent"))
         return min(deadline, closing.deadline)
 
     def _advance_close(self, closing: Closing, now: float) -> None:
@@ -305,4 +302,8 @@ class Connection:
         if self._liveness.poll_keepalive(now) and not self._resets:
             self.epoch.outflow.ping(now)
         self.transmit(now)
+        # Judged here alone, where a stall of our own has been forgiven.
+        if self._closing is not None and now >= self._closing.deadline:
+            problem = f"{self.name} took nothing more while we closed (see close_timeout)"
+            self.fail(PeerTimeoutError(f"{problem}, so it may lack some of what was sent"))
         self._context.timers.arm(self._timer, self._liveness.deadline)

@@ -33,6 +33,7 @@ from aioucx.wire.frames import (
 SWEEP_INTERVAL = 0.25  # seconds
 SWEEP_SIZE = 500  # accounts in one sweep, to keep a loop turn short
 IDLE_SWEEPS = 40  # before unused credit is recalled while nobody else needs it
+READING_SWEEPS = 2  # after which a reader counts as stalled, and all room is handed out
 STALL_SWEEPS = 16  # before a stall on the budget is reported
 FIRST_TARGET = 16 * 1024  # the grant after a first deferral
 BUSY_TARGET = 256 * 1024  # the grant that steady use earns without any deferral
@@ -46,7 +47,7 @@ class CreditPool(Budget):
         self, size: int, schedule_sweep: Callable[[], None], report_stall: Callable[[], None]
     ) -> None:
         super().__init__(size)
-        self.refills = 0
+        self.refills = self.sweeps = 0
         self.unused = 0  # grants above the floors that no unread message has taken up
         self.granted: OrderedDict[CreditAccount, None] = OrderedDict()  # above their floor
         self.starved: OrderedDict[CreditAccount, None] = OrderedDict()  # with a deferred message
@@ -68,7 +69,7 @@ class CreditPool(Budget):
         """
         available = self.free + share
         kept = self.shared * 3 // 8
-        equal_part = min(kept // max(self.endpoints, 1), (available - self.size // 16) // 4)
+        equal_part = min(2 * kept // max(self.endpoints, 1), (available - self.size // 16) // 4)
         return max(equal_part, (available - max(kept, self.size // 16)) * 4 // 5, 0)
 
     def grant_limit(self, unused: int) -> int:
@@ -86,6 +87,7 @@ class CreditPool(Budget):
 
     def sweep(self) -> None:
         """Recall idle credit, and offer it to those who wait."""
+        self.sweeps += 1
         pressed = bool(self.starved) or self.unused > self.shared // 4 or self.free < self.size // 4
         for account in list(islice(self.granted, SWEEP_SIZE)):
             self.granted.move_to_end(account)
@@ -110,6 +112,7 @@ class CreditAccount(Account):
         "_idle_sweeps",
         "_last_refill",
         "_pool",
+        "_read_in",
         "_recalling",
         "_spare",
         "_stalled_sweeps",
@@ -129,6 +132,7 @@ class CreditAccount(Account):
         self._due = 1  # bytes to be released before the next refill
         self._used = self._idle_sweeps = self._stalled_sweeps = 0
         self._last_refill = -BUSY_RANK
+        self._read_in = -READING_SWEEPS  # the last sweep interval in which the reader was seen at work
         self._recalling = self._closed = False
         if (welcome := pool.welcome_grant()) > FLOOR:
             self._target = welcome
@@ -146,7 +150,8 @@ class CreditAccount(Account):
         return True
 
     def reserve(self, cost: int) -> bool:
-        if self.queued + self.granted + cost > self._limit():
+        limit = self._limit()
+        if self.queued + self.granted + cost > limit or self._is_draining(limit):
             return False
         self._stalled_sweeps = 0
         self._enqueue(cost)
@@ -187,14 +192,14 @@ class CreditAccount(Account):
             pool.starved.pop(self, None)
         if not self._closed:
             wanted = LEAST_ALLOWANCE - self.queued
-            if self._target > LEAST_ALLOWANCE and not waiting:
-                most = min(self._target, pool.grant_limit(self._spare), self._limit() - self.queued)
+            limit = self._limit() if self._target > LEAST_ALLOWANCE and not waiting else 0
+            if limit and not self._is_draining(limit):
+                most = min(self._target, pool.grant_limit(self._spare), limit - self.queued)
                 wanted = max(wanted, most)
             if wanted > self.granted:
                 self._outbox.write_control(GRANT, wanted - self.granted)
                 self.granted = wanted
         self._book()
-        # Not as soon as one message would fit: every later one would then be deferred in its turn.
         self._due = 1 if self._closed else min(self.share // 4, self._target)
 
     def recall_if_idle(self, patience: int) -> None:
@@ -215,18 +220,25 @@ class CreditAccount(Account):
         self._closed = True
         self.granted = 0
         self.refill()
-        self._pool.serve_starved(SWEEP_SIZE)
+        self._pool.serve_starved(2)
 
     def _handle_due(self) -> None:
         pool = self._pool
         pool.refills += 1
         if pool.refills - self._last_refill < BUSY_RANK and self._target < BUSY_TARGET:
             self._target *= 2
-        self._last_refill = pool.refills
+        self._last_refill, self._read_in = pool.refills, pool.sweeps
         self._stalled_sweeps = 0
         self.refill()
         if pool.starved:
             pool.serve_starved(1)
+
+    def _is_draining(self, limit: int) -> bool:
+        """Whether the reader is at work on a backlog, so that waiting will make a larger grant.
+
+        Each grant wakes the sender, and a trickle of small ones costs more than the messages.
+        """
+        return self._pool.sweeps - self._read_in < READING_SWEEPS and self.queued > limit // 4
 
     def _limit(self) -> int:
         return LEAST_ALLOWANCE + self._pool.share_limit(self.share - LEAST_ALLOWANCE)

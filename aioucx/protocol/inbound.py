@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from aioucx.errors import Error
-from aioucx.wire.frames import BrokenStreamError
+from aioucx.wire.frames import DEFERRED, PUSHED, BrokenStreamError
 
 if TYPE_CHECKING:
     from aioucx.protocol.inbox import Inbox
@@ -22,6 +22,7 @@ class Inbound:
         "data",
         "error",
         "flags",
+        "held",
         "id",
         "inbox",
         "receive",
@@ -41,6 +42,7 @@ class Inbound:
         self.cost = 0  # the message room that it still holds
         self.answered = True  # whether its RTS needs nothing more from us
         self.stalled = False  # its peer has gone quiet, so a worker's receives pass it over
+        self.held = False  # its sender was told to wait for another RTR
         self.returns = 0  # how often a cancelled receive gave it back whole
         self.withdrawn = False
         self.error: Error | None = None  # why it will never be whole
@@ -51,6 +53,15 @@ class Inbound:
     @property
     def is_whole(self) -> bool:
         return self.answered and self.received == self.size
+
+    @property
+    def is_eager(self) -> bool:
+        return bool(self.flags & (PUSHED | DEFERRED))
+
+    @property
+    def is_coming(self) -> bool:
+        """Whether the rest of it will come without any receive."""
+        return self.is_eager and self.answered and self.received < self.size
 
     def write(self, chunk: memoryview) -> None:
         end = self.received + len(chunk)

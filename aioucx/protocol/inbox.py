@@ -15,7 +15,6 @@ class Peer(Protocol):
     """What an inbox needs of the side that fills it."""
 
     account: Account
-    stalled: list[Inbound]
     owner: Any
 
     @property
@@ -27,6 +26,9 @@ class Peer(Protocol):
 
     def fetch(self, inbound: Inbound) -> None:
         """Ask for a message's bytes."""
+
+    def hold(self, inbound: Inbound) -> None:
+        """Hide a message from the worker until its peer moves, and stop its bytes coming."""
 
     def drop(self, inbound: Inbound) -> None:
         """Do without the rest of them."""
@@ -79,6 +81,7 @@ class Inbox:
             self.queue.remove(arrival)
             self.bind(receive, arrival)
         elif self.end is not None:
+            self._matcher.forget_if_empty(self)
             receive.finish(self.end)
         else:
             self.posted.add(receive)
@@ -105,7 +108,7 @@ class Inbox:
         if self.posted.by_mask or self._matcher.posted.by_mask:
             arrivals = [arrival for arrival in arrivals if not self._match(arrival)]
         self.queue.extend(arrivals)
-        if self._shared:
+        if self._shared and arrivals:
             self._matcher.ready[self] = None
 
     def bind(self, receive: Receive, arrival: Arrival) -> None:
@@ -162,8 +165,7 @@ class Inbox:
         assert receive.match is not None
         inbound = receive.match[1][1]
         assert isinstance(inbound, Inbound)
-        inbound.stalled = True
-        self.peer.stalled.append(inbound)
+        self.peer.hold(inbound)
         self.unbind(receive)
 
     def withdraw(self, inbound: Inbound, error: Error | None = None) -> None:
@@ -187,6 +189,7 @@ class Inbox:
         """Nothing more will come. What is queued stays readable."""
         self.end = self.end or end
         self.posted.fail(end)
+        self._matcher.forget_if_empty(self)
 
     def discard(self, end: Error) -> None:
         """Drop what is unread, and whatever still comes."""

@@ -2,18 +2,19 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from itertools import count
+from itertools import count, islice
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from aioucx.errors import Error
-from aioucx.protocol.inbound import Arrival, Whole
+from aioucx.protocol.inbound import Arrival, Inbound, Whole
 from aioucx.protocol.posted import PostedReceives, Receive
 
 if TYPE_CHECKING:
     from aioucx.protocol.inbox import Inbox
 
 SWEEP_INTERVAL = 0.05  # seconds in which a transfer must move to keep a worker's receive
+SWEEP_SIZE = 32  # receives, and inboxes for each, that one sweep looks at
 
 
 class Matcher:
@@ -28,12 +29,16 @@ class Matcher:
         self._schedule_sweep = schedule_sweep
 
     def find(self, tag: int, mask: int) -> "tuple[Inbox, Arrival] | None":
+        """The next message. An eager one that is on its way gives way to one that is here."""
         found, empty = None, []
         for inbox in self.ready:
             if (arrival := inbox.offer(tag, mask)) is not None:
-                found = inbox, arrival
-                break
-            if not inbox.queue:
+                inbound = arrival[1]
+                if not (isinstance(inbound, Inbound) and inbound.is_coming):
+                    found = inbox, arrival
+                    break
+                found = found or (inbox, arrival)
+            elif not inbox.queue:
                 empty.append(inbox)
         for inbox in empty:
             del self.ready[inbox]
@@ -63,6 +68,10 @@ class Matcher:
         else:
             self.posted.add(receive)
 
+    def forget_if_empty(self, inbox: "Inbox") -> None:
+        if not inbox.queue:
+            self.ready.pop(inbox, None)
+
     def finish(self, end: Error) -> None:
         """The worker is closed."""
         self.end = end
@@ -85,16 +94,23 @@ class Matcher:
 
     def sweep(self) -> None:
         """Free the receives that a frozen peer holds, if another peer has a message for them."""
-        for receive, progress in list(self._fetching.items()):
+        others = list(islice((inbox for inbox in self.ready if inbox.queue), SWEEP_SIZE))
+        for receive in list(islice(self._fetching, SWEEP_SIZE)):
             if receive.match is None or receive not in self._fetching:
                 continue
             inbox, _ = receive.match
-            self._fetching[receive] = inbox.peer.progress
-            if inbox.peer.progress == progress and any(
-                other is not inbox and other.offer(receive.tag, receive.mask)
-                for other in self.ready
-            ):
+            stands_still = self._fetching.pop(receive) == inbox.peer.progress
+            self._fetching[receive] = inbox.peer.progress  # at the back, for the next sweep
+            if stands_still and self._has_other(receive, inbox, others):
                 inbox.set_aside(receive)
                 self.post(receive)
         if self._fetching:
             self._schedule_sweep()
+
+    def _has_other(self, receive: Receive, stalled: "Inbox", others: "list[Inbox]") -> bool:
+        for inbox in others:
+            if inbox is not stalled and inbox.offer(receive.tag, receive.mask):
+                return True
+            if inbox in self.ready:
+                self.ready.move_to_end(inbox)  # so that the next sweep looks at others
+        return False

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from aioucx.wire.datagrams import Buffer
-from aioucx.wire.frames import FRAME, FRAME_SIZE
+from aioucx.wire.frames import FRAME, FRAME_SIZE, MAX_BODY
 
 TURN_SIZE = 4 * 1024 * 1024  # bytes of one transfer before the next gets its turn
 MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
@@ -101,7 +101,10 @@ class Outbox:
     def add_transfer(self, transfer: Outbound) -> None:
         if transfer.remaining:
             transfer.behind = self.messages or None
-            self._transfers.append(transfer)
+            if transfer.remaining <= MAX_BODY:  # a small message that had to be announced
+                self._transfers.appendleft(transfer)
+            else:
+                self._transfers.append(transfer)
             self.backlog += FRAME_SIZE + transfer.remaining
             self.wake()
         elif transfer.on_acked is not None:
@@ -177,7 +180,7 @@ class Outbox:
 
     def _pull_front(self, end: int, parts: list[Buffer]) -> None:
         part = self._front[: end - self.pulled]
-        self._front = self._front[len(part) :]
+        self._front = self._front[len(part) :] or _NOTHING  # an empty view would pin the bytes
         self.pulled += len(part)
         self.backlog -= len(part)
         parts.append(part)

@@ -17,6 +17,7 @@ from aioucx.wire.frames import (
     DECLINE,
     DEFERRED,
     EAGER,
+    HOLD,
     PUSHED,
     RTR,
     SLOT,
@@ -128,8 +129,8 @@ class Receiver:
         if code & DEFERRED:
             self._deferred[inbound] = None
         inbox.deliver([inbound.arrival])
-        if code & DEFERRED:
-            self.account.handle_demand(size + MESSAGE_OVERHEAD)
+        if code & (DEFERRED | SLOT):  # either way the sender was out of room
+            self.account.handle_demand(MESSAGE_OVERHEAD + (size if code & DEFERRED else 0))
 
     def handle_chunk(self, transfer_id: int, chunk: memoryview) -> None:
         if (inbound := self._transfers.get(transfer_id)) is not None:
@@ -156,12 +157,24 @@ class Receiver:
             self.account.release(cost)
 
     def fetch(self, inbound: Inbound) -> None:
+        if inbound.held:
+            inbound.held = False
+            self._outbox.write_control(RTR, inbound.id)
         self._answer(inbound, RTR)
         self._check_whole(inbound)
+
+    def hold(self, inbound: Inbound) -> None:
+        inbound.stalled = True
+        self.stalled.append(inbound)
+        if not inbound.is_eager:
+            inbound.held = True
+            self._outbox.write_control(HOLD, inbound.id)
 
     def drop(self, inbound: Inbound) -> None:
         if self._transfers.pop(inbound.id, None) is not None:
             self._deferred.pop(inbound, None)
+            if inbound.held and self._end is None:
+                self._outbox.write_control(DECLINE, inbound.id)
             self._answer(inbound, DECLINE)
 
     def finish(self, end: Error) -> None:
@@ -171,11 +184,7 @@ class Receiver:
         for inbox in self._claims:
             inbox.end = end
         # The sender thinks an eager message sent, so its loss must not pass for a mere gap.
-        self._withdraw_all(
-            lambda inbound: (
-                end if inbound.answered and inbound.flags & (PUSHED | DEFERRED) else None
-            )
-        )
+        self._withdraw_all(lambda inbound: end if inbound.answered and inbound.is_eager else None)
         for inbox in self._inboxes.values():
             inbox.finish(end)
 

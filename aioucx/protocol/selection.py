@@ -14,10 +14,10 @@ JUMBO_DATAGRAM = 16 * 1024  # from this size on a datagram travels alone, not in
 # Seconds and bytes a second: eager's overhead and bandwidth, then rendezvous's. The key says
 # whether the peer is on this host, and whether datagrams are jumbo. `aioucx calibrate` fits them.
 DEFAULT_LINES = {
-    (True, True): (15e-6, 2.0e9, 70e-6, 3.0e9),
-    (True, False): (15e-6, 1.5e9, 70e-6, 2.0e9),
-    (False, True): (40e-6, 2.0e9, 170e-6, 3.0e9),
-    (False, False): (40e-6, 1.5e9, 170e-6, 2.0e9),
+    (True, True): (57e-6, 1.85e9, 128e-6, 2.01e9),
+    (True, False): (99.7e-6, 1.29e9, 159e-6, 1.39e9),
+    (False, True): (80.5e-6, 1.82e9, 140e-6, 2.01e9),
+    (False, False): (85.8e-6, 1.36e9, 165e-6, 1.48e9),
 }
 
 

@@ -142,6 +142,16 @@ class Sender:
             del self._announced[send.id]
             self._push(send)
 
+    def handle_hold(self, transfer_id: int) -> bool:
+        """Make the rest of a rendezvous wait for another answer. Say whether that stopped it."""
+        send = self._announced.get(transfer_id)
+        if send is None or send.transfer is None or not send.transfer.remaining:
+            return False
+        send.parts = [*reversed(send.transfer.parts)]
+        self._outbox.remove_transfer(send.transfer)
+        send.transfer = None
+        return True
+
     def cancel(self, send: Send, error: Error | None = None) -> None:
         """Withdraw a message, unless all of it has left. Chunks in flight still need a copy."""
         if send.done:

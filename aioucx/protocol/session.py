@@ -142,6 +142,9 @@ class Session:
                 self.allowance.handle_frame(code, word)
             case frames.RETURN | frames.RESUME:
                 self.receiver.account.handle_frame(code, word)
+            case frames.HOLD:
+                if self.sender.handle_hold(word):
+                    self._owner.own_payloads()
             case frames.WITHDRAW:
                 self.receiver.handle_withdraw(word)
             case frames.RMA_REQUEST:

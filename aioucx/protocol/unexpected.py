@@ -61,6 +61,9 @@ class UnexpectedQueue:
         del same_tag[next(at for at, each in enumerate(same_tag) if each is arrival)]
         if not same_tag:
             del self._by_tag[tag]
+        if not self.indexed:  # only `clear` gives the tables of a long backlog back
+            self.indexed.clear()
+            self._by_tag.clear()
 
     def restore(self, arrival: Arrival) -> None:
         """Put a message back in its place."""

@@ -21,6 +21,7 @@ from aioucx.wire.frames import (
     PURE_GRANT,
     RESUME,
     RNR_NAK,
+    SLOT,
     SOFT_REQUEST,
     TAKEN,
     BrokenStreamError,
@@ -150,6 +151,8 @@ class WindowAccount(Account):
         self._refusing = False
 
     def admit(self, flags: int, cost: int, expected: bool) -> bool:
+        if flags & SLOT:
+            raise unexpected_frame(flags)
         if self._refusing:
             return False
         if not expected and not (

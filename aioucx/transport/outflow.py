@@ -182,7 +182,8 @@ class Outflow:
         if room != self._room.room:
             self._room.handle_offer(room, count > 0, now)
         if count:
-            timeable = now > self._sample_at and not window.recovering
+            # Karn's rule: an ACK that a probe or a repair drew says nothing of the round trip.
+            timeable = now > self._sample_at and not (self._probes or window.recovering)
             run = window.advance(count)
             self._probes = 0
             self.probe_at = now + self._rtt.probe_timeout

@@ -13,7 +13,8 @@ from aioucx.wire.datagrams import HEADER_SIZE
 
 LEASE_TERM = 0.5  # seconds of silence after which a lease ends
 SWEEP_INTERVAL = LEASE_TERM / 4
-IDLE_TIME = 0.02  # seconds without data after which a sender gives its room up
+IDLE_TIME = 0.05  # seconds without data after which a sender gives its room up
+FIRST_PATIENCE = 0.02  # seconds until a sender that got no room asks again
 FIRST_LEASE = 256 * 1024
 MAX_LEASE = 4 * 1024 * 1024  # more only lengthens the queue that a small message waits in
 MAX_RESERVE = 1024 * 1024  # left for ACKs, probes and datagrams that need no lease
@@ -146,13 +147,13 @@ class RoomAccount:
         self.asked = False  # whether our last datagram wanted more
         self.ask_at = 0.0  # when to ask again, in case the answer was lost
         self.used_at = -math.inf
-        self._patience = IDLE_TIME
+        self._patience = FIRST_PATIENCE
 
     def handle_offer(self, room: int, advanced: bool, now: float) -> None:
         """Take the room named beside an ACK. Without news in the ACK, it may be an old offer."""
         if advanced or (self.asked and room > self.room):
             if room and not self.room:
-                self.used_at, self._patience = now, IDLE_TIME
+                self.used_at, self._patience = now, FIRST_PATIENCE
             self.room = room
 
     def handle_sent(self, wants_more: bool, now: float) -> None:

@@ -36,6 +36,8 @@ RMA_REPLY = 17
 # Closing.
 STOP = 18  # no more receives
 END = 19  # no more frames
+# A transfer again.
+HOLD = 20  # takes an RTR back: send no more chunks until the next RTR, or DECLINE
 
 CHANNEL_MASK = 0xFF00
 TAG_CHANNEL = 0x0000
