@@ -41,6 +41,10 @@ class WithdrawnError(Error):
     """The sender cancelled a message after a probe or an active-message handler claimed it."""
 
 
+class ForkedError(Error, RuntimeError):
+    """A forked child tried to use a worker or endpoint of its parent."""
+
+
 class TruncatedError(Error, ValueError):
     """A message did not fit its receive. It is consumed, and the endpoint lives on.
 

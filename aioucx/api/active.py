@@ -9,7 +9,6 @@ import contextlib
 import inspect
 from collections.abc import Awaitable, Callable
 from itertools import count
-from time import monotonic
 from typing import TYPE_CHECKING, cast
 
 from aioucx.api import arguments
@@ -145,7 +144,7 @@ class ActiveMessages:
                     else:
                         payload = (await Claim(driver, inbox, first).receive(ALL_BITS)).data
                     await self._handle(inbox, first[0], payload)
-                if monotonic() > driver.turn_ends and driver.turn_is_over():
+                if driver.must_pause():
                     await driver.pause()
         finally:
             self.task = None

@@ -71,10 +71,8 @@ class Conduit:
                 view.release()
 
     def dispatch(self) -> None:
-        now = monotonic()
-        if now > self.driver.turn_ends:
-            self.driver.turn_is_over()
-        self.driver.dispatch(self.connection, 0, now)
+        self.driver.must_pause()  # only to start a turn: the wait that follows does the pausing
+        self.driver.dispatch(self.connection, 0, monotonic())
 
     async def receive(
         self, inbox: Inbox, tag: int, mask: int, limit: int, buffer: memoryview | None = None

@@ -11,7 +11,7 @@ from aioucx.api.polling import AUTO_POLL_TIME, Polling
 from aioucx.api.reactor import Reactor
 from aioucx.engine.connection import Connection
 from aioucx.engine.engine import Engine
-from aioucx.errors import Error
+from aioucx.errors import ForkedError
 from aioucx.net.udp import UdpSocket
 from aioucx.protocol.operations import Operation
 
@@ -24,8 +24,8 @@ BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the p
 class Driver:
     """A *turn* runs from a task's first call until the loop gets control back.
 
-    Every call starts with `monotonic() > driver.turn_ends and driver.turn_is_over()`, and awaits
-    `pause` if that is true. It does so after its work, so that calls take effect in their order.
+    Every call asks `must_pause`, which the hot paths spell out, and if so awaits `pause`. It does
+    that after its work, so that calls take effect in their order.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop, socket: UdpSocket, engine: Engine) -> None:
@@ -48,7 +48,7 @@ class Driver:
 
     def check_caller(self) -> None:
         if self.forked:
-            raise ForkedError
+            raise ForkedError("a forked child cannot use its parent's worker or endpoints")
         if asyncio.get_running_loop() is not self.loop:
             raise RuntimeError("a worker and its endpoints belong to the loop that made them")
 
@@ -64,6 +64,9 @@ class Driver:
         self.check_caller()
         self._start_turn(TURN_TIME)
         return False
+
+    def must_pause(self) -> bool:
+        return monotonic() > self.turn_ends and self.turn_is_over()
 
     async def pause(self) -> None:
         """Let the loop run. Tasks that all keep pausing share one turn's time."""
@@ -154,7 +157,7 @@ class Driver:
 
     async def wait(self, operation: Operation) -> None:
         """Return when the operation is done. If it is soon, that takes no future."""
-        if monotonic() > self.turn_ends and self.turn_is_over() and operation.done:
+        if self.must_pause() and operation.done:
             await self.pause()
         polled_end = self._polled + MAX_POLLED
         while not operation.done:
@@ -186,11 +189,6 @@ class Driver:
 
     def _resume_polling(self) -> None:
         self.runnable -= 1
-
-
-class ForkedError(Error, RuntimeError):
-    def __str__(self) -> str:
-        return "a forked child cannot use its parent's worker or endpoints"
 
 
 class _Sleeper:

@@ -3,7 +3,6 @@
 import asyncio
 from copy import copy
 from dataclasses import dataclass
-from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from aioucx.api.driver import Driver
@@ -90,7 +89,7 @@ async def _collect(driver: Driver, operation: Receive) -> bytearray | memoryview
         return None
     step = COPY_STEP
     if isinstance(payload, Inbound):
-        step <<= 2 * payload.returns  # a copy starts over, and must outrun a short time-out at last
+        step *= 4**payload.returns  # a copy starts over, and must outrun a short time-out at last
         if payload.target is not None:
             return payload.target[:size]
         payload = payload.data
@@ -98,7 +97,7 @@ async def _collect(driver: Driver, operation: Receive) -> bytearray | memoryview
         return payload
     with memoryview(payload) as view:
         for start in range(0, size, step):
-            if start and monotonic() > driver.turn_ends and driver.turn_is_over():
+            if start and driver.must_pause():
                 await driver.pause()
             stop = min(start + step, size)
             buffer[start:stop] = view[start:stop]

@@ -9,6 +9,8 @@ from time import monotonic
 from aioucx.engine.engine import Engine
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
+from aioucx.transport.outflow import ACK_INTERVAL
+from aioucx.transport.socket_room import charge
 
 READ_TIME = 0.0005  # seconds of reading in one loop turn
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
@@ -23,7 +25,7 @@ class Reactor:
         self.stopped = False
         self.reading = False  # if so, a transmit is sure to follow
         # Reading this much before answering saves ACKs, without letting a sender's lease run dry.
-        self.batch_size = min(engine.context.socket_pool.size // 8, 240 * 1024)
+        self.batch_size = min(engine.context.socket_pool.size // 8, ACK_INTERVAL)
         self._loop = loop
         self._socket = socket
         self._fileno = socket.fileno()
@@ -60,7 +62,7 @@ class Reactor:
                     self.handle_socket_error()
                 else:
                     engine.handle_read(size, address, socket.source, now)
-                    batch += size + 1024
+                    batch += charge(size)
                 now = monotonic()
                 if batch >= self.batch_size:
                     batch = 0

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from time import monotonic
 
 from aioucx.api.conduit import Conduit
 from aioucx.api.message import COPY_STEP
@@ -56,14 +55,15 @@ class StreamReader:
     async def _next(self, inbox: Inbox, limit: int, into: memoryview | None) -> memoryview:
         driver = self._conduit.driver
         may_pause = not (self._retrying and self._leftover)
-        if may_pause and monotonic() > driver.turn_ends and driver.turn_is_over():
+        if may_pause and driver.must_pause():
             await driver.pause()
         if not self._has_more(inbox):
             if self._failure is not None:  # bytes are missing here, so none may follow
                 self._conduit.tell(self._failure)
+            lent = None if into is None else into[:]  # a receive releases the view that it is given
             most = max(limit, driver.engine.context.config.max_message_size)
             try:
-                message = await self._conduit.receive(inbox, 0, 0, most, into and into[:])
+                message = await self._conduit.receive(inbox, 0, 0, most, lent)
             except Error as error:
                 self._failure = None if isinstance(error, EndpointResetError) else error
                 raise

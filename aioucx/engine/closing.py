@@ -34,6 +34,10 @@ class Closing:
     def deadline(self) -> float:
         return min(self._limit, self._stalls_at)
 
+    @property
+    def is_hurried(self) -> bool:
+        return self._limit < self._stalls_at
+
     def limit_to(self, deadline: float) -> None:
         self._limit = min(self._limit, deadline)
 

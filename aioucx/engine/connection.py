@@ -127,7 +127,8 @@ class Connection:
             lost = not session.is_flushed
         if tell_peer:
             self.epoch.emitter.send(datagrams.ABORT)
-        self.loss = error if lost else self._untold_loss() or (closing and closing.error)
+        earlier_loss = closing.error if closing and closing.error else self._untold_loss()
+        self.loss = error if lost else earlier_loss
         self.cause = error if lost else self.cause or error
         self._context.pool.dismiss()
         self.epoch.end(self.cause)
@@ -304,6 +305,7 @@ class Connection:
         self.transmit(now)
         # Judged here alone, where a stall of our own has been forgiven.
         if self._closing is not None and now >= self._closing.deadline:
-            problem = f"{self.name} took nothing more while we closed (see close_timeout)"
+            limit = "a hurried close" if self._closing.is_hurried else "close_timeout"
+            problem = f"{self.name} did not take everything within the time of {limit}"
             self.fail(PeerTimeoutError(f"{problem}, so it may lack some of what was sent"))
         self._context.timers.arm(self._timer, self._liveness.deadline)

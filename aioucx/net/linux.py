@@ -13,9 +13,8 @@ _IPV6_MTU_DISCOVER, _IPV6_MTU, _IPV6_RECVERR = 23, 24, 25
 _PMTUDISC_PROBE = 3  # set "don't fragment", and leave the path's size to us
 _SO_MEMINFO = 55
 _MEMINFO = struct.Struct("32xI")  # up to its count of drops
-_EXTENDED_ERROR = struct.Struct(
-    "I4xI"
-)  # of `sock_extended_err`: the errno, and for EMSGSIZE the MTU
+# Of `sock_extended_err`: the errno, and for EMSGSIZE the MTU.
+_EXTENDED_ERROR = struct.Struct("I4xI")
 _MSG_ERRQUEUE = 0x2000
 _QUOTE_SIZE = 64
 

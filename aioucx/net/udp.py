@@ -13,11 +13,13 @@ from typing import Any
 
 from aioucx.net import linux
 from aioucx.net.linux import QueuedError
+from aioucx.net.names import plain_address
 from aioucx.transport.link import Address, Route
 from aioucx.wire.datagrams import Buffer
 
 ASSUMED_MTU = 1500  # where the kernel does not tell a route's
 ASSUMED_LOOPBACK_MTU = 9000  # macOS sends at most 9,216 bytes
+_IP_PKTINFO = 26 if sys.platform == "darwin" else 8
 _NO_GSO = (errno.EIO, errno.EINVAL, errno.EMSGSIZE, errno.ENOPROTOOPT, errno.EOPNOTSUPP)
 _OVERHEAD = {socket.AF_INET: 20 + 8, socket.AF_INET6: 40 + 8}
 
@@ -115,7 +117,10 @@ class UdpSocket:
             scout.bind((self.address[0], 0, *self.address[2:]))
             scout.connect(address)
             address, local_host = scout.getpeername(), scout.getsockname()[0]
-            same_host = local_host == address[0] or _is_loopback(address[0])
+            same_host = (
+                local_host == address[0]
+                or ipaddress.ip_address(plain_address(address)[0]).is_loopback
+            )
             mtu = ASSUMED_LOOPBACK_MTU if same_host else ASSUMED_MTU
             if self._on_linux:
                 mtu = linux.route_mtu(scout)
@@ -191,9 +196,6 @@ class UdpSocket:
         return size, address
 
 
-_IP_PKTINFO = 26 if sys.platform == "darwin" else 8
-
-
 @lru_cache(64)
 def _answer_from(pktinfo: tuple[int, int, bytes]) -> Ancillary:
     """Keep the address that was dialled, and leave the interface to the routing table."""
@@ -214,7 +216,3 @@ def _pinned_host(source: Ancillary) -> str | None:
 @lru_cache(64)
 def _segment_size(stride: int) -> tuple[int, int, bytes]:
     return socket.IPPROTO_UDP, linux.UDP_SEGMENT, struct.pack("H", stride)
-
-
-def _is_loopback(host: str) -> bool:
-    return ipaddress.ip_address(host.removeprefix("::ffff:") if "." in host else host).is_loopback

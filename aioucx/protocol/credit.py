@@ -63,9 +63,9 @@ class CreditPool(Budget):
     def share_limit(self, share: int) -> int:
         """How far a share may grow.
 
-        Three eighths are kept for equal parts, of which a latecomer gets one, or a quarter of what
-        is left. The rest goes by demand, a share taking four times what it leaves: half of
-        everything for a lone endpoint. A sixteenth always stays for the floors of newcomers.
+        Everyone may have an equal part of three quarters, or a quarter of what is left if that is
+        less. Demand may take more, but only four fifths of what is free beyond three eighths: half
+        of everything for a lone endpoint. A sixteenth always stays for the floors of newcomers.
         """
         available = self.free + share
         kept = self.shared * 3 // 8
@@ -132,7 +132,9 @@ class CreditAccount(Account):
         self._due = 1  # bytes to be released before the next refill
         self._used = self._idle_sweeps = self._stalled_sweeps = 0
         self._last_refill = -BUSY_RANK
-        self._read_in = -READING_SWEEPS  # the last sweep interval in which the reader was seen at work
+        self._read_in = (
+            -READING_SWEEPS
+        )  # the last sweep interval in which the reader was seen at work
         self._recalling = self._closed = False
         if (welcome := pool.welcome_grant()) > FLOOR:
             self._target = welcome

@@ -86,7 +86,7 @@ class Account(ABC):
 
     def __init__(self, budget: Budget, outbox: Outbox) -> None:
         self.queued = 0
-        self.pull: Callable[[], int] = int
+        self.pull: Callable[[], int] = lambda: 0
         """Pulls the deferred messages that fit, and returns the cost of the next, or 0."""
         self._budget = budget
         self._outbox = outbox

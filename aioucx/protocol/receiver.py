@@ -139,7 +139,7 @@ class Receiver:
 
     def handle_withdraw(self, transfer_id: int) -> None:
         # Even if the frame is refused: a receive may wait for these bytes. A repeat finds nothing.
-        self.account.admit(0, 0, True)
+        self.account.admit(flags=0, cost=0, expected=True)
         if inbound := self._transfers.get(transfer_id):
             self.drop(inbound)
             inbound.inbox.withdraw(inbound)

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from aioucx.errors import Error, RemoteAccessError
 from aioucx.protocol.operations import Ledger, Operation
 from aioucx.protocol.outbox import Outbound, Outbox
-from aioucx.protocol.rma_target import MAX_OUTSTANDING
+from aioucx.protocol.rma_target import MAX_ACCESSES
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import (
     FRAME,
@@ -126,7 +126,7 @@ class Initiator:
         self._outstanding.clear()
 
     def _start_waiting(self) -> None:
-        while self._waiting and len(self._outstanding) < MAX_OUTSTANDING:
+        while self._waiting and len(self._outstanding) < MAX_ACCESSES:
             access = next(iter(self._waiting))
             if access.fenced and self._outstanding:
                 break

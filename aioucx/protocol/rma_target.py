@@ -20,7 +20,7 @@ from aioucx.wire.frames import (
     unpack_body,
 )
 
-MAX_OUTSTANDING = 64  # operations of one endpoint that await their reply
+MAX_ACCESSES = 64  # operations of one endpoint that await their reply
 ATOMIC_WIDTHS = (4, 8)
 _ATOMICS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -69,7 +69,7 @@ class Target:
             not (name in ("put", "get") or (name and size in ATOMIC_WIDTHS))
             or operation_id in self._puts
             or operation_id in self._gets
-            or len(self._puts) + len(self._gets) > 2 * MAX_OUTSTANDING
+            or len(self._puts) + len(self._gets) > 2 * MAX_ACCESSES
         ):
             raise BrokenStreamError("a remote memory request makes no sense")
         mapping = self._mappings.get(key)

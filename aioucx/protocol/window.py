@@ -118,9 +118,10 @@ class WindowAllowance(Allowance):
         elif code == RNR_NAK:
             self._counters["rnr_naks"] += 1
             self._retries += 1
-            if self._retries > self._config.rnr_retry_count != RETRY_FOR_EVER:
+            limit = self._config.rnr_retry_count
+            if limit != RETRY_FOR_EVER and self._retries > limit:
                 raise BrokenStreamError(
-                    f"it had no room for a message within rnr_retry_count={self._retries - 1}"
+                    f"it had no room for a message within rnr_retry_count={limit}"
                 )
             self.paused = True
             self._outbox.wake()

@@ -6,9 +6,8 @@ from aioucx.transport.rtt import GRANULARITY, RoundTrip
 
 INITIAL_WINDOW = 16  # datagrams
 MIN_WINDOW = 4  # datagrams: enough for a loss to show in the selective ACKs
-LOSS_FACTOR = (
-    0.7  # CUBIC's (RFC 9438): halving would leave a link with a short queue a quarter idle
-)
+# CUBIC's (RFC 9438): halving would leave a link with a short queue a quarter idle.
+LOSS_FACTOR = 0.7
 CLEAR_INCREASE = 4  # datagrams a round trip while no queue shows in it, as in TCP Illinois
 PACED_RTT = 4 * GRANULARITY  # seconds; timers are too coarse to pace a shorter round trip
 

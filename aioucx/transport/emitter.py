@@ -18,6 +18,8 @@ from aioucx.wire.datagrams import (
 )
 from aioucx.wire.trains import TrainWriter
 
+_GOLDEN_RATIO = 0.618  # its multiples spread most evenly
+
 
 class Emitter:
     """Addresses datagrams to one peer and epoch."""
@@ -61,10 +63,13 @@ class Emitter:
         header = self._header(DATA, psn, len(payload))
         self._link.send(header + payload, self._address, self._source)
 
-    def send_pieces(self, psn: int, payload: Buffer) -> int:
+    def send_pieces(self, psn: int, payload: Buffer, tries: int) -> int:
         """Send a datagram's payload in pieces that fit any path, and return how many."""
         starts = range(0, len(payload), PIECE_SIZE)
-        for index, start in enumerate(starts):
+        # A short queue drops the same tail of every burst, so each try starts somewhere else.
+        first = int(tries * _GOLDEN_RATIO * len(starts)) % len(starts)
+        for index in (*range(first, len(starts)), *range(first)):
+            start = starts[index]
             body = PIECE_HEADER.pack(index, len(starts)) + payload[start : start + PIECE_SIZE]
             self.send(PIECE | ACK_NOW, psn, body)
         return len(starts)

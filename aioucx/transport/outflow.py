@@ -233,9 +233,8 @@ class Outflow:
         room = account.room - window.charge
         wanted = min(HEADER_SIZE + self._source.backlog, path.candidate(now))
         stride = wanted if charge(wanted) <= room else largest_within(room)
-        if stride < wanted and (
-            not stride or room < account.room // 4
-        ):  # too little to be worth it
+        worthwhile = stride and room >= account.room // 4
+        if stride < wanted and not worthwhile:
             return self._ask_for_room(now)
         step, count = stride - HEADER_SIZE, 1
         if stride > path.size:
@@ -300,7 +299,7 @@ class Outflow:
         if tries >= MAX_PROBES and BASE_SIZE < size <= self._path.size:
             self._path.handle_black_hole()
         if size > self._path.size:
-            self._congestion.handle_sent(self._emitter.send_pieces(psn, payload))
+            self._congestion.handle_sent(self._emitter.send_pieces(psn, payload, tries))
         else:
             self._congestion.handle_sent(1)
             self._emitter.send_data(ACK_NOW, psn, [payload], len(payload), len(payload))

@@ -80,7 +80,7 @@ class SocketPool:
         self.reordered = 0  # the charge of what waits in our memory for a gap to fill
         self.holders: dict[Lease, None] = {}
         self.waiting: OrderedDict[Lease, None] = OrderedDict()
-        self._turn = max(min(self.size // 6, charge(0xFFFF)), SMALL_CHARGE)
+        self._turn = max(min(self.size // 6, FIRST_LEASE), SMALL_CHARGE)
         self._schedule_sweep = schedule_sweep
 
     def handle_read(self, lease: Lease, cost: int, wants_more: bool) -> None:
@@ -153,7 +153,8 @@ class RoomAccount:
         """Take the room named beside an ACK. Without news in the ACK, it may be an old offer."""
         if advanced or (self.asked and room > self.room):
             if room and not self.room:
-                self.used_at, self._patience = now, FIRST_PATIENCE
+                self.used_at = now
+                self._patience = max(self._patience / 2, FIRST_PATIENCE)
             self.room = room
 
     def handle_sent(self, wants_more: bool, now: float) -> None:
