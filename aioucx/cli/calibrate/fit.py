@@ -2,10 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from aioucx.cli.errors import CommandError
+from aioucx.protocol.selection import SEND_FIRST_SIZE
+
+_MIN_FITTED_SIZES = 4
 
 
 @dataclass(frozen=True)
@@ -20,21 +23,17 @@ class Line:
         return self.overhead + size / self.bandwidth
 
 
-def fit_line(times: Mapping[int, float]) -> Line:
-    """Of the lines through two of the points, the one that misses the rest by the least factor.
-
-    Least squares would let the largest size, or one disturbed measurement, decide.
-    """
+def _candidates(times: Mapping[int, float], sizes: Sequence[int]) -> list[Line]:
+    """Each rising line through two of the points, to the three digits that they can support."""
     lines = []
-    for small, large in itertools.combinations(sorted(times), 2):
+    for small, large in itertools.combinations(sizes, 2):
         slope = (times[large] - times[small]) / (large - small)
         if slope > 0:
-            lines.append(Line(max(0.0, times[small] - slope * small), 1 / slope))
+            overhead = max(0.0, times[small] - slope * small)
+            lines.append(Line(float(f"{overhead:.3g}"), float(f"{1 / slope:.3g}")))
     if not lines:
         raise CommandError("larger messages took no longer, so no line fits: try more --rounds")
-    return min(
-        lines, key=lambda line: sum(abs(math.log(line.cost(size) / times[size])) for size in times)
-    )
+    return lines
 
 
 def crossover(eager: Line, rendezvous: Line) -> int | None:
@@ -51,6 +50,7 @@ class Calibration:
 
     eager_times: Mapping[int, float]
     rndv_times: Mapping[int, float]
+    fitted_sizes: list[int]
     eager: Line
     rndv: Line
 
@@ -58,15 +58,32 @@ class Calibration:
     def fit(
         cls, eager_times: Mapping[int, float], rndv_times: Mapping[int, float]
     ) -> "Calibration":
-        """Fit both lines."""
-        return cls(eager_times, rndv_times, fit_line(eager_times), fit_line(rndv_times))
+        """Fit both lines to the sizes that they decide: smaller ones always go eagerly.
+
+        The lines are nearly parallel, so fitted one by one they would cross wherever the noise
+        put them. Take the pair that chooses best, and of those the nearest to the times.
+        """
+        sizes = sorted(eager_times)
+        fitted = [size for size in sizes if size > SEND_FIRST_SIZE]
+        fitted = max(fitted, sizes[-_MIN_FITTED_SIZES:], key=len)
+
+        def badness(lines: tuple[Line, Line]) -> tuple[float, float]:
+            chosen_time = misfit = 0.0  # in logarithms, so that every size counts alike
+            for size in fitted:
+                eager, rndv = (line.cost(size) for line in lines)
+                chosen_time += math.log((eager_times if eager < rndv else rndv_times)[size])
+                misfit += abs(math.log(eager / eager_times[size]))
+                misfit += abs(math.log(rndv / rndv_times[size]))
+            return chosen_time, misfit
+
+        pairs = itertools.product(_candidates(eager_times, fitted), _candidates(rndv_times, fitted))
+        return cls(eager_times, rndv_times, fitted, *min(pairs, key=badness))
 
     def settings(self) -> dict[str, float]:
-        """The lines as `Config` arguments, to the three digits that a measurement can support."""
-        settings = {
+        """The lines as `Config` arguments."""
+        return {
             "eager_overhead": self.eager.overhead,
             "eager_bandwidth": self.eager.bandwidth,
             "rndv_overhead": self.rndv.overhead,
             "rndv_bandwidth": self.rndv.bandwidth,
         }
-        return {name: float(f"{value:.3g}") for name, value in settings.items()}

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from aioucx.cli.calibrate.fit import Calibration, crossover
+from aioucx.protocol.selection import SEND_FIRST_SIZE
 from aioucx.units import format_rate, format_size, format_time
 
 
@@ -13,13 +15,13 @@ def plot_calibration(calibration: Calibration, title: str, path: Path) -> None:
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     sizes = list(calibration.eager_times)
-    smooth = [2 ** (step / 8) for step in range(8 * (len(sizes) - 1) + 1)]
-    settings = calibration.settings()
-    for name, prefix, times, line, marker in (
-        ("eager", "eager", calibration.eager_times, calibration.eager, "o"),
-        ("rendezvous", "rndv", calibration.rndv_times, calibration.rndv, "s"),
+    fitted = calibration.fitted_sizes
+    smooth = [fitted[0] * 2 ** (step / 8) for step in range(8 * (len(fitted) - 1) + 1)]
+    axes.axvspan(1, SEND_FIRST_SIZE, color="grey", alpha=0.1, label="eager, whatever the lines")
+    for name, times, line, marker in (
+        ("eager", calibration.eager_times, calibration.eager, "o"),
+        ("rendezvous", calibration.rndv_times, calibration.rndv, "s"),
     ):
-        overhead, bandwidth = settings[f"{prefix}_overhead"], settings[f"{prefix}_bandwidth"]
         (points,) = axes.plot(
             sizes, [times[size] * 1e6 for size in sizes], marker, ms=4, label=f"{name}, measured"
         )
@@ -27,7 +29,7 @@ def plot_calibration(calibration: Calibration, title: str, path: Path) -> None:
             smooth,
             [line.cost(size) * 1e6 for size in smooth],
             color=points.get_color(),
-            label=f"{format_time(overhead)} + size / {format_rate(bandwidth)}",
+            label=f"{format_time(line.overhead)} + size / {format_rate(line.bandwidth)}",
         )
     crossing = crossover(calibration.eager, calibration.rndv)
     if crossing and crossing <= sizes[-1]:
@@ -36,7 +38,9 @@ def plot_calibration(calibration: Calibration, title: str, path: Path) -> None:
     axes.set(xscale="log", yscale="log")
     axes.set_xticks(sizes[::2], [format_size(size) for size in sizes[::2]])
     axes.set_xticks([], minor=True)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(path, dpi=110)
