@@ -152,7 +152,7 @@ def fuzz_frames(data):
 
 
 def _frame(script):
-    kind, flags = script.byte() % (frames.END + 2), script.byte()
+    kind, flags = script.byte() % (frames.HOLD + 2), script.byte()
     if kind == frames.RTS:
         body = frames.ANNOUNCEMENT.pack(script.number(), script.number())
     elif kind == frames.RMA_REQUEST:

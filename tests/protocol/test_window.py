@@ -2,6 +2,8 @@ import pytest
 
 from aioucx.engine.snapshots import connection_stats
 from aioucx.errors import PeerLostError
+from aioucx.wire import datagrams, frames
+from tests.simulation import pools
 from tests.simulation.scene import Scene, post, send, take
 
 
@@ -89,3 +91,11 @@ def test_a_withdrawal_behind_a_refused_message_still_frees_its_receive():
     scene.near.session.sender.cancel(withdrawn)
     scene.client.thaw()
     assert take(scene.finish(receive, patience=1)) == b"0"
+
+
+def test_an_announcement_that_pays_with_a_slot_of_credit_is_not_taken():
+    scene = Scene(flow_control="window")
+    header = frames.FRAME.pack(frames.RTS | frames.SLOT | frames.DEFERRED, 16, 0)
+    scene.deliver(scene.forge(datagrams.DATA, 1, body=header + frames.ANNOUNCEMENT.pack(1, 10)))
+    assert isinstance(scene.far.cause, PeerLostError)
+    pools.check_whole(scene.server)

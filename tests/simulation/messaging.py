@@ -11,7 +11,7 @@ from aioucx.protocol.operations import Operation
 from aioucx.protocol.posted import Receive
 from aioucx.protocol.sender import Send
 from aioucx.testing.simulator import Cancelled
-from aioucx.wire.frames import TAG_CHANNEL
+from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
 
 BATCH_SIZE = 16 * 1024
 
@@ -117,13 +117,14 @@ def recv(world, node, end, channel, tag, mask, limit=2**40, into=False):
     """An endpoint's receive, or without an `end` the worker's."""
     wish = world.model.posted(node, end, channel, tag, mask)
     if end is None:
-        return (yield from receive(world, wish, node.engine.context.matcher, limit, into))
-    inbox = end.connection.session.receiver.inbox(channel)
-    if mask in (0, 2**64 - 1) and (arrival := inbox.take_next(tag if mask else None, limit)):
-        _collect(world, wish, (inbox, arrival), limit, None)
+        source = node.engine.context.matcher
+    else:
+        source = end.connection.session.receiver.inbox(channel)
+    if mask in (0, ALL_BITS) and (taken := source.take_next(tag if mask else None, limit)):
+        _collect(world, wish, (source, taken) if end else taken, limit, None)
         world.model.left(wish)
         return True
-    return (yield from receive(world, wish, inbox, limit, into))
+    return (yield from receive(world, wish, source, limit, into))
 
 
 def read_all(world, end, channel, pause=0.0):

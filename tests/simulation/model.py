@@ -81,14 +81,13 @@ class End:
         self.letters = {}  # those that it sent, by fingerprint, in order
         self.closed_here = False
         self.heard_of_loss = False
+        self.peer = pair.ends[0] if pair.ends else None
+        if self.peer:
+            self.peer.peer = self
         pair.ends.append(self)
 
     def __repr__(self):
         return self.name
-
-    @property
-    def peer(self):
-        return next((end for end in self.pair.ends if end is not self), None)
 
     @property
     def is_open(self):

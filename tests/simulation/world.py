@@ -35,6 +35,8 @@ WORK = {
     "access": 1.5,
     "unmap": 0.4,
     "cancel": 3,
+    "time_outs": 1,
+    "crowd": 0.04,
     "connect": 0.3,
 }
 TROUBLE = {
@@ -46,6 +48,7 @@ TROUBLE = {
     "partition": 0.4,
     "shrink": 0.2,
     "replay": 1,
+    "stall": 1,
 }
 
 _config = lru_cache(4096)(Config)
@@ -115,6 +118,8 @@ class World:
         self.turns = count()
         self.actions = Counter()
         self._largest = random.choice((100, 3 * KIB, 3 * KIB, 20 * KIB, 20 * KIB, 150 * KIB))
+        if random.random() < 0.01:
+            self._largest = 500 * KIB
         self._sizes = set()
         self._recorded = []
         self._jobs = []
@@ -161,7 +166,7 @@ class World:
         trouble = random.choice((0, 0.3, 0.6, 0.6))
         weights = {name: WORK[name] for name in WORK if name == "send" or random.random() < 0.7}
         weights |= {name: TROUBLE[name] for name in TROUBLE if random.random() < trouble}
-        length = 150 if random.random() < 0.02 else random.randint(5, 40)
+        length = 150 if random.random() < 0.02 else random.randint(5, 32)
         for name in random.choices(list(weights), list(weights.values()), k=length):
             ends = [end for end in self.model.ends.values() if end.node.running]
             if ends := [end for end in ends if end.is_open or random.random() < 0.3]:
@@ -177,7 +182,7 @@ class World:
         self.note("heal")
         network = self.network
         network.heal()
-        network.set_faults(Faults(delay=network.faults.delay, max_size=network.faults.max_size))
+        network.set_faults(replace(network.faults, loss=0, duplicate=0, reorder=0))
         for node in list(self._nodes):
             self._revive(node)
         if self.random.random() < 0.5:
@@ -243,7 +248,7 @@ class World:
 
     # Work.
 
-    def _do_send(self, end, channel=None, largest=None):
+    def _do_send(self, end, channel=None, largest=None, sync=False):
         random = self.random
         channel = self._pick_channel() if channel is None else channel
         size = self._pick_size(largest or self._largest)
@@ -254,7 +259,7 @@ class World:
         self._sizes.add((end, channel, tag, size))
         letter = self.model.sent(end, channel, tag, self.noise(size))
         cuts = sorted(random.randint(0, size) for _ in range(random.choice((0, 0, 0, 1, 4))))
-        sync = not largest and random.random() < 0.15
+        sync = sync or (not largest and random.random() < 0.15)
         self.note("   ", letter, "sync" * sync)
         self._spawn(end.node, messaging.send(self, letter, cuts, sync), name=letter)
 
@@ -274,6 +279,16 @@ class World:
 
     def _do_worker_recv(self, end):
         self._do_recv(end, worker=True)
+
+    def _do_time_outs(self, end):
+        """A loop of short time-outs around a receive."""
+        where = end.node, self.random.choice((end, None)), TAG_CHANNEL
+        for _ in range(self.random.randint(1, 4)):
+            if end.node.running:
+                program = messaging.recv(self, *where, 0, 0, self._largest + 100, into=True)
+                task = self._spawn(end.node, program, endless=True)
+                self.network.run(self.network.faults.delay * self.random.choice((1, 2.5, 5)))
+                task.cancel()
 
     def _do_reader(self, end):
         program = messaging.read_all(self, end, self._pick_channel(), self._pick_pause() / 10)
@@ -314,6 +329,11 @@ class World:
         address = self.random.choice(self._nodes).address
         self._spawn(end.node, messaging.connect(self, end.node, address))
 
+    def _do_crowd(self, end):
+        """Enough connections for their floors to press on a small budget."""
+        for _ in range(self.random.randint(4, 20)):
+            self._spawn(end.node, messaging.connect(self, end.node, end.connection.address))
+
     # Trouble.
 
     def _do_reset(self, end):
@@ -337,6 +357,24 @@ class World:
     def _do_freeze(self, end):
         end.node.freeze()
         self._later(end.node.thaw)
+
+    def _do_stall(self, end):
+        """Freeze a sender that a worker's receive waits for, while another has a message."""
+        if not end.peer or not end.peer.node.running:
+            return
+        server = end.peer.node
+        self._do_send(end, TAG_CHANNEL, 4 * self._largest, self.random.random() < 0.7)
+        program = messaging.recv(
+            self, server, None, TAG_CHANNEL, 0, 0, 4 * self._largest + 100, True
+        )
+        self._spawn(server, program, endless=True)
+        self.network.run(self.network.faults.delay * self.random.choice((1.5, 3.5, 6)))
+        for other in server.ends:
+            if other.peer and other.peer is not end and other.peer.node.running:
+                self._do_send(other.peer, TAG_CHANNEL, 50)
+        end.node.freeze()
+        self.network.call_at(self.network.now + 0.2, end.node.thaw)
+        self.network.run(self.random.choice((0.12, 0.2)))
 
     def _do_partition(self, end):
         here, there = end.node.address, end.connection.address
@@ -413,6 +451,7 @@ class World:
             self._jobs.append(job)
             if not endless:
                 self._awaited.append(job)
+        return job.task
 
     def _record(self, packet):
         if self.verbose:

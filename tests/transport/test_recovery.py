@@ -110,6 +110,12 @@ def test_a_path_that_silently_shrinks_gets_pieces_and_then_smaller_datagrams(mtu
     assert scene.near.path.size == limit
 
 
+def test_the_pieces_of_a_datagram_pass_a_queue_that_cannot_hold_them_all():
+    scene = Scene(Faults(delay=1e-4, max_size=1472, bandwidth=12.5e6, queue=16_384), mtu=65535)
+    send(scene.near, BULK)
+    assert scene.read(scene.far) == BULK
+
+
 def test_a_limit_that_icmp_names_holds_at_once():
     scene = Scene(mtu=9000)
     send(scene.near, BULK)

@@ -63,10 +63,10 @@ def test_kinds_and_flags_of_datagrams_keep_their_numbers():
 
 def test_kinds_channels_and_flags_of_frames_keep_their_numbers():
     kinds = """EAGER RTS RTR DECLINE WITHDRAW CHUNK PUT_CHUNK GET_CHUNK GRANT RECALL RETURN
-        TAKEN RNR_NAK RESUME PURE_GRANT RMA_REQUEST RMA_REPLY STOP END"""
+        TAKEN RNR_NAK RESUME PURE_GRANT RMA_REQUEST RMA_REPLY STOP END HOLD"""
     channels = "TAG_CHANNEL STREAM_CHANNEL AM_CHANNEL AM_DATA_CHANNEL"
     flags = "PUSHED DEFERRED SLOT SOFT_REQUEST HARD_REQUEST CARRIES_GRANT"
-    assert values(frames, kinds) == [*range(1, 20)]
+    assert values(frames, kinds) == [*range(1, 21)]
     assert values(frames, channels) == [0x000, 0x100, 0x200, 0x300]
     assert values(frames, flags) == [1 << bit for bit in range(16, 22)]
     assert values(frames, "OK UNKNOWN_KEY OUT_OF_BOUNDS NO_RIGHT") == [0, 1, 2, 3]
