@@ -27,6 +27,7 @@ BATCH = 2000  # messages to each answer
 BUSY_SIZES = (64, 64 * KIB)
 IDLE_ENDPOINTS = 500
 LEAST_SPEED = 0.8  # beside them
+WAVE = 100  # connects at once, which the default accept_backlog holds
 FEW, MANY = 10, 10_000
 MOST_COST = 2  # of a message among many endpoints, against that among few
 
@@ -41,13 +42,8 @@ def idle() -> None:
 
 @app.command()
 def scale() -> None:
-    """Make round trips over 10 and over 10,000 endpoints in turn, and weigh an endpoint."""
-    few, _ = uvloop.run(_round_trips(FEW))
-    many, memory = uvloop.run(_round_trips(MANY))
-    print(f"Round trip among {FEW} endpoints: {few * 1e6:.1f} us")
-    print(f"Round trip among {MANY:,} endpoints: {many * 1e6:.1f} us ({many / few:.2f} times)")
-    print(f"The server's memory for each endpoint: {memory / KIB:.1f} KiB")
-    raise typer.Exit(0 if many <= MOST_COST * few else 1)
+    """Time round trips with 10 endpoints and with 10,000, and weigh an endpoint."""
+    raise typer.Exit(0 if uvloop.run(_race_at_scale()) else 1)
 
 
 async def _race_beside_idle() -> bool:
@@ -66,14 +62,29 @@ async def _race_beside_idle() -> bool:
     return min(ratios) >= LEAST_SPEED
 
 
-async def _round_trips(count: int) -> tuple[float, float]:
-    """The seconds that a round trip takes, and the server's bytes for each endpoint."""
+async def _race_at_scale() -> bool:
     async with child_processes() as children, aioucx.Worker() as worker:
         server = await _start(children, serve)
-        in_turn = itertools.cycle(await _connect(worker, await server.receive(), count))
-        rounds = [await _seconds_each(lambda: _echo(next(in_turn))) for _ in range(ROUNDS)]
+        port = await server.receive()
+        few = await _connect(worker, port, FEW)
+        times = {(FEW, FEW): await _round_trip(few)}
+        many = few + await _connect(worker, port, MANY - FEW)
+        times[MANY, FEW] = await _round_trip(few)
+        times[MANY, MANY] = await _round_trip(many)
         server.send("weigh")
-        return statistics.median(rounds), await server.receive() / count
+        memory = await server.receive() / MANY
+        worker.abort()
+    print("endpoints  used in turn  round trip (us)  ratio")
+    for (connected, used), seconds in times.items():
+        print(f"{connected:9,} {used:13,} {seconds * 1e6:16.1f} {seconds / times[FEW, FEW]:6.2f}")
+    print(f"The server's memory for each endpoint: {memory / KIB:.1f} KiB")
+    return max(times.values()) <= MOST_COST * times[FEW, FEW]
+
+
+async def _round_trip(endpoints: list[aioucx.Endpoint]) -> float:
+    in_turn = itertools.cycle(endpoints)
+    rounds = [await _seconds_each(lambda: _echo(next(in_turn))) for _ in range(ROUNDS)]
+    return statistics.median(rounds)
 
 
 async def _seconds_each(step: Callable[[], Awaitable[None]]) -> float:
@@ -97,9 +108,10 @@ async def _send_batch(endpoint: aioucx.Endpoint, data: bytes) -> None:
 
 async def _connect(worker: aioucx.Worker, port: int, count: int) -> list[aioucx.Endpoint]:
     """Endpoints that have each exchanged a message."""
-    endpoints = [await worker.connect(HOST, port) for _ in range(count)]
-    for endpoint in endpoints:
-        await _echo(endpoint)
+    endpoints: list[aioucx.Endpoint] = []
+    while size := min(count - len(endpoints), WAVE):
+        endpoints += await asyncio.gather(*(worker.connect(HOST, port) for _ in range(size)))
+        await asyncio.gather(*map(_echo, endpoints[-size:]))
     return endpoints
 
 
