@@ -88,12 +88,14 @@ async def test_a_replayed_connection_runs_no_handler(make_worker, cleanup, targe
     handled = []
 
     async def note(ep):
-        handled.append([bytes(message.data) async for message in ep])
+        handled.append(received := [])
+        async for message in ep:
+            received.append(message.data)
 
     async def say(text):
         async with await client.connect(relay.host, relay.port) as ep:
             await ep.send(text)
-        await until(lambda: [text] in handled)
+        await until(lambda: [text] in handled and not server.endpoints)
 
     server, client = make_worker(), make_worker()
     relay = await cleanup.enter_async_context(Relay("127.0.0.1", server.listen(note).port))
@@ -106,7 +108,6 @@ async def test_a_replayed_connection_runs_no_handler(make_worker, cleanup, targe
     await say(b"marker")
     assert handled == [[b"pay once"], [b"marker"]]
     assert server.stats().stale_epoch_drops
-    await until(lambda: not server.endpoints)
 
 
 async def test_a_replayed_handshake_leaves_its_live_connection_alone(make_worker, cleanup):
