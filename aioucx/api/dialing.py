@@ -8,7 +8,8 @@ from time import monotonic
 from typing import Any, cast
 
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.runtime import Runtime
+from aioucx.api.runtime import Gate, Runtime
+from aioucx.engine.dial import Dial
 from aioucx.errors import ConnectError
 from aioucx.net.names import Candidate
 from aioucx.transport.link import format_address
@@ -36,7 +37,18 @@ async def dial(runtime: Runtime, candidate: Candidate, worker_id: bytes) -> Endp
         route = udp.find_route(address)
     except OSError as error:
         raise unreachable(candidate, f"no route from {runtime.name}: {error.strerror}") from error
-    attempt = runtime.engine.connect(route, monotonic(), worker_id)
+    gate = runtime.gates.setdefault(route.address, Gate())
+    async with gate.places:
+        if gate.silence is not None:
+            raise copy(gate.silence)
+        if runtime.closing:
+            raise unreachable(candidate, "the worker was closed")
+        return await _shake_hands(
+            runtime, gate, runtime.engine.connect(route, monotonic(), worker_id)
+        )
+
+
+async def _shake_hands(runtime: Runtime, gate: Gate, attempt: Dial) -> Endpoint:
     try:
         await runtime.driver.wait(attempt)
     except BaseException:
@@ -45,6 +57,9 @@ async def dial(runtime: Runtime, candidate: Candidate, worker_id: bytes) -> Endp
             attempt.connection.abort()
         raise
     if attempt.connection is None:
+        if attempt.timed_out and gate.places.locked():
+            gate.silence = attempt.error
+            runtime.gates.pop(attempt.route.address, None)
         raise copy(cast(ConnectError, attempt.error))
     return cast(Endpoint, attempt.connection.endpoint())
 

@@ -20,10 +20,11 @@ from aioucx.api.log import Log
 from aioucx.config import Config
 from aioucx.engine.connection import Connection
 from aioucx.engine.engine import Engine
-from aioucx.errors import EndpointClosedError, PeerLostError
+from aioucx.errors import EndpointClosedError, Error, PeerLostError
 from aioucx.net.udp import UdpSocket
 from aioucx.transport.link import Address, format_address
 
+MAX_HANDSHAKES = 64
 GRACE = 3.0  # seconds to deliver accepted messages when nobody asked for an orderly close
 
 
@@ -39,6 +40,14 @@ class Events(Protocol):
     def handle_active_message(self, connection: Connection) -> None: ...
 
 
+class Gate:
+    """Limits the handshakes with one address, as thousands at once drown in their own retries."""
+
+    def __init__(self) -> None:
+        self.places = asyncio.Semaphore(MAX_HANDSHAKES)
+        self.silence: Error | None = None  # a time-out, which those still in line need not repeat
+
+
 class Runtime:
     """The engine's host on an event loop."""
 
@@ -46,6 +55,7 @@ class Runtime:
         self.name = format_address(socket.address)
         self.log = Log(self.name)
         self.closing = False
+        self.gates = weakref.WeakValueDictionary[Address, Gate]()
         self.stopped = asyncio.Event()
         self.events: Callable[[], Events | None] = weakref.ref(events)
         buffer_size = socket.features.receive_buffer

@@ -149,6 +149,15 @@ class Worker:
     ) -> Message[memoryview]:
         """As `Endpoint.recv_into`, from any endpoint. Cancelling loses nothing."""
         view = arguments.writable(buffer)
+        in_turn = monotonic() <= self._driver.turn_ends
+        if (
+            in_turn
+            and mask == ALL_BITS
+            and (found := self._context.matcher.take_next(tag, len(view)))
+        ):
+            inbox, (sent_tag, data, _) = found
+            view[: len(data)] = data
+            return Message(view[: len(data)], sent_tag, inbox.peer.owner.endpoint())
         tag, mask = arguments.tag_and_mask(tag, mask)
         return await receive(self._driver, self._context.matcher, tag, mask, len(view), view)
 

@@ -68,7 +68,8 @@ class Connection:
         self.selection = select(context.config, route.same_host, size, peer.max_eager)
         self._context = context
         self._rtt = RoundTrip(rtt)
-        self._liveness = Liveness(context.config, self.id, now)
+        relaxed = context.crowds[self.address].add(self)
+        self._liveness = Liveness(context.config, self.id, relaxed, now)
         self._timer = Timer(self._handle_timer)
         self._closing: Closing | None = None
         self._resets: list[Operation] = []  # ours, until the peer has joined the new epoch
@@ -112,7 +113,7 @@ class Connection:
         self.session.receiver.discard(error)
         self.fail(error)
 
-    def fail(self, error: Error, *, tell_peer: bool = True) -> None:
+    def fail(self, error: Error, *, tell_peer: bool = True, peer_is_gone: bool = False) -> None:
         """End at once. If a clean end had been reached already, it stands."""
         if self.ended:
             return
@@ -125,7 +126,7 @@ class Connection:
             lost, error, tell_peer = session.holds_accepted, self.cause or error, False
         else:
             lost = not session.is_flushed
-        if tell_peer:
+        if tell_peer and not peer_is_gone:
             self.epoch.emitter.send(datagrams.ABORT)
         earlier_loss = closing.error if closing and closing.error else self._untold_loss()
         self.loss = error if lost else earlier_loss
@@ -135,7 +136,7 @@ class Connection:
         self.ended = True
         self._timer.cancel()
         self._finish_resets(self.cause)
-        self._context.retire(self)
+        self._context.retire(self, peer_is_gone)
         while self.end_watchers:
             self.end_watchers.pop().finish()
 
@@ -213,6 +214,10 @@ class Connection:
         if not dirty:
             self._context.host.request_transmit()
         dirty[self] = None
+
+    def watch_closely(self) -> None:
+        self._liveness.tighten()
+        self._context.timers.arm(self._timer, max(self._liveness.deadline, self._context.now))
 
     def own_payloads(self) -> None:
         self.epoch.outflow.own_payloads()

@@ -1,10 +1,11 @@
 """What the parts of an engine share, and what an engine needs of whoever runs it."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from aioucx.config import Config
+from aioucx.engine.crowd import Crowd
 from aioucx.engine.timers import Timer, Timers
 from aioucx.protocol import credit, matcher
 from aioucx.protocol.flow import FLOOR
@@ -65,6 +66,7 @@ class Context:
         self.counters = Counters(int)  # the worker's own, and those of its past connections
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id
+        self.crowds: defaultdict[Address, Crowd] = defaultdict(Crowd)
         self.dirty: OrderedDict[Connection, None] = OrderedDict()  # may have something to send
         self.socket_pool: socket_room.SocketPool = socket_room.SocketPool(
             receive_buffer,
@@ -103,10 +105,14 @@ class Context:
             worker_id=worker_id,
         )
 
-    def retire(self, connection: "Connection") -> None:
+    def retire(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Forget a connection that has ended, all but its counts."""
         del self.connections[connection.id]
         self.by_peer.pop((connection.address, connection.peer.connection_id), None)
+        crowd = self.crowds[connection.address]
+        crowd.remove(connection, peer_is_gone)
+        if not crowd.size:
+            del self.crowds[connection.address]
         for name, count in connection.counters.items():
             self.counters[name] += count
         self.host.handle_closed(connection)

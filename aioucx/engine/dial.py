@@ -32,6 +32,7 @@ class Dial(Operation):
         self.route = route
         self.local = context.parameters(route, worker_id)
         self.connection: Connection | None = None
+        self.timed_out = False
         self._context = context
         self._on_done = on_done
         self._timer = Timer(self._handle_timer)
@@ -99,6 +100,7 @@ class Dial(Operation):
         if late > STALL:
             self._expires_at += late
         if now >= self._expires_at:
+            self.timed_out = True
             self.fail(
                 f"no answer within connect_timeout={self._context.config.connect_timeout:g} s"
             )

@@ -118,7 +118,7 @@ class Engine:
         if dial is not None and dial.route.address == address:
             dial.fail(cause)
         elif dead and (connection := self._quoted(quote, address)):
-            connection.fail(PeerLostError(f"{connection.name} is gone: {cause}"), tell_peer=False)
+            connection.fail(PeerLostError(f"{connection.name} is gone: {cause}"), peer_is_gone=True)
 
     def handle_too_big(self, quote: bytes, address: Address, mtu: int, now: float) -> None:
         if connection := self._quoted(quote, address):
@@ -184,7 +184,7 @@ class Engine:
     def _handle_notice(self, address: Address, peer_id: int, generation: int) -> None:
         if connection := self._named_by_peer(address, peer_id, generation):
             cause = f"{connection.name} restarted or gave up: it does not know this connection"
-            connection.fail(PeerLostError(cause), tell_peer=False)
+            connection.fail(PeerLostError(cause), peer_is_gone=True)
         else:
             self._counters["stale_epoch_drops"] += 1
 

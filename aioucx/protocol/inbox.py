@@ -73,12 +73,15 @@ class Inbox:
                 if size <= limit:
                     arrival = recent.popleft()
                     self._account.release(size + MESSAGE_OVERHEAD)
+                    if self.end is not None:
+                        self._matcher.forget_if_empty(self)
                     return arrival  # type: ignore[return-value]  # mypy cannot narrow a tuple
         return None
 
     def post(self, receive: Receive) -> None:
         if (arrival := self.queue.find(receive.tag, receive.mask)) is not None:
             self.queue.remove(arrival)
+            self._matcher.forget_if_empty(self)
             self.bind(receive, arrival)
         elif self.end is not None:
             self._matcher.forget_if_empty(self)

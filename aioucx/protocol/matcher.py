@@ -50,7 +50,8 @@ class Matcher:
         while ready:
             inbox = next(iter(ready))
             if arrival := inbox.take_next(tag, limit):
-                ready.move_to_end(inbox)
+                if inbox.queue.recent or inbox.end is None:  # else it has just left `ready`
+                    ready.move_to_end(inbox)
                 return inbox, arrival
             if inbox.queue:
                 break

@@ -3,20 +3,22 @@
 from aioucx.config import Config
 
 STALL = 0.1  # seconds; a timer this late shows that our own loop stood still
+RELAXED_FACTOR = 16  # how much rarer keepalives are where others watch the same peer
 _GRID = 16  # keepalives share this many wake-ups in each interval, however many peers there are
 
 
 class Liveness:
     """When to ask a quiet peer for a sign of life, and when to give it up."""
 
-    __slots__ = ("_asked_at", "_interval", "_tick", "_timeout", "heard_at")
+    __slots__ = ("_asked_at", "_interval", "_slack", "_tick", "_timeout", "heard_at")
 
-    def __init__(self, config: Config, seed: int, now: float) -> None:
+    def __init__(self, config: Config, seed: int, relaxed: bool, now: float) -> None:
         self.heard_at = self._asked_at = now
         self._timeout = config.peer_timeout
         longest = min(config.keepalive, config.peer_timeout / 4)
         self._tick = longest / _GRID
         self._interval = longest * (1 - seed % 256 / 1024)  # spreads the peers in time
+        self._slack = min(RELAXED_FACTOR, config.peer_timeout / 4 / longest) if relaxed else 1
 
     @property
     def deadline(self) -> float:
@@ -36,5 +38,12 @@ class Liveness:
         """Our own loop stood still for so long, which is not the peer's silence."""
         self.heard_at = min(self.heard_at + stall, now)
 
+    def tighten(self) -> None:
+        self._slack = 1
+
     def _ask_at(self) -> float:
-        return (max(self.heard_at, self._asked_at) + self._interval) // self._tick * self._tick
+        return (
+            (max(self.heard_at, self._asked_at) + self._slack * self._interval)
+            // self._tick
+            * self._tick
+        )

@@ -1,0 +1,32 @@
+"""Many connections to one address, which live and die with one process."""
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aioucx.engine.connection import Connection
+
+MAX_WATCHERS = 64
+
+
+class Crowd:
+    """Only some keep the usual keepalive interval. When one finds its peer gone, all check."""
+
+    __slots__ = ("_relaxed", "size")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._relaxed: OrderedDict[Connection, None] = OrderedDict()
+
+    def add(self, connection: "Connection") -> bool:
+        """Say whether the newcomer may relax."""
+        self.size += 1
+        if relaxed := self.size - len(self._relaxed) > MAX_WATCHERS:
+            self._relaxed[connection] = None
+        return relaxed
+
+    def remove(self, connection: "Connection", peer_is_gone: bool) -> None:
+        self.size -= 1
+        self._relaxed.pop(connection, None)
+        while self._relaxed and (peer_is_gone or self.size - len(self._relaxed) < MAX_WATCHERS):
+            self._relaxed.popitem(last=False)[0].watch_closely()
