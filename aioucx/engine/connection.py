@@ -174,6 +174,8 @@ class Connection:
         if kind == datagrams.ABORT:
             self.fail(PeerLostError(f"{self.name} aborted the connection"), tell_peer=False)
             return
+        if self.session.receiver.stalled:
+            self.session.receiver.revive()
         if kind == datagrams.RESET:
             self.epoch.emitter.send(datagrams.RESET_ACK)
         elif kind != datagrams.RESET_ACK:

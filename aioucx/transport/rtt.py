@@ -8,14 +8,18 @@ MAX_PROBE_INTERVAL = 1.0  # seconds; back-off stops here, so that a healed path 
 class RoundTrip:
     """How long the peer takes to answer, and so how long to wait before asking again."""
 
-    __slots__ = ("_variation", "least", "probe_timeout", "smoothed")
+    __slots__ = ("_measured", "_variation", "least", "probe_timeout", "smoothed")
 
-    def __init__(self, first: float) -> None:
-        self.smoothed = self.least = first
-        self._variation = first / 2
-        self.handle_sample(first)
+    def __init__(self, guess: float) -> None:
+        self._measured = False
+        self.handle_sample(guess)
+        self._measured = False  # a handshake's time includes its retries, so a sample replaces it
 
     def handle_sample(self, sample: float) -> None:
+        if not self._measured:
+            self._measured = True
+            self.smoothed = self.least = sample
+            self._variation = sample / 2
         self.least = min(self.least, sample)
         self._variation += (abs(self.smoothed - sample) - self._variation) / 4
         self.smoothed += (sample - self.smoothed) / 8
