@@ -6,6 +6,7 @@ script for a peer that knows those, but is otherwise confused.
 
 import contextlib
 import io
+from itertools import count
 
 from aioucx.api import address, rma
 from aioucx.errors import DecodeError
@@ -22,6 +23,7 @@ KEY = bytes(frames.KEY_SIZE)
 REGION_SIZE = 64
 EDGES = (255, 1172, 1200, 4096, 2**16, 2**16 + 1, 2**31, 2**32 - 1, 2**40, 2**63, 2**64 - 1)
 MAX_STEPS = 64
+MAX_IDLE_EVENTS = 5000
 
 
 class Script:
@@ -89,6 +91,11 @@ def busy_server(script):
     pools.check_whole(scene.server)
 
 
+def _idle(scene, seconds):
+    events = count()
+    assert not scene.network.run(seconds, lambda: next(events) > MAX_IDLE_EVENTS), "it spins"
+
+
 def fuzz_datagrams(data):
     script = Script(data)
     with busy_server(script) as scene:
@@ -97,7 +104,7 @@ def fuzz_datagrams(data):
             if step % 8 == 0:
                 scene.deliver(Packet(scene.client.address, scene.server.address, script.blob()))
             elif step % 8 == 1:
-                scene.run(script.choice((0.001, 0.03, 0.7)))
+                _idle(scene, script.choice((0.001, 0.03, 0.7)))
             else:
                 scene.deliver(*_near_misses(script, scene, step % 8))
 
@@ -142,7 +149,7 @@ def fuzz_frames(data):
                     receive = receives.pop(script.byte() % len(receives))
                     receive.consume() if receive.done and script.byte() % 2 else receive.cancel()
                 case 4:
-                    scene.run(script.choice((0.001, 0.3)))
+                    _idle(scene, script.choice((0.001, 0.3)))
                 case 5:
                     far.close() if step > 200 else send(far, script.filler())
                 case _:

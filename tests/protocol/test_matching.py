@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 
+from aioucx.protocol.posted import Receive
 from aioucx.protocol.unexpected import UnexpectedQueue
 from aioucx.wire.frames import ALL_BITS
 from tests.simulation.scene import Scene, post, send, take
@@ -83,3 +84,19 @@ def test_a_small_message_is_not_held_behind_a_bulk_transfer():
     send(scene.near, b"small", tag=2)
     assert scene.read(scene.far, tag=2) == b"small"
     assert scene.far.session.reader.offset < 5_000_000
+
+
+def test_a_rendezvous_that_was_set_aside_is_offered_again_when_its_sender_wakes():
+    scene = Scene()
+    matcher = scene.server.engine.context.matcher
+    send(scene.near, b"from the frozen one", sync=True)
+    scene.run(0.01)
+    scene.client.freeze()
+    receives = [Receive(matcher, 0, 0, ALL_BITS, None) for _ in range(2)]
+    matcher.post(receives[0])
+    send(scene.connect()[0], b"from another")
+    assert take(scene.finish(receives[0])) == b"from another"
+    scene.run(0.01)
+    scene.client.thaw()
+    matcher.post(receives[1])
+    assert take(scene.finish(receives[1], patience=1)) == b"from the frozen one"

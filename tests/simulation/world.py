@@ -237,6 +237,11 @@ class World:
         seen = None
         while seen != (seen := self._observations()):
             self.network.run(QUIET_TIME)
+            assert self.network.run(PATIENCE, until=self._all_is_acked), "a datagram never arrives"
+
+    def _all_is_acked(self):
+        ends = self.model.ends.values()
+        return not any(end.is_open and end.connection.epoch.outflow.window.runs for end in ends)
 
     def _observations(self):
         return sum(job.task.done for job in self._jobs), len(self.model.wishes)
