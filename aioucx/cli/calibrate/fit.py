@@ -25,11 +25,12 @@ class Line:
 
 def _candidates(times: Mapping[int, float], sizes: Sequence[int]) -> list[Line]:
     """Each rising line through two of the points, to the three digits that they can support."""
-    lines = []
+    lines, quickest = [], min(times.values())
     for small, large in itertools.combinations(sizes, 2):
         slope = (times[large] - times[small]) / (large - small)
         if slope > 0:
-            overhead = max(0.0, times[small] - slope * small)
+            # Times bend upward as caches overflow, but no message is quicker than the quickest.
+            overhead = max(quickest, times[small] - slope * small)
             lines.append(Line(float(f"{overhead:.3g}"), float(f"{1 / slope:.3g}")))
     if not lines:
         raise CommandError("larger messages took no longer, so no line fits: try more --rounds")

@@ -34,6 +34,11 @@ def test_the_lines_cross_where_the_times_do_even_if_those_are_not_straight():
     assert 1 << 20 < crossover(fit.eager, fit.rndv) < 2 << 20
 
 
+def test_times_that_bend_upward_give_no_overhead_below_the_quickest_message():
+    bent = {size: 10e-6 + (size / 1e9) ** 2 * 1e4 for size in SIZES}
+    assert Calibration.fit(bent, RNDV).eager.overhead == 10e-6
+
+
 def test_times_that_do_not_grow_fit_no_line():
     with pytest.raises(CommandError, match="no line fits"):
         Calibration.fit(dict.fromkeys(SIZES, 1e-5), RNDV)
