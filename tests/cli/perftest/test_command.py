@@ -11,11 +11,12 @@ from aioucx.cli.options import parse_sizes
 
 
 def test_a_loopback_run_prints_a_final_line_for_each_size(run_command):
+    children = set(psutil.Process().children())  # Dask leaves multiprocessing's resource tracker
     result = run_command("perftest", "-l", "-t", " Tag_BW", "-s", "1k..4k", "--duration", "10ms")
     assert (result.returncode, result.stderr) == (0, "")
     rows = [line.split() for line in result.stdout.splitlines()[2:]]
     assert [row[:2] for row in rows] == [["Final:", size] for size in ("1024", "2048", "4096")]
-    assert psutil.Process().children() == []
+    assert set(psutil.Process().children()) <= children
 
 
 def test_json_is_all_that_goes_to_stdout(run_command, monkeypatch):
