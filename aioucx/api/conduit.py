@@ -84,12 +84,14 @@ class Conduit:
             raise
 
     async def flush(self) -> None:
-        session = self.session()
-        if session.receiver.tags.discarded and self.connection.cause is not None:
-            self.tell(self.connection.cause)
-        flush = session.flush()
+        flush = self._open_session().flush()
         self.dispatch()
         await self.wait(flush)
+
+    async def drain(self) -> None:
+        session = self._open_session()
+        self.connection.transmit(monotonic())
+        await self.wait(session.drain())
 
     async def reset(self) -> None:
         self.driver.check_caller()
@@ -124,6 +126,12 @@ class Conduit:
                 await self.driver.wait(watcher)
             finally:
                 self.connection.end_watchers.discard(watcher)
+
+    def _open_session(self) -> Session:
+        session = self.session()
+        if session.receiver.tags.discarded and self.connection.cause is not None:
+            self.tell(self.connection.cause)
+        return session
 
     def _note_told(self, error: Error) -> None:
         connection = self.connection

@@ -288,6 +288,14 @@ class Endpoint:
         """
         await self._conduit.flush()
 
+    async def drain(self) -> None:
+        """Return when the messages of earlier sends that have returned are on the network.
+
+        Unlike `flush`, this takes no round trip unless they wait for the peer's acknowledgements,
+        and it does not see a loss repaired. Cancelling it only stops the waiting.
+        """
+        await self._conduit.drain()
+
     async def reset(self) -> None:
         """Discard what is in flight or unread, on both sides, and start a new epoch.
 

@@ -63,6 +63,7 @@ class Sender:
         "_ledger",
         "_outbox",
         "_selection",
+        "copies",
         "refusal",
         "waiting",
     )
@@ -77,6 +78,7 @@ class Sender:
     ) -> None:
         self.waiting: OrderedDict[Send, None] = OrderedDict()
         self.refusal: Error | None = None  # why no new message is taken
+        self.copies = Ledger()  # large eager messages, until they are acknowledged
         self._outbox = outbox
         self._allowance = allowance
         self._ledger = ledger
@@ -196,10 +198,6 @@ class Sender:
         self.waiting.clear()
         self._announced.clear()
 
-    @property
-    def holds_copies(self) -> bool:
-        return self._copied > 0
-
     def _try(self, send: Send) -> bool:
         if not send.rendezvous:
             if send.size > MAX_BODY and self._copied >= MAX_COPIED:
@@ -231,12 +229,13 @@ class Sender:
         """Send an eager message's chunks from a copy, so that its caller need not wait."""
         copy = b"".join(send.parts)  # which copies nothing, given one `bytes`
         self._copied += send.size
-        on_acked = partial(self._handle_pushed, send.id, send.size)
+        on_acked = partial(self._handle_pushed, send.id, self.copies.enter(), send.size)
         send.finish()
         self._outbox.add_transfer(Outbound(CHUNK, send.id, [copy], on_acked))
 
-    def _handle_pushed(self, transfer_id: int, size: int) -> None:
+    def _handle_pushed(self, transfer_id: int, copy_id: int, size: int) -> None:
         self._copied -= size
+        self.copies.retire(copy_id)
         self._ledger.retire(transfer_id)
 
     def _complete(self, send: Send, error: Error | None = None) -> None:

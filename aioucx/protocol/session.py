@@ -91,7 +91,7 @@ class Session:
     def holds_accepted(self) -> bool:
         """Whether the peer may lack a message whose `send` has returned."""
         refusable = self.allowance.oldest_untaken is not None
-        return refusable or self.sender.holds_copies or not self.outbox.messages_acked
+        return refusable or bool(self.sender.copies.open) or not self.outbox.messages_acked
 
     @property
     def progress(self) -> int:
@@ -100,13 +100,11 @@ class Session:
         return self.outbox.acked + self.initiator.received if untaken is None else -untaken
 
     def flush(self) -> Operation:
-        flush = Operation()
-        if self.failure is None:
-            self._flushes.add(flush)
-            self.after_flush(partial(self._finish_flush, flush))
-        else:
-            flush.finish(None if self._ended_flushed else self.failure)
-        return flush
+        return self._start_flush(self.after_flush)
+
+    def drain(self) -> Operation:
+        """Done at once if everything has left, and else when the peer has the eager messages."""
+        return self._start_flush(self._after_drain)
 
     def after_flush(self, callback: Callable[[], None]) -> None:
         acked = partial(self.outbox.after_ack, callback)
@@ -183,6 +181,21 @@ class Session:
         if self.sender.unmatched:
             self._fail_flushes(error)
         self.sender.fail_unmatched(error)
+
+    def _after_drain(self, callback: Callable[[], None]) -> None:
+        if self.outbox.backlog:
+            self.sender.copies.after_open_work(partial(self.outbox.after_ack, callback))
+        else:
+            callback()
+
+    def _start_flush(self, after: Callable[[Callable[[], None]], None]) -> Operation:
+        flush = Operation()
+        if self.failure is None:
+            self._flushes.add(flush)
+            after(partial(self._finish_flush, flush))
+        else:
+            flush.finish(None if self._ended_flushed else self.failure)
+        return flush
 
     def _finish_flush(self, flush: Operation) -> None:
         self._flushes.discard(flush)

@@ -20,6 +20,8 @@ from aioucx.integrations.ucxx.exceptions import (
 
 T = TypeVar("T")
 
+_DRAIN_PATIENCE = 1.0  # seconds
+
 
 @contextlib.contextmanager
 def receive_errors() -> Iterator[None]:
@@ -43,6 +45,7 @@ class Link:
         self._released = False
         self._closing: asyncio.Task[None] | None = None
         self._sending = 0
+        self._patience = _DRAIN_PATIENCE
         self._deadlines: set[asyncio.Timeout] = set()
         context.spawn(self.inbox.fill())
         context.spawn(self._watch())
@@ -73,9 +76,8 @@ class Link:
             raise _ended_by_peer(error) from error
         finally:
             self._sending -= 1
-        # ucxx programs block right after a send, and leave it to a thread. Here a small message
-        # may be waiting for the end of this loop turn, to share its datagram.
-        await asyncio.sleep(0)
+        await self._let_leave()
+        await asyncio.sleep(0)  # programs count on tasks that they made having begun by now
 
     async def receive(self, start: Callable[..., Awaitable[T]], *args: object) -> T:
         """ucxx tells a receive that the end interrupted from one that came after it."""
@@ -111,6 +113,21 @@ class Link:
     def check_not_released(self) -> None:
         if self._released:
             raise UCXCloseError("the endpoint is closed")
+
+    async def _let_leave(self) -> None:
+        """ucxx programs block right after a send, and leave the rest to a thread that we lack.
+
+        The peer may be the one that is blocked, waiting for us, so one long wait is the last.
+        """
+        try:
+            async with asyncio.timeout(self._patience):
+                await self.endpoint.drain()
+        except TimeoutError:
+            self._patience = 0
+        except ConnectionError:
+            pass  # the send was accepted, and the next call tells of the end
+        else:
+            self._patience = _DRAIN_PATIENCE
 
     async def _watch(self) -> None:
         try:

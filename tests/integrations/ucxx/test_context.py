@@ -4,7 +4,9 @@ import asyncio
 import functools
 import pickle
 import socket
+import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -50,7 +52,8 @@ async def test_program_that_just_exits_delivers_its_messages(ending, runner):
     assert await client.communicate() == (None, b"")
 
 
-async def test_sends_leave_before_the_program_blocks():
+@pytest.mark.parametrize("busy_seconds", [0, 0.2])
+async def test_sends_leave_before_the_program_blocks(busy_seconds):
     accepted = asyncio.Queue()
     listener = ucxx.create_listener(accepted.put_nowait)
     code = CLIENT.format(size=1, ending="sys.stdin.read()", runner="asyncio.run")
@@ -62,9 +65,25 @@ async def test_sends_leave_before_the_program_blocks():
         async with asyncio.timeout(20):
             for n in range(200):
                 assert await endpoint.recv_obj("numbers") == bytes([n])
+                time.sleep(0 if n else busy_seconds)  # no ACK, so the next messages find no room
     finally:
         client.stdin.close()
         await client.wait()
+
+
+async def test_sends_return_though_the_peer_is_blocked_until_they_have():
+    accepted = asyncio.Queue()
+    listener = ucxx.create_listener(accepted.put_nowait)
+    ending = "print(flush=True); await endpoint.close()"
+    code = CLIENT.format(size=1, ending=ending, runner="asyncio.run")
+    arguments = [sys.executable, "-c", code, str(listener.port)]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as client:
+        endpoint = await accepted.get()
+        assert await endpoint.recv_obj("numbers") == bytes([0])
+        assert client.stdout.readline() == b"\n"  # blocks this loop
+        for n in range(1, 200):
+            assert await endpoint.recv_obj("numbers") == bytes([n])
+        await asyncio.to_thread(client.wait)
 
 
 async def echo_once(suffix=b""):
