@@ -16,7 +16,8 @@ from aioucx.net.udp import UdpSocket
 from aioucx.protocol.operations import Operation
 
 TURN_TIME = 0.001  # seconds for which calls that need not wait may keep the loop
-LARGEST_BATCH = 250 * 1024  # bytes: one run of the largest datagrams
+EARLY_PAUSE = 0.0001  # seconds by which a send ends its turn early, while the peer is busy anyway
+LARGEST_BATCH = 440 * 1024  # bytes: within one run of the largest datagrams, and the sender's queue
 MAX_POLLED = 1024 * 1024  # bytes in one wait; a longer transfer gains nothing from polling
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 
@@ -34,7 +35,7 @@ class Driver:
         self.engine = engine
         self.reactor = Reactor(loop, socket, engine)
         self.task_context = contextvars.copy_context()
-        self.turn_ends = 0.0
+        self.turn_ends = self.sending_ends = 0.0
         self.runnable = 0  # tasks that we know to be waiting for the loop
         self.packing: Connection | None = None  # it has a transmit coming in this turn
         self._dirty = engine.context.dirty
@@ -54,7 +55,8 @@ class Driver:
 
     def handle_fork(self) -> None:
         """In the child: let go of the parent's socket."""
-        self.forked, self.turn_ends, self._in_turn = True, 0.0, False
+        self.forked, self._in_turn = True, False
+        self.turn_ends = self.sending_ends = 0.0
         self.reactor.stop(forked=True)
 
     def turn_is_over(self) -> bool:
@@ -176,11 +178,12 @@ class Driver:
 
     def _start_turn(self, duration: float) -> None:
         self._in_turn, self.turn_ends = True, monotonic() + duration
+        self.sending_ends = self.turn_ends - EARLY_PAUSE * duration / TURN_TIME
         self.request_transmit()
 
     def _end_turn(self) -> None:
         self._in_turn = self._end_scheduled = self._in_burst = self._missed = False
-        self.turn_ends = 0.0
+        self.turn_ends = self.sending_ends = 0.0
         self._transmit(monotonic())
 
     def _transmit(self, now: float) -> None:

@@ -89,7 +89,7 @@ class Endpoint:
         """
         # The common case is spelt out here, as each call saved is a tenth of a message's cost.
         driver, connection, now = self._driver, self._connection, monotonic()
-        overdue = now > driver.turn_ends and driver.turn_is_over()
+        overdue = now > driver.sending_ends and driver.turn_is_over()
         if type(data) is not bytes and type(data) is not bytearray:
             data = arguments.readable(data)
         try:
@@ -168,16 +168,19 @@ class Endpoint:
         Raises:
             TruncatedError: The message is larger than the buffer. It is consumed.
         """
-        view = arguments.writable(buffer)
+        view = memoryview(buffer) if type(buffer) is bytearray else arguments.writable(buffer)
         driver, connection = self._driver, self._connection
         if mask == ALL_BITS and connection.news is None:
             inbox = connection.session.receiver.tags
             while monotonic() <= driver.turn_ends or not driver.turn_is_over():
                 if arrival := inbox.take_next(tag, len(view)):
-                    filled = view[: len(arrival[1])]
-                    filled[:] = arrival[1]
-                    return Message(filled, arrival[0], self)
-                if inbox.queue or inbox.end or not driver.poll():
+                    message: Message[memoryview] = _new(Message)
+                    message.tag, data, _ = arrival
+                    message.data = filled = view[: len(data)]
+                    message.endpoint = self
+                    filled[:] = data
+                    return message
+                if inbox.queue.recent or inbox.queue.indexed or inbox.end or not driver.poll():
                     break
         with view:
             tag, mask = arguments.tag_and_mask(tag, mask)

@@ -203,6 +203,8 @@ class Connection:
         if self._resets or self._closing or self.cause:
             deadline = self._transmit_in_transition(now)
         else:
+            if least == 1:
+                self.epoch.outflow.send_lone(now)  # the rest can be done while the peer is at work
             deadline = self.epoch.transmit(now, least)
         if deadline == AT_ONCE:
             self.wake()

@@ -148,7 +148,11 @@ class CreditAccount(Account):
             raise BrokenStreamError("it sent more than its credit")
         self.granted -= cost
         self._used += cost
-        self._enqueue(cost)
+        pool = self._pool  # `_enqueue`, spelt out because this is on the way of every round trip
+        self.queued += cost
+        pool.queued += cost
+        if pool.queued > pool.peak:
+            pool.peak = pool.queued
         return True
 
     def reserve(self, cost: int) -> bool:

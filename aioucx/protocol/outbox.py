@@ -129,7 +129,7 @@ class Outbox:
 
     def pull_lone(self) -> bytearray | None:
         messages, size = self.messages, self.backlog
-        if size != len(messages) or self._unplaced or self.expects_bulk:
+        if not size or size != len(messages) or self._unplaced or self.expects_bulk:
             return None
         self.messages, self.backlog = bytearray(), 0
         self._data_end = self._messages_end = self.pulled = self.pulled + size

@@ -67,6 +67,9 @@ class FrameReader:
                     break
             if batch:
                 self._handler.handle_messages(batch, at - first - FRAME_SIZE * len(batch))
+            elif code == _PLAIN_MESSAGE and length <= MAX_BODY:  # it ends in a later datagram
+                self._code, self._missing, self._word = code, start + length - end, word
+                self._partial, at = data[start:end], end
             else:
                 at = start
                 self._begin(code, length, word, base + at)
@@ -88,7 +91,9 @@ class FrameReader:
             self._handler.handle_frame(code, word, bytearray(), serial)
 
     def _read_body(self, data: bytearray, at: int, end: int, base: int) -> int:
-        stop = min(end, at + self._missing)
+        stop = at + self._missing
+        if stop > end:
+            stop = end
         self._missing -= stop - at
         if self._code in _CHUNKS:
             self._handler.handle_chunk(self._code, self._word, memoryview(data)[at:stop])
@@ -96,5 +101,8 @@ class FrameReader:
         self._partial += memoryview(data)[at:stop]
         if not self._missing:
             body, self._partial = self._partial, bytearray()
-            self._handler.handle_frame(self._code, self._word, body, base + stop)
+            if self._code == _PLAIN_MESSAGE:
+                self._handler.handle_messages([(self._word, body, base + stop)], len(body))
+            else:
+                self._handler.handle_frame(self._code, self._word, body, base + stop)
         return stop

@@ -19,6 +19,7 @@ from aioucx.wire.datagrams import (
 from aioucx.wire.trains import TrainWriter
 
 _GOLDEN_RATIO = 0.618  # its multiples spread most evenly
+_pack = HEADER.pack
 
 
 class Emitter:
@@ -50,18 +51,23 @@ class Emitter:
         """
         most = trains.longest(HEADER_SIZE + step)
         if size > most * step:
-            parts = parts[::-1]
-            while size > most * step:
-                self._send_train(0, psn, _take(parts, most * step), most * step, step)
-                psn += most
-                size -= most * step
-            parts.reverse()
+            *fulls, parts = _cut(parts, most * step)
+            if most == 1:
+                self._send_each(psn, fulls, step)
+            else:
+                for index, full in enumerate(fulls):
+                    self._send_train(0, psn + index * most, full, most * step, step)
+            psn += len(fulls) * most
+            size -= len(fulls) * most * step
         self._send_train(flags, psn, parts, size, step)
 
     def send_small(self, psn: int, payload: bytearray) -> None:
-        """`send_data` with nothing to decide."""
-        header = self._header(DATA, psn, len(payload))
+        """`send_data` with nothing to decide, and `_header` spelt out: it sets the round trip."""
+        inflow, length = self._inflow, HEADER_SIZE + len(payload)
+        ack, room = inflow.expected, inflow.lease.room
+        header = _pack(0, length, DATA, self._generation, self._peer_id, psn & WRAP, ack, room)
         self._link.send(header + payload, self._address, self._source)
+        inflow.piggyback()
 
     def send_pieces(self, psn: int, payload: Buffer, tries: int) -> int:
         """Send a datagram's payload in pieces that fit any path, and return how many."""
@@ -85,6 +91,13 @@ class Emitter:
         )
         self._link.send(datagram, self._address, self._source)
 
+    def _send_each(self, psn: int, payloads: list[list[Buffer]], size: int) -> None:
+        """Send datagrams that are too large for a train. They too can count by their index."""
+        header = bytearray(self._header(DATA, psn, size))
+        for index, parts in enumerate(payloads):
+            header[0] = index
+            self._link.send_parts([header, *parts], self._address, self._source)
+
     def _send_train(self, flags: int, psn: int, parts: list[Buffer], size: int, step: int) -> None:
         if size > step:
             header = self._header(DATA, psn, step)
@@ -96,20 +109,21 @@ class Emitter:
 
     def _header(self, kind: int, psn: int, size: int) -> bytes:
         ack, room = self._inflow.piggyback(), self._inflow.lease.room
-        return HEADER.pack(
+        return _pack(
             0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, room
         )
 
 
-def _take(stack: list[Buffer], size: int) -> list[Buffer]:
-    """Remove `size` bytes from buffers whose first is at the end of the list."""
-    taken = []
-    while size:
-        part = stack.pop()
-        if len(part) > size:
-            view = memoryview(part)
-            part = view[:size]
-            stack.append(view[size:])
-        taken.append(part)
-        size -= len(part)
-    return taken
+def _cut(parts: list[Buffer], size: int) -> list[list[Buffer]]:
+    """Regroup buffers so that each group but the last has `size` bytes."""
+    groups: list[list[Buffer]] = [group := []]
+    free = size
+    for part in parts:
+        view, start, end = memoryview(part), 0, len(part)
+        while end - start > free:
+            group.append(view[start : start + free])
+            groups.append(group := [])
+            start, free = start + free, size
+        group.append(view[start:])
+        free -= end - start
+    return groups

@@ -33,10 +33,10 @@ from aioucx.wire.datagrams import (
 )
 
 SMALL_PAYLOAD = SMALL_SIZE - HEADER_SIZE
-ACK_INTERVAL = 240 * 1024  # bytes between requests for an ACK
-RUN_TRAINS = 4  # trains that share one decision, and one entry in the send window
+ACK_INTERVAL = 480 * 1024  # bytes between requests for an ACK
+RUN_TRAINS = 8  # trains that share one decision, and one entry in the send window
 MAX_RUNS = 16  # in one `transmit`, to keep a loop turn short
-MAX_BURST = 400 * 1024  # bytes in one, for the same reason
+MAX_BURST = 800 * 1024  # bytes in one, for the same reason
 MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no room
 
 
@@ -112,9 +112,7 @@ class Outflow:
         source, window = self._source, self.window
         if least <= source.backlog <= SMALL_PAYLOAD and not window.runs:
             # A request or a reply: no limit applies to a lone small datagram.
-            if (messages := source.pull_lone()) is not None:
-                self._send_lone(messages, now)
-            else:
+            if not self.send_lone(now):
                 wants_room = source.expects_bulk and not self._room.room
                 self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_ROOM if wants_room else 0, now)
             if not source.backlog:
@@ -138,6 +136,20 @@ class Outflow:
             if window.runs:
                 self._emitter.send_ack(ACK_NOW)
         return self.deadline
+
+    def send_lone(self, now: float) -> bool:
+        """Send the backlog if it is one small datagram that needs no lease or flag.
+
+        This is `transmit` for a request or a reply, flattened because it sets the round trip.
+        """
+        source, window = self._source, self.window
+        if window.runs or source.backlog > SMALL_PAYLOAD or not (payload := source.pull_lone()):
+            return False
+        psn = window.next_psn
+        self._emitter.send_small(psn, payload)
+        window.add(Run(psn, psn + 1, BASE_SIZE, [payload], source.pulled, SMALL_CHARGE, now))
+        self.probe_at = now + self._rtt.probe_timeout
+        return True
 
     @property
     def deadline(self) -> float:
@@ -265,14 +277,6 @@ class Outflow:
                 return False
         self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_ROOM, now)
         return True
-
-    def _send_lone(self, payload: bytearray, now: float) -> None:
-        """`_send` for a small datagram that needs no lease or flag: it sets the round trip."""
-        window = self.window
-        psn = window.next_psn
-        self._emitter.send_small(psn, payload)
-        window.add(Run(psn, psn + 1, BASE_SIZE, [payload], self._source.pulled, SMALL_CHARGE, now))
-        self.probe_at = now + self._rtt.probe_timeout
 
     def _send(self, limit: int, step: int, flags: int, now: float) -> None:
         source, window = self._source, self.window
