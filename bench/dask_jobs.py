@@ -1,6 +1,7 @@
 """Race three Dask jobs over aioucx:// and tcp://: `python -m bench.dask_jobs`."""
 
 import json
+import logging
 import math
 import statistics
 import subprocess
@@ -81,6 +82,7 @@ def local_client(protocol: str) -> Iterator[Client]:
             n_workers=2,
             threads_per_worker=1,
             memory_limit=0,
+            silence_logs=logging.ERROR,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -94,9 +96,10 @@ def race(jobs: Sequence[str], size: int, rounds: int) -> dict[str, dict[str, lis
         clients = {protocol: stack.enter_context(local_client(protocol)) for protocol in PROTOCOLS}
         for job in jobs:
             answers = []
-            for client in clients.values():  # imports and first connections are not the job
-                with client.as_current():
-                    JOBS[job](client, size // 64)()
+            # Imports, first connections and a virtual machine's first touch of its memory would
+            # all be charged to whoever goes first.
+            for client in clients.values():
+                _time(job, client, size)
             for turn in range(rounds):
                 for protocol in PROTOCOLS[:: -1 if turn % 2 else 1]:
                     elapsed, answer = _time(job, clients[protocol], size)
