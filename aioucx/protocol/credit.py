@@ -132,9 +132,7 @@ class CreditAccount(Account):
         self._due = 1  # bytes to be released before the next refill
         self._used = self._idle_sweeps = self._stalled_sweeps = 0
         self._last_refill = -BUSY_RANK
-        self._read_in = (
-            -READING_SWEEPS
-        )  # the last sweep interval in which the reader was seen at work
+        self._read_in = -READING_SWEEPS  # the last sweep interval in which the reader was at work
         self._recalling = self._closed = False
         if (welcome := pool.welcome_grant()) > FLOOR:
             self._target = welcome
