@@ -11,6 +11,7 @@ from bench.stacks.base import HOST
 
 _TRIAL_BYTES = 16 << 20
 _TRIAL_ITERATIONS = 100
+_GROWTH = 8
 _WARM_UP_SHARE = 0.2
 _MICROSECOND = 1e-6
 
@@ -22,13 +23,23 @@ class Perftest:
         libucx = importlib.import_module("libucx")
         self.version: str = libucx.__version__
         self._home = Path(libucx.__path__[0])
-        self._rates: dict[int, float] = {}  # iterations a second, by size
+        self._counts: dict[int, int] = {}  # iterations that fill a round, by size
 
     def play(self, job: Job) -> Sample:
-        """Run a round. The tool takes a count and not a time, so the last run sets the count."""
-        if job.size not in self._rates:
-            self._run(job, min(_TRIAL_ITERATIONS, max(_TRIAL_BYTES // job.size, 1)))
-        return self._run(job, max(round(self._rates[job.size] * job.seconds), 1))
+        """Run a round.
+
+        The tool takes a count and not a time, so the count grows until a run fills half a round.
+        It grows in steps, as a short run on a lossy path may meet no loss and look far too fast.
+        """
+        trial = min(_TRIAL_ITERATIONS, max(_TRIAL_BYTES // job.size, 1))
+        count = self._counts.get(job.size, trial)
+        while True:
+            sample = self._run(job, count)
+            each = sample["round_trip"] if job.pattern == "pingpong" else 1 / sample["rate"]
+            if count * each >= job.seconds / 2:
+                self._counts[job.size] = count
+                return sample
+            count = min(count * _GROWTH, round(job.seconds / each))
 
     def _run(self, job: Job, iterations: int) -> Sample:
         test = "tag_lat" if job.pattern == "pingpong" else "tag_bw"
@@ -48,8 +59,7 @@ class Perftest:
         if job.pattern == "pingpong":
             # Its latencies are half a round trip.
             round_trip = 2 * float(row["overall_lat"]) * _MICROSECOND
-            self._rates[job.size] = 1 / round_trip
             p99 = 2 * float(row["99.0_percentile_lat"]) * _MICROSECOND
             return {"round_trip": round_trip, "p99": p99}
-        rate = self._rates[job.size] = 1 / (float(row["overall_lat"]) * _MICROSECOND)
+        rate = 1 / (float(row["overall_lat"]) * _MICROSECOND)
         return {"rate": rate, "bandwidth": rate * job.size}
