@@ -297,7 +297,8 @@ class Connection:
         if closing.end_sent or closing.peer_ended:
             closing.linger(self._rtt, now)
         else:
-            closing.watch_flush(self.session.progress, self._context.config.close_timeout, now)
+            progress = self.session.measure_progress(self.epoch.outflow.window.beyond_gap)
+            closing.watch_flush(progress, self._context.config.close_timeout, now)
 
     def _handle_timer(self, now: float, late: float) -> None:
         if late > STALL:

@@ -93,11 +93,14 @@ class Session:
         refusable = self.allowance.oldest_untaken is not None
         return refusable or bool(self.sender.copies.open) or not self.outbox.messages_acked
 
-    @property
-    def progress(self) -> int:
-        """A number that changes while the peer takes what we send."""
-        untaken = self.allowance.oldest_untaken
-        return self.outbox.acked + self.initiator.received if untaken is None else -untaken
+    def measure_progress(self, beyond_gap: int) -> int:
+        """A number that changes while the peer takes what we send.
+
+        `beyond_gap` counts the datagrams that have arrived but wait for an earlier one.
+        """
+        if (untaken := self.allowance.oldest_untaken) is not None:
+            return -untaken
+        return self.outbox.acked + beyond_gap + self.initiator.received
 
     def flush(self) -> Operation:
         return self._start_flush(self.after_flush)

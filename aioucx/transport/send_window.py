@@ -73,6 +73,11 @@ class SendWindow:
         return self.next_psn - self.acked_psn - (self._sacked | self.lost).bit_count()
 
     @property
+    def beyond_gap(self) -> int:
+        """How many datagrams have arrived ahead of a missing one."""
+        return self._sacked.bit_count()
+
+    @property
     def recovering(self) -> bool:
         return bool(self._sacked or self.lost or self._repaired)
 
