@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from aioucx.wire.datagrams import Buffer
-from aioucx.wire.frames import FRAME, FRAME_SIZE, MAX_BODY
+from aioucx.wire.frames import FRAME, FRAME_SIZE
 
 TURN_SIZE = 4 * 1024 * 1024  # bytes of one transfer before the next gets its turn
+SMALL_TRANSFER = 64 * 1024  # bytes up to which a transfer goes ahead of the others
 MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
 _NOTHING = memoryview(b"")
 
@@ -101,7 +102,7 @@ class Outbox:
     def add_transfer(self, transfer: Outbound) -> None:
         if transfer.remaining:
             transfer.behind = self.messages or None
-            if transfer.remaining <= MAX_BODY:  # a small message that had to be announced
+            if transfer.remaining <= SMALL_TRANSFER:  # a small message that had to be announced
                 self._transfers.appendleft(transfer)
             else:
                 self._transfers.append(transfer)

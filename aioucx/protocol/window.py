@@ -17,7 +17,6 @@ from aioucx.wire.frames import (
     CARRIES_GRANT,
     FRAME,
     HARD_REQUEST,
-    MAX_BODY,
     PURE_GRANT,
     RESUME,
     RNR_NAK,
@@ -27,6 +26,7 @@ from aioucx.wire.frames import (
     BrokenStreamError,
 )
 
+MAX_COST = 64 * 1024  # of a message that is not announced: the least `recv_budget`
 MAX_KEPT = 512 * 1024  # bytes of cost that a sender keeps for a retry, before `send` waits
 RETRY_FOR_EVER = 7  # as in InfiniBand verbs
 
@@ -64,7 +64,7 @@ class WindowAllowance(Allowance):
     def pay(self, cost: int) -> int | None:
         # Only a whole frame can be refused and sent again, and it must fit the least budget. So a
         # larger message is announced.
-        return self.pay_announcement() if cost <= MAX_BODY else None
+        return self.pay_announcement() if cost <= MAX_COST else None
 
     def pay_announcement(self) -> int | None:
         if self.window == 0 or self._kept_cost >= MAX_KEPT:

@@ -6,7 +6,9 @@ from typing import Any
 FRAME = struct.Struct("<IIQ")
 """A code (kind, channel and flags), the length of the body, and a word that depends on the kind."""
 FRAME_SIZE = FRAME.size
-MAX_BODY = 64 * 1024  # of any frame but a chunk; a larger message travels as chunks
+MAX_BODY = 256 * 1024
+"""The longest body of any frame but a chunk. Larger messages travel as chunks, whose bookkeeping
+pays only from about this size."""
 ALL_BITS = 2**64 - 1
 
 KIND_MASK = 0xFF

@@ -6,8 +6,8 @@ import contextlib
 import pytest
 
 TIGHT_BUDGET = 64 * 1024  # the least that a worker takes
-SIZES = (0, 1, 1500, 40_000, 64 * 1024, 70_000, 400_000)
-RENDEZVOUS = 200_000  # the threshold under a hardship, so that SIZES covers every protocol
+SIZES = (0, 1, 1500, 40_000, 64 * 1024, 70_000, 270_000, 400_000)
+RENDEZVOUS = 300_000  # the threshold under a hardship, so that SIZES covers every protocol
 
 
 @contextlib.asynccontextmanager

@@ -7,7 +7,7 @@ import pytest
 
 from tests.api.waiting import until
 
-SMALL, MULTI, LARGE = 100, 100_000, 3_000_000
+SMALL, MULTI, LARGE = 100, 270_000, 3_000_000
 THRESHOLD = {"rndv_thresh": 1_000_000}  # between the last two, whatever the cost lines say
 
 each_size = pytest.mark.parametrize(

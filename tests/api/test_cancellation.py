@@ -122,9 +122,9 @@ async def test_a_loop_of_short_time_outs_finishes_a_large_receive(pair, limit, r
 @pytest.mark.usefixtures("each_loop")
 @each_way
 async def test_time_outs_on_both_sides_of_a_lossy_path_corrupt_nothing(make_relayed_pair, limit):
-    client, server, relay = await make_relayed_pair(rndv_thresh="200k")
+    client, server, relay = await make_relayed_pair(rndv_thresh="300k")
     relay.configure(loss="5%", duplicate="5%", reorder="5%")
-    sizes = [10, 5000, 100_000, 400_000] * 15
+    sizes = [10, 5000, 100_000, 270_000, 400_000] * 12
     returned, received = set(), []
 
     async def send_all():

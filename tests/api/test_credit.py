@@ -64,7 +64,7 @@ def connect(make_worker):
     return connect_to
 
 
-@pytest.mark.parametrize("size", [100, 60 * KIB, 200 * KIB, 2 * MIB])
+@pytest.mark.parametrize("size", [100, 60 * KIB, 200 * KIB, 300 * KIB, 2 * MIB])
 @pytest.mark.parametrize("mode", ["credit", "window", "none"])
 async def test_a_stalled_reader_stops_the_sender_with_memory_flat_and_reading_resumes_it(
     make_pair, flood, cleanup, mode, size

@@ -7,7 +7,8 @@ import pytest
 from tests.api.messages import LARGE, THRESHOLD, assert_works, cut_after, payload, transfer
 from tests.api.waiting import started, until
 
-SIZES = [0, 1, 8, 1100, 1500, 9000, 65_535, 65_536, 65_537, 300_000, 999_999, 1_000_000, 2_000_001]
+SIZES = [0, 1, 8, 1100, 1500, 9000, 65_535, 65_536, 65_537]
+SIZES += [262_144, 262_145, 999_999, 1_000_000, 2_000_001]
 
 
 async def send_all(ep, messages):

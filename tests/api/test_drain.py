@@ -19,7 +19,7 @@ async def test_drain_needs_no_answer_for_a_message_that_has_left(make_relayed_pa
 
 @pytest.mark.parametrize(("count", "size"), [(100, 1000), (1, MULTI)])
 async def test_drain_waits_for_messages_that_cannot_leave_yet(make_relayed_pair, count, size):
-    client, server, relay = await make_relayed_pair(mtu=1500, rndv_thresh="inf")
+    client, server, relay = await make_relayed_pair(mtu=1500, rndv_thresh="inf", recv_budget="128m")
     await server.send(b"with the first grant")
     await client.recv()
     relay.partition()

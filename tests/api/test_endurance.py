@@ -151,9 +151,9 @@ async def test_an_idle_endpoint_keeps_no_memory_of_its_traffic(pair, protocol_me
 async def test_a_large_eager_message_is_copied_only_if_it_can_change(
     make_relayed_pair, protocol_memory, kind, copies
 ):
-    client, server, relay = await make_relayed_pair(rndv_thresh="inf")
-    data = kind(payload(200_000))
-    await round_trip(server, client)  # which brings the first grant
+    client, server, relay = await make_relayed_pair(rndv_thresh="inf", recv_budget="128m")
+    data = kind(payload(270_000))
+    await round_trip(server, client)  # which brings the first grant: 512 KiB of this budget
     relay.partition()
     await client.send(data)
     assert protocol_memory() // len(data) == copies

@@ -118,8 +118,10 @@ class World:
         self.turns = count()
         self.actions = Counter()
         self._largest = random.choice((100, 3 * KIB, 3 * KIB, 20 * KIB, 20 * KIB, 150 * KIB))
-        if random.random() < 0.01:
+        self._budgets = 64 * KIB, 64 * KIB, 256 * KIB, 4096 * KIB
+        if random.random() < 0.06:  # with room for eager messages that are too large for a frame
             self._largest = 500 * KIB
+            self._budgets = 256 * KIB, 512 * KIB * KIB, 512 * KIB * KIB
         self._sizes = set()
         self._recorded = []
         self._jobs = []
@@ -428,7 +430,7 @@ class World:
             timeouts |= {"fc_wnd_size": choice((1, 4, 512)), "rx_queue_len": choice((2, 8, 4095))}
         return _config(
             flow_control=flow_control,
-            recv_budget=choice((64 * KIB, 64 * KIB, 256 * KIB, 4096 * KIB)),
+            recv_budget=choice(self._budgets),
             socket_buffer=choice((32 * KIB, 212_992, 4096 * KIB)),
             rndv_thresh=choice(("auto", "auto", "inf", 0, 1000)),
             rnr_timeout=0.5,

@@ -16,10 +16,10 @@ import psutil
 
 import aioucx
 
-SIZES = [0, 10, 1000, 20_000, 100_000, 400_000]
+SIZES = [0, 10, 1000, 20_000, 100_000, 270_000, 400_000]
 PATTERN = memoryview(random.Random(0).randbytes(max(SIZES) + 256))
 PAUSE = 0.6  # seconds between bursts, and between attempts to connect
-CONFIG = aioucx.Config(rndv_thresh="256k", recv_budget="8 MiB", keepalive=1, poll_time=0)
+CONFIG = aioucx.Config(rndv_thresh="300k", recv_budget="8 MiB", keepalive=1, poll_time=0)
 
 
 def journal(event, **fields):
