@@ -8,6 +8,7 @@ from aioucx.wire.frames import FRAME, FRAME_SIZE
 
 TURN_SIZE = 4 * 1024 * 1024  # bytes of one transfer before the next gets its turn
 SMALL_TRANSFER = 64 * 1024  # bytes up to which a transfer goes ahead of the others
+FEW_MESSAGES = 16 * 1024  # bytes of messages that never wait for the chunks' turn
 MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
 _NOTHING = memoryview(b"")
 
@@ -52,6 +53,7 @@ class Outbox:
         "_front",
         "_marks",
         "_messages_end",
+        "_owed",
         "_transfers",
         "_turn",
         "_unplaced",
@@ -74,6 +76,7 @@ class Outbox:
         self._front = _NOTHING  # frames that the transport has begun to pull
         self._transfers: deque[Outbound] = deque()
         self._turn = TURN_SIZE
+        self._owed = 0  # to the chunks: as many bytes as the last messages took
         self._data_end = 0  # the stream offset past the last message or chunk that has its place
         self._messages_end = 0  # and past the last message
         self._marks: list[tuple[int, Callable[[], None]]] = []
@@ -87,6 +90,11 @@ class Outbox:
     @property
     def messages_acked(self) -> bool:
         return not self.messages and self.acked >= self._messages_end
+
+    @property
+    def queued(self) -> int:
+        """The bytes of whole frames that have yet to leave."""
+        return len(self._front) + len(self.messages)
 
     def write_control(self, code: int, word: int = 0, body: bytes = b"") -> None:
         self._control += FRAME.pack(code, len(body), word) + body
@@ -143,9 +151,8 @@ class Outbox:
         end = self.pulled + limit
         if self._front:
             self._pull_front(end, parts)
-            self._pull_chunks(end, parts)  # their turn, or a flood of messages would starve them
-        if self.pulled < end and (self._control or self.messages):
-            self._refill_front()
+            self._pull_chunks(end, parts)
+        if self.pulled < end and self._refill_front():
             self._pull_front(end, parts)
         self._pull_chunks(end, parts)
         return parts
@@ -168,16 +175,24 @@ class Outbox:
         self._marks.append((self._data_end, callback))
         self.awaited = self._data_end
 
-    def _refill_front(self) -> None:
-        self._front = memoryview(self._control + self.messages if self._control else self.messages)
-        if self.messages:
-            self._data_end = self._messages_end = self.pulled + len(self._front)
-            self.messages = bytearray()
-        self._control.clear()
-        self.urgent = self.expects_bulk = False
+    def _refill_front(self) -> bool:
+        """Say whether any frames may go. A flood of messages takes turns with the chunks."""
+        control, messages, transfers = self._control, self.messages, self._transfers
+        if not (control or messages):
+            return False
+        self._control, self.urgent = bytearray(), False
+        chunks_wait = self._owed > 0 and transfers and transfers[0].behind is not messages
+        if not messages or (chunks_wait and len(messages) > FEW_MESSAGES):
+            self._front = memoryview(control)
+            return bool(control)
+        self._front = memoryview(control + messages if control else messages)
+        self._data_end = self._messages_end = self.pulled + len(self._front)
+        self._owed = len(messages) if transfers else 0
+        self.messages, self.expects_bulk = bytearray(), False
         for callback in self._unplaced:
             self._mark(callback)
         self._unplaced.clear()
+        return True
 
     def _pull_front(self, end: int, parts: list[Buffer]) -> None:
         part = self._front[: end - self.pulled]
@@ -198,6 +213,7 @@ class Outbox:
             size = transfer.cut(limit, parts)
             self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
             self.backlog -= size
+            self._owed -= size
             self._turn -= size
             if not transfer.remaining:
                 self.backlog -= FRAME_SIZE

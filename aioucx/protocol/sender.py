@@ -121,7 +121,7 @@ class Sender:
     def start_waiting(self) -> bool:
         """Start the waiting sends that can, and say whether any could."""
         started = False
-        while self.waiting and len(self._outbox.messages) < MAX_QUEUED:
+        while self.waiting and self._outbox.queued < MAX_QUEUED:
             send = next(iter(self.waiting))
             if not self._try(send):
                 break

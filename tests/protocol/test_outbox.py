@@ -1,0 +1,41 @@
+"""Who goes first when messages and transfers share a slow link."""
+
+import pytest
+
+from aioucx.protocol.sender import MAX_QUEUED
+from aioucx.testing.faults import Faults
+from aioucx.wire.frames import FRAME_SIZE
+from tests.simulation.scene import Scene, post, send
+
+SLOW = Faults(delay=0.002, bandwidth=10e6)
+BULK = bytes(2_000_000)
+
+each_size = pytest.mark.parametrize("size", [5000, 60_000, 200_000])
+
+
+@pytest.fixture
+def scene():
+    scene = Scene(SLOW, recv_budget="64 GiB")  # whose first grant covers a whole flood
+    scene.run(0.1)
+    return scene
+
+
+def flood(scene, size):
+    for _ in range(30_000_000 // size):
+        send(scene.near, bytes(size))
+
+
+@each_size
+def test_a_flood_of_messages_leaves_a_transfer_about_half_of_the_link(scene, size):
+    send(scene.near, BULK, tag=1, sync=True)
+    flood(scene, size)
+    scene.finish(post(scene.far, tag=1))
+    assert 1.5 * len(BULK) < scene.far.session.reader.offset < 3 * len(BULK)
+
+
+@each_size
+def test_the_queue_of_messages_is_bounded_while_it_is_being_sent(scene, size):
+    flood(scene, size)
+    for _ in range(300):
+        scene.run(0.001)
+        assert 0 < scene.near.session.outbox.backlog < MAX_QUEUED + FRAME_SIZE + size
