@@ -220,7 +220,7 @@ class Connection:
         dirty[self] = None
 
     def watch_closely(self) -> None:
-        self._liveness.tighten()
+        self._liveness.tighten(self._context.now)
         self._context.timers.arm(self._timer, max(self._liveness.deadline, self._context.now))
 
     def own_payloads(self) -> None:

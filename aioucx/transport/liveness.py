@@ -28,6 +28,7 @@ class Liveness:
         """Whether to send one now."""
         if now < self._ask_at():
             return False
+        self._excuse(now)
         self._asked_at = now
         return True
 
@@ -38,12 +39,18 @@ class Liveness:
         """Our own loop stood still for so long, which is not the peer's silence."""
         self.heard_at = min(self.heard_at + stall, now)
 
-    def tighten(self) -> None:
+    def tighten(self, now: float) -> None:
+        self._excuse(now)
         self._slack = 1
 
+    def _is_relaxed(self) -> bool:
+        return self._slack > 1 and self.heard_at >= self._asked_at
+
+    def _excuse(self, now: float) -> None:
+        """The time in which we did not ask is not the peer's silence."""
+        if self._is_relaxed():
+            self.heard_at = max(self.heard_at, now - self._interval)
+
     def _ask_at(self) -> float:
-        return (
-            (max(self.heard_at, self._asked_at) + self._slack * self._interval)
-            // self._tick
-            * self._tick
-        )
+        wait = self._slack * self._interval if self._is_relaxed() else self._interval
+        return (max(self.heard_at, self._asked_at) + wait) // self._tick * self._tick

@@ -1,6 +1,7 @@
 import pytest
 
 from aioucx.config import Config
+from aioucx.engine.crowd import MAX_WATCHERS
 from aioucx.errors import EndpointClosedError, PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Node
@@ -42,6 +43,31 @@ def test_keepalives_keep_an_idle_connection_alive_under_loss():
     scene.run(600)
     assert len(scene.sent) < 4 * 600 / KEEPALIVE
     scene.exchange()
+
+
+def crowd_of(scene):
+    return [scene.connect(scene.client)[0] for _ in range(2 * MAX_WATCHERS)]
+
+
+@pytest.mark.parametrize("quiet_time", [5, 10, 14])
+def test_a_crowd_bears_a_blocked_peer_for_as_long_as_one_endpoint_does(quiet_time):
+    scene = Scene(peer_timeout=60)
+    crowd = crowd_of(scene)
+    scene.run(quiet_time)
+    scene.server.freeze()
+    scene.run(60 - KEEPALIVE - 0.5)
+    assert not any(each.ended for each in crowd)
+    scene.run(KEEPALIVE + 1)
+    assert scene.near.ended
+    scene.run(60 / 4)
+    assert all(each.ended for each in crowd)
+
+
+def test_a_crowd_stays_alive_under_loss():
+    scene = Scene(Faults(loss=0.2, delay=1e-3), peer_timeout=40)
+    crowd = crowd_of(scene)
+    scene.run(600)
+    assert not any(each.ended for each in crowd)
 
 
 def test_silence_ends_a_connection_at_peer_timeout():
