@@ -1,5 +1,7 @@
 """The round-trip estimate, with RFC 9002's weights."""
 
+import math
+
 ACK_DELAY = 0.001  # seconds for which an ACK waits for a datagram to ride on
 GRANULARITY = 0.001  # seconds: what an event loop's timers can tell apart
 MAX_PROBE_INTERVAL = 1.0  # seconds; back-off stops here, so that a healed path is soon noticed
@@ -11,15 +13,16 @@ class RoundTrip:
     __slots__ = ("_measured", "_variation", "least", "probe_timeout", "smoothed")
 
     def __init__(self, guess: float) -> None:
-        self._measured = False
+        self._measured, self.least = False, math.inf
         self.handle_sample(guess)
-        self._measured = False  # a handshake's time includes its retries, so a sample replaces it
+        self._measured = False  # a handshake's time includes its retries, so it may be too long
 
     def handle_sample(self, sample: float) -> None:
-        if not self._measured:
-            self._measured = True
-            self.smoothed = self.least = sample
+        sample = min(sample, MAX_PROBE_INTERVAL)  # a longer one measures a blocked loop
+        if not self._measured and sample < self.least:
+            self.smoothed = sample
             self._variation = sample / 2
+        self._measured = True
         self.least = min(self.least, sample)
         self._variation += (abs(self.smoothed - sample) - self._variation) / 4
         self.smoothed += (sample - self.smoothed) / 8

@@ -63,3 +63,10 @@ def test_the_probe_timer_follows_the_round_trip_and_backs_off_to_a_limit():
     assert 0.02 < rtt.probe_timeout < 0.025
     assert rtt.backed_off(2) == 4 * rtt.probe_timeout
     assert rtt.backed_off(1000) == MAX_PROBE_INTERVAL
+
+
+def test_a_first_sample_that_spans_a_blocked_loop_hardly_slows_the_pace():
+    rtt = RoundTrip(0.02)
+    rtt.handle_sample(60)
+    assert rtt.least == 0.02
+    assert rtt.smoothed < 0.15
