@@ -38,17 +38,19 @@ async def dial(runtime: Runtime, candidate: Candidate, worker_id: bytes) -> Endp
     except OSError as error:
         raise unreachable(candidate, f"no route from {runtime.name}: {error.strerror}") from error
     gate = runtime.gates.setdefault(route.address, Gate())
+    called_at = monotonic()
     async with gate.places:
-        if gate.silence is not None:
-            raise copy(gate.silence)
         if runtime.closing:
             raise unreachable(candidate, "the worker was closed")
-        return await _shake_hands(
-            runtime, gate, runtime.engine.connect(route, monotonic(), worker_id)
-        )
+        now = monotonic()
+        waited = now - max(called_at, gate.opened_at)  # time in a line that moves does not count
+        attempt = runtime.engine.connect(route, now, worker_id, waited)
+        endpoint = await _shake_hands(runtime, attempt)
+        gate.opened_at = monotonic()
+        return endpoint
 
 
-async def _shake_hands(runtime: Runtime, gate: Gate, attempt: Dial) -> Endpoint:
+async def _shake_hands(runtime: Runtime, attempt: Dial) -> Endpoint:
     try:
         await runtime.driver.wait(attempt)
     except BaseException:
@@ -57,9 +59,6 @@ async def _shake_hands(runtime: Runtime, gate: Gate, attempt: Dial) -> Endpoint:
             attempt.connection.abort()
         raise
     if attempt.connection is None:
-        if attempt.timed_out and gate.places.locked():
-            gate.silence = attempt.error
-            runtime.gates.pop(attempt.route.address, None)
         raise copy(cast(ConnectError, attempt.error))
     return cast(Endpoint, attempt.connection.endpoint())
 

@@ -6,6 +6,7 @@ dropped can be noticed, and what it accepted can still be delivered.
 
 import asyncio
 import contextlib
+import math
 import os
 import secrets
 import warnings
@@ -20,7 +21,7 @@ from aioucx.api.log import Log
 from aioucx.config import Config
 from aioucx.engine.connection import Connection
 from aioucx.engine.engine import Engine
-from aioucx.errors import EndpointClosedError, Error, PeerLostError
+from aioucx.errors import EndpointClosedError, PeerLostError
 from aioucx.net.udp import UdpSocket
 from aioucx.transport.link import Address, format_address
 
@@ -45,7 +46,7 @@ class Gate:
 
     def __init__(self) -> None:
         self.places = asyncio.Semaphore(MAX_HANDSHAKES)
-        self.silence: Error | None = None  # a time-out, which those still in line need not repeat
+        self.opened_at = -math.inf  # when a handshake last succeeded
 
 
 class Runtime:

@@ -32,7 +32,6 @@ class Dial(Operation):
         self.route = route
         self.local = context.parameters(route, worker_id)
         self.connection: Connection | None = None
-        self.timed_out = False
         self._context = context
         self._on_done = on_done
         self._timer = Timer(self._handle_timer)
@@ -42,7 +41,8 @@ class Dial(Operation):
         self._asked_at = now  # when the current step was first tried
         self._admitted = False
 
-    def start(self, now: float) -> None:
+    def start(self, now: float, waited: float) -> None:
+        self._expires_at = max(self._expires_at - waited, now)
         if (problem := self._context.admit()) is not None:
             self.fail(f"this worker's {problem}")
         else:
@@ -100,7 +100,6 @@ class Dial(Operation):
         if late > STALL:
             self._expires_at += late
         if now >= self._expires_at:
-            self.timed_out = True
             self.fail(
                 f"no answer within connect_timeout={self._context.config.connect_timeout:g} s"
             )

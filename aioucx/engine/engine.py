@@ -48,10 +48,11 @@ class Engine:
         self._trains = TrainReader(self.buffer)
         self._noticed_at = -math.inf
 
-    def connect(self, route: Route, now: float, worker_id: bytes = b"") -> Dial:
+    def connect(self, route: Route, now: float, worker_id: bytes = b"", waited: float = 0) -> Dial:
+        """Start a handshake, whose `connect_timeout` began `waited` seconds ago."""
         dial = Dial(self.context, route, worker_id, self._forget_dial, now)
         self.dials[dial.local.connection_id] = dial
-        dial.start(now)
+        dial.start(now, waited)
         return dial
 
     def transmit(self, now: float) -> None:
