@@ -186,7 +186,9 @@ class Session:
         self.sender.fail_unmatched(error)
 
     def _after_drain(self, callback: Callable[[], None]) -> None:
-        if self.outbox.backlog:
+        if self.allowance.paused:  # it holds messages back, to send them again
+            self.allowance.after_taken(partial(self._after_drain, callback))
+        elif self.outbox.backlog:
             self.sender.copies.after_open_work(partial(self.outbox.after_ack, callback))
         else:
             callback()

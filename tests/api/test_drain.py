@@ -6,7 +6,7 @@ import pytest
 
 import aioucx
 from tests.api.messages import LARGE, MULTI, payload
-from tests.api.waiting import cancel, started, turns
+from tests.api.waiting import cancel, started, turns, until
 
 
 async def test_drain_needs_no_answer_for_a_message_that_has_left(make_relayed_pair):
@@ -54,3 +54,18 @@ async def test_drain_raises_if_the_connection_ends_first(make_relayed_pair):
         await client.send(payload(1000))
     with pytest.raises(aioucx.PeerTimeoutError):
         await client.drain()
+
+
+@pytest.mark.parametrize("mode", ["window", "none"])
+async def test_drain_waits_out_the_pause_after_a_refusal(make_pair, mode):
+    settings = {"flow_control": mode, "rx_queue_len": 2, "rnr_timeout": "300ms"}
+    client, server = await make_pair(**settings)
+    for text in (b"first", b"second", b"refused"):
+        await client.send(text)
+    await until(lambda: client.stats().rnr_naks)
+    await server.recv()
+    await server.recv()
+    await client.send(b"held back")
+    await client.drain()
+    client.worker.abort()
+    assert [(await server.recv()).data for _ in range(2)] == [b"refused", b"held back"]
