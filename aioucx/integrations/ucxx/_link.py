@@ -117,17 +117,24 @@ class Link:
     async def _let_leave(self) -> None:
         """ucxx programs block right after a send, and leave the rest to a thread that we lack.
 
-        The peer may be the one that is blocked, waiting for us, so one long wait is the last.
+        The peer may be the one that is blocked, waiting for us, so one long wait is the last until
+        it has caught up.
         """
         try:
             async with asyncio.timeout(self._patience):
-                await self.endpoint.drain()
+                await self._drain()
         except TimeoutError:
-            self._patience = 0
-        except ConnectionError:
-            pass  # the send was accepted, and the next call tells of the end
-        else:
-            self._patience = _DRAIN_PATIENCE
+            if self._patience:
+                self._patience = 0
+                self._context.spawn(self._regain_patience())
+
+    async def _regain_patience(self) -> None:
+        await self._drain()
+        self._patience = _DRAIN_PATIENCE
+
+    async def _drain(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the next call tells of the end
+            await self.endpoint.drain()
 
     async def _watch(self) -> None:
         try:

@@ -159,3 +159,19 @@ async def test_failing_close_callback_is_logged_and_the_close_goes_on(connect, c
     assert "ZeroDivisionError" in caplog.text
     with pytest.raises(exceptions.UCXError):
         await b.am_recv()
+
+
+async def test_sends_wait_to_leave_again_once_a_blocked_peer_has_caught_up(connect, monkeypatch):
+    async def drain(_):
+        await awake.wait()
+        await asyncio.sleep(0.01)  # as when the message must ask for socket room
+        drains.append(asyncio.current_task())
+
+    a, _ = await connect()
+    awake, drains = asyncio.Event(), []
+    monkeypatch.setattr("aioucx.Endpoint.drain", drain)
+    await a.send(b"while the peer is blocked")
+    awake.set()
+    await asyncio.sleep(0.1)
+    await a.send(b"afterwards")
+    assert asyncio.current_task() in drains
