@@ -104,8 +104,8 @@ async def test_pending_receives_and_a_blocked_send_take_under_a_percent_of_a_cor
     receives = [await started(client.recv(tag)) for tag in range(100)]
     await flood(client, KIB).until_blocked()
     before = time.thread_time()
-    await asyncio.sleep(0.5)
-    assert time.thread_time() - before < 0.005
+    await asyncio.sleep(2)  # long enough that one slow wake-up does not decide
+    assert time.thread_time() - before < 2 * 0.01
     assert server.stats().unexpected_bytes
     assert all([await cancel(receive) for receive in receives])
 
