@@ -22,8 +22,14 @@ def die_in_next_transfer(dask_worker):
         return serve_then_die
 
     get_data = dask_worker.handlers["get_data"]
+    dask_worker.harmless_handlers = dask_worker.handlers.copy()
     for name in "get_data", "shuffle_receive":
         dask_worker.handlers[name] = arm(dask_worker.handlers[name])
+
+
+def spare(dask_worker):
+    """Over any protocol, a broadcast never ends if a worker dies in it, so none may stay armed."""
+    dask_worker.handlers.update(dask_worker.harmless_handlers)
 
 
 def gather_of_two_copies(client, size):
@@ -46,6 +52,8 @@ def run_killing_a_worker(client, job, size):
         answer = work()
         if victim not in client.nthreads():
             return answer
+        if victim not in client.run(spare, workers=[victim], on_error="ignore"):
+            return answer  # it is dead, and the scheduler had yet to notice
     raise AssertionError(f"no worker died during {job.__name__}")
 
 
