@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import psutil
 import typer
 from rich.console import Console
 from rich.progress import Progress
@@ -80,6 +81,7 @@ def main(
 
 def _run(settings: Settings, races: list[tuple[str, str]]) -> Results:
     console = Console(stderr=True)
+    psutil.cpu_times_percent()  # the next call reports on the time since this one
     # Redrawn only between rounds, because a thread that animates it would disturb them.
     with Progress(console=console, auto_refresh=False, transient=True) as progress:
         bar = progress.add_task("", total=1)
@@ -87,6 +89,7 @@ def _run(settings: Settings, races: list[tuple[str, str]]) -> Results:
         for number, (path, work) in enumerate(races, start=1):
             progress.reset(bar, description=f"{number}/{len(races)} {path}: {work}")
             referee.race(path, work)
+    referee.results.steal = psutil.cpu_times_percent().steal
     return referee.results
 
 

@@ -36,6 +36,7 @@ class Results:
     versions: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+    steal: float = 0.0  # the percentage of CPU time that a hypervisor gave to others meanwhile
 
     def races(self) -> dict[tuple[str, str], list[Series]]:
         """The series by path and work, in the order run."""

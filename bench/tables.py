@@ -22,6 +22,7 @@ def tables(results: Results, verdicts: list[Verdict]) -> Iterator[RenderableType
         yield (_race if one_size else _sweep)(f"{path}: {work}", WORKS[work].figure, race)
     if verdicts:
         yield _targets(verdicts)
+    yield Text(f"A hypervisor took {results.steal:g}% of the CPU time during this run.")
     for name, reason in results.skipped.items():
         yield Text(f"Skipped {name}: {reason}", "yellow")
 

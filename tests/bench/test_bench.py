@@ -22,6 +22,7 @@ def test_a_short_race_gives_a_table_json_and_a_plot_and_judges_its_targets(tmp_p
 
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["version"] == 1
+    assert f"took {results['steal']:g}% of the CPU time" in run.stdout
     times = {series["stack"]: series["rounds"][0]["round_trip"] for series in results["series"]}
     ratio = times["aioucx"] / times["streams"]
     assert {
