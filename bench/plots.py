@@ -48,6 +48,7 @@ def _draw_bars(axes: Axes, race: list[Series]) -> None:
     better = "more" if work.more_is_better else "less"
     axes.set(title=f"{race[0].path}: {race[0].work}", xlabel=f"{label} ({better} is better)")
     axes.margins(x=0.2)
+    axes.locator_params("x", nbins=4)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
 
