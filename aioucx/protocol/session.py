@@ -186,7 +186,7 @@ class Session:
         self.sender.fail_unmatched(error)
 
     def _after_drain(self, callback: Callable[[], None]) -> None:
-        if self.allowance.paused:  # it holds messages back, to send them again
+        if self.allowance.paused and self.allowance.oldest_untaken is not None:  # held for a retry
             self.allowance.after_taken(partial(self._after_drain, callback))
         elif self.outbox.backlog:
             self.sender.copies.after_open_work(partial(self.outbox.after_ack, callback))
