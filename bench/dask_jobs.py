@@ -72,7 +72,7 @@ def checksums(answer: Sequence[np.ndarray]) -> list[int]:
 
 
 @contextmanager
-def local_client(protocol: str) -> Iterator[Client]:
+def local_client(protocol: str, log_level: int = logging.WARNING) -> Iterator[Client]:
     """A client of two worker processes, which never spill or pause."""
     with (
         LocalCluster(
@@ -82,7 +82,7 @@ def local_client(protocol: str) -> Iterator[Client]:
             n_workers=2,
             threads_per_worker=1,
             memory_limit=0,
-            silence_logs=logging.ERROR,
+            silence_logs=log_level,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -93,7 +93,10 @@ def race(jobs: Sequence[str], size: int, rounds: int) -> dict[str, dict[str, lis
     """Each job's seconds by protocol, from two clusters that take turns."""
     seconds: dict[str, dict[str, list[float]]] = {job: {p: [] for p in PROTOCOLS} for job in jobs}
     with ExitStack() as stack:
-        clients = {protocol: stack.enter_context(local_client(protocol)) for protocol in PROTOCOLS}
+        clients = {
+            protocol: stack.enter_context(local_client(protocol, logging.ERROR))
+            for protocol in PROTOCOLS
+        }
         for job in jobs:
             answers = []
             # Imports, first connections and a virtual machine's first touch of its memory would
