@@ -11,6 +11,8 @@ from aioucx import units
 from aioucx.errors import ConfigError
 from aioucx.units import GIB, KIB, MIB
 
+LEAST_BUDGET = 64 * KIB
+
 _PREFIX = "AIOUCX_"
 _UCX_PREFIX = "UCX_"
 _MAX_SIZE = 2**63 - 1  # what a 64-bit field on the wire can carry
@@ -141,7 +143,7 @@ class Config:
     )
     recv_budget: int = _setting(
         64 * MIB,
-        _SIZE.at_least(64 * KIB),
+        _SIZE.at_least(LEAST_BUDGET),
         "The most memory that unread messages may take, over all of a worker's endpoints.",
     )
     socket_buffer: int = _setting(

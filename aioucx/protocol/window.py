@@ -9,7 +9,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from aioucx.config import Config
+from aioucx.config import LEAST_BUDGET, Config
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, Account, Allowance, Budget, unexpected_frame
 from aioucx.protocol.outbox import Outbox
 from aioucx.stats import Counters
@@ -26,7 +26,6 @@ from aioucx.wire.frames import (
     BrokenStreamError,
 )
 
-MAX_COST = 64 * 1024  # of a message that is not announced: the least `recv_budget`
 MAX_KEPT = 512 * 1024  # bytes of cost that a sender keeps for a retry, before `send` waits
 RETRY_FOR_EVER = 7  # as in InfiniBand verbs
 
@@ -64,7 +63,7 @@ class WindowAllowance(Allowance):
     def pay(self, cost: int) -> int | None:
         # Only a whole frame can be refused and sent again, and it must fit the least budget. So a
         # larger message is announced.
-        return self.pay_announcement() if cost <= MAX_COST else None
+        return self.pay_announcement() if cost <= LEAST_BUDGET else None
 
     def pay_announcement(self) -> int | None:
         if self.window == 0 or self._kept_cost >= MAX_KEPT:
