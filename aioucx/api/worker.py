@@ -90,6 +90,7 @@ class Worker:
         Args:
             handler: An async function, run as one task for each endpoint. When it returns the
                 endpoint is closed; when it raises, that is logged and the endpoint is aborted.
+                Either discards its unread messages, also those meant for `Worker.recv`.
                 Without one, call `Listener.accept`.
             screen: A plain function that is given each client's host and port. It returns
                 `None` to admit it, or a reason, which the client gets in its `ConnectError`.
