@@ -1,5 +1,6 @@
 """Linux's socket options, which Python's `socket` module mostly does not name."""
 
+import errno
 import socket
 import struct
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from aioucx.transport.link import Address
 
 UDP_SEGMENT = 103
 UDP_GRO = 104
+GSO_REFUSALS = (errno.EIO, errno.EINVAL, errno.EMSGSIZE, errno.ENOPROTOOPT, errno.EOPNOTSUPP)
 _IP_MTU_DISCOVER, _IP_RECVERR, _IP_MTU = 10, 11, 14
 _IPV6_MTU_DISCOVER, _IPV6_MTU, _IPV6_RECVERR = 23, 24, 25
 _PMTUDISC_PROBE = 3  # set "don't fragment", and leave the path's size to us
@@ -61,5 +63,5 @@ def read_errors(sock: socket.socket) -> list[QueuedError]:
             return errors
         for level, kind, data in ancillary:
             if (level, kind) in receive_errors(sock.family):
-                errno, mtu = _EXTENDED_ERROR.unpack_from(data)
-                errors.append(QueuedError(errno, mtu, address, quote))
+                code, mtu = _EXTENDED_ERROR.unpack_from(data)
+                errors.append(QueuedError(code, mtu, address, quote))

@@ -6,6 +6,7 @@ and flags. So one `join` interleaves them with the payload, and one `unpack` che
 
 import struct
 from functools import lru_cache
+from typing import Any
 
 from aioucx.wire.datagrams import BASE_SIZE, DATA, HEADER_SIZE, KIND_MASK, MAX_SIZE, Buffer
 
@@ -49,18 +50,24 @@ class TrainWriter:
 class TrainReader:
     """Recognises a train at the start of a receive buffer."""
 
-    def __init__(self, buffer: bytearray) -> None:
-        self._buffer = buffer
-        self._view = memoryview(buffer)
+    def __init__(self, buffer: bytearray | None = None) -> None:
         self._segments = lru_cache(_CACHED_STRIDES)(self._cut)
+        self._switch_to(buffer or bytearray())
+
+    def _switch_to(self, buffer: bytearray) -> None:
+        self._buffer, self._view = buffer, memoryview(buffer)
+        self._segments.cache_clear()
 
     def _cut(self, stride: int) -> list[memoryview]:
         starts = range(0, len(self._view), stride)
         return [self._view[at + HEADER_SIZE : at + stride] for at in starts]
 
-    def read(self, size: int, stride: int) -> tuple[int, bytearray] | None:
+    def read(self, buffer: Any, size: int, stride: int = 0) -> tuple[int, bytearray] | None:
         """The last segment's kind and the whole payload, unless these datagrams are no train."""
-        buffer = self._buffer
+        if isinstance(buffer, int):
+            buffer, size, stride = self._buffer, buffer, size
+        if buffer is not self._buffer:
+            self._switch_to(buffer)
         count = -(-size // stride)
         last = (count - 1) * stride
         if stride < BASE_SIZE or size - last <= HEADER_SIZE:
