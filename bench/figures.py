@@ -6,15 +6,17 @@ from typing import NamedTuple
 class Figure(NamedTuple):
     label: str
     scale: float  # from seconds, bytes and fractions to the label's unit
+    more_is_better: bool = False
 
 
 FIGURES = {
     "round_trip": Figure("round trip, µs", 1e6),
-    "rate": Figure("k msg/s", 1e-3),
-    "bandwidth": Figure("MB/s", 1e-6),
+    "rate": Figure("k msg/s", 1e-3, more_is_better=True),
+    "bandwidth": Figure("MB/s", 1e-6, more_is_better=True),
+    "per_cpu_second": Figure("k msg/CPU s", 1e-3, more_is_better=True),
     "lateness": Figure("p99 lateness, ms", 1e3),
     "p99": Figure("p99, µs", 1e6),
-    "fairness": Figure("fairness", 1),
+    "fairness": Figure("fairness", 1, more_is_better=True),
     "loss": Figure("loss, %", 100),
     "cpu_per_message": Figure("CPU µs/msg", 1e6),
     "cpu_per_gb": Figure("CPU s/GB", 1),

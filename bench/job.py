@@ -1,7 +1,6 @@
 """One round, as the referee describes it to a runner."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 # The figures of one round by name, in seconds, bytes and plain fractions.
 Sample = dict[str, float]
@@ -14,22 +13,25 @@ class Job:
     """What one round does.
 
     Attributes:
-        pattern: `pingpong` echoes each message. `stream` answers each batch. `ping` is `stream`
-            with timed pings on the same connection.
+        pattern: The module of `bench.patterns` that has the timed loops.
         size: The bytes in a message.
         batch: The messages in a batch.
         seconds: How long to measure. The batch under way then is finished, and counts.
         warm_up: Whether to run untimed first, for a batch or more.
         clients: The number of sending processes.
+        connections: How many each of them makes.
+        one_core: Whether all processes share one core.
         ticker: Whether each loop also runs a 1 ms ticker.
         relay: The settings of a relay between the clients and the server, if any.
     """
 
-    pattern: Literal["pingpong", "stream", "ping"]
+    pattern: str
     size: int
     batch: int
     seconds: float
     warm_up: bool
     clients: int
+    connections: int
+    one_core: bool
     ticker: bool
     relay: dict[str, float] | None

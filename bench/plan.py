@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from aioucx.units import KIB, MIB
+from bench.figures import FIGURES
 from bench.job import Job
 
 BOTTLENECK_RATE = 100e6 / 8
@@ -13,7 +13,10 @@ _BATCH_MESSAGES = 2000
 
 @dataclass(frozen=True)
 class Stack:
-    """A contestant. Real UCX listens on every address, so it runs only inside a namespace."""
+    """A contestant, whose `adapter` is a module of `bench.stacks`.
+
+    Real UCX listens on every address, so it runs only inside a namespace.
+    """
 
     adapter: str
     env: dict[str, str] = field(default_factory=dict)
@@ -22,20 +25,23 @@ class Stack:
 
 @dataclass(frozen=True)
 class Work:
-    """A load, and the figure by which it is judged."""
+    """A load, and the figure by which it is judged. `Job` explains most of the fields."""
 
     figure: str
     stacks: Sequence[str]
     sizes: Sequence[int]
-    pattern: Literal["pingpong", "stream", "ping"] = "stream"
+    pattern: str = "stream"
     batch_bytes: int = 16 * MIB
     clients: int = 1
+    connections: int = 1
+    one_core: bool = False
+    warm_up: bool = True
     ticker: bool = False
     length: float = 1  # of a round, as a multiple of `--seconds`
 
     @property
     def more_is_better(self) -> bool:
-        return self.figure in ("rate", "bandwidth")
+        return FIGURES[self.figure].more_is_better
 
 
 @dataclass(frozen=True)
@@ -67,17 +73,26 @@ STACKS = {
 
 _OURS = ("aioucx", "baseline")
 _RELIABLE = tuple(name for name in STACKS if name != "udp")
-_SLEEPING = (*_OURS, "streams", "tcp", "pyzmq")
+_SERVERS = (*_OURS, "streams", "pyzmq")
+_SLEEPING = (*_SERVERS, "tcp")
 _FAST = (*_SLEEPING, "ucxx-polling")
 
 WORKS = {
-    "round-trip": Work("round_trip", tuple(STACKS), [8], "pingpong", batch_bytes=0),
+    # The loads of real programs, which have many tasks or no core to spare. A stack that never
+    # stops polling would measure only the scheduler here.
+    "one-core": Work("rate", _SERVERS, [8], "pingpong", one_core=True),
+    "clients": Work("rate", _SERVERS, [256], "pingpong", connections=100),
+    "paced": Work("per_cpu_second", _SERVERS, [256], "paced", length=2),
+    "incast": Work("bandwidth", _SLEEPING, [8 * KIB], batch_bytes=2 * MIB, clients=16, length=2),
+    "incast-1m": Work("bandwidth", _SLEEPING, [MIB], batch_bytes=4 * MIB, clients=16, length=2),
+    # By default a pyzmq context has at most 1,023 sockets.
+    "burst": Work("rate", (*_OURS, "streams"), [1000], "burst", connections=5000, warm_up=False),
+    # One pair of tasks, with a core each.
+    "round-trip": Work("round_trip", tuple(STACKS), [8], "pingpong"),
     "rate": Work("rate", _RELIABLE, [64]),
     "64k": Work("bandwidth", _RELIABLE, [64 * KIB]),
     "16m": Work("bandwidth", _RELIABLE, [16 * MIB]),
     "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.2),
-    # Seventeen processes that never stop polling would measure only the scheduler.
-    "incast": Work("bandwidth", _SLEEPING, [8 * KIB], batch_bytes=256 * KIB, clients=16),
     "ticker": Work("lateness", _FAST, [16 * MIB], ticker=True),
     "ping": Work("p99", (*_OURS, "ucxx-polling"), [16 * MIB], "ping"),
 }
@@ -128,8 +143,10 @@ def make_job(path: Path, work: Work, size: int, seconds: float) -> Job:
         size=size,
         batch=min(max(work.batch_bytes // size, 1), _BATCH_MESSAGES),
         seconds=seconds * work.length * path.length,
-        warm_up=not path.slow or size < MIB,
+        warm_up=work.warm_up and (not path.slow or size < MIB),
         clients=work.clients,
+        connections=work.connections,
+        one_core=work.one_core,
         ticker=work.ticker,
         relay=path.relay,
     )

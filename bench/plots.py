@@ -27,18 +27,20 @@ def save_plots(results: Results, folder: Path) -> None:
         else:
             picture = Figure((8, 4.5), _DPI, layout="constrained")
             _draw_curves(picture.add_subplot(), race)
+            picture.suptitle(results.describe_builds())
             picture.savefig(folder / f"{path}-{work}.png")
     if bars:
         rows, columns = math.ceil(len(bars) / _COLUMNS), min(len(bars), _COLUMNS)
         picture = Figure((4.2 * columns, 2.8 * rows), _DPI, layout="constrained")
         for place, race in enumerate(bars, start=1):
             _draw_bars(picture.add_subplot(rows, columns, place), race)
+        picture.suptitle(results.describe_builds())
         picture.savefig(folder / "races.png")
 
 
 def _draw_bars(axes: Axes, race: list[Series]) -> None:
     work = WORKS[race[0].work]
-    label, scale = FIGURES[work.figure]
+    label, scale, _ = FIGURES[work.figure]
     for series in race:
         median, values = series.median(work.figure), series.values(work.figure)
         spread = [[(median - min(values)) * scale], [(max(values) - median) * scale]]
@@ -55,7 +57,7 @@ def _draw_bars(axes: Axes, race: list[Series]) -> None:
 
 def _draw_curves(axes: Axes, race: list[Series]) -> None:
     figure = WORKS[race[0].work].figure
-    label, scale = FIGURES[figure]
+    label, scale, _ = FIGURES[figure]
     for number, stack in enumerate(STACKS):
         if curve := [series for series in race if series.stack == stack]:
             sizes, color = [series.size for series in curve], f"C{number}"

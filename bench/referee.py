@@ -118,6 +118,8 @@ class Referee:
             del self._runners[name]
         else:
             self.results.versions[name] = greeting["version"]
+            if greeting["build"]:
+                self.results.builds[name] = greeting["build"]
 
     def _play_rounds(self, path: str, work: str) -> None:
         settings = self._settings

@@ -34,6 +34,7 @@ class Results:
 
     series: list[Series] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    builds: dict[str, str] = field(default_factory=dict)  # of aioucx: "plain" or "compiled"
     skipped: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     steal: float = 0.0  # the percentage of CPU time that a hypervisor gave to others meanwhile
@@ -44,6 +45,9 @@ class Results:
         for series in self.series:
             races.setdefault((series.path, series.work), []).append(series)
         return races
+
+    def describe_builds(self) -> str:
+        return ", ".join(f"{stack}: {build} build" for stack, build in self.builds.items())
 
 
 def describe_machine() -> dict[str, object]:

@@ -2,15 +2,17 @@
 
 import asyncio
 import ctypes
+import importlib
 import json
 import math
 import multiprocessing
 import os
+import resource
 import signal
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.synchronize import Barrier
@@ -18,23 +20,38 @@ from typing import Any
 
 import uvloop
 
-from bench import patterns
 from bench.job import ROUND_GRACE, Job, Sample
-from bench.patterns import Span, Ticker
-from bench.stacks.base import HOST, BaseStack
+from bench.patterns.base import SMALL, Pattern, p99
+from bench.stacks.base import HOST, BaseStack, Link
+from bench.ticker import Ticker
 
 _FORK = multiprocessing.get_context("fork")
 _GIGABYTE = 1e9
 _LARGEST_HEAP_BLOCK = 31 << 20  # just under glibc's ceiling for its mmap threshold
+_WARM_UP_SHARE = 0.2
+_WAVE = 50  # connects at once, which every stack's default backlog holds
 
 _Role = Callable[[Connection], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class Span:
+    """What one client did while it was timed, and the CPU time that this took."""
+
+    start: float
+    stop: float
+    messages: int
+    own_cpu: float
+    server_cpu: float
+    p99: float | None
 
 
 class _Cast(ExitStack):
     """A round's processes. Each plays a role, reports through a pipe, and is killed on exit."""
 
-    def __init__(self, lifetime: float) -> None:
+    def __init__(self, lifetime: float, one_core: bool) -> None:
         super().__init__()
+        self._one_core = one_core
         self._lifetime = math.ceil(lifetime)
         self._processes: dict[Connection, multiprocessing.process.BaseProcess] = {}
 
@@ -69,6 +86,10 @@ class _Cast(ExitStack):
 
     def _play(self, role: _Role, pipe: Connection) -> None:
         signal.alarm(self._lifetime)  # ends a hang, and an orphan
+        if self._one_core:
+            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         # Once glibc has freed a large block, it reuses such blocks instead of mapping fresh pages.
         # A long-running program soon gets there, and streams are three times faster for it.
         bytes(_LARGEST_HEAP_BLOCK)
@@ -77,14 +98,15 @@ class _Cast(ExitStack):
 
 def play(stack: BaseStack, job: Job) -> Sample:
     """Run a round and return its figures."""
-    with _Cast(2 * job.seconds + ROUND_GRACE) as cast:
+    with _Cast(2 * job.seconds + ROUND_GRACE, job.one_core) as cast:
         server = cast.start("server", partial(_server, stack, job))
         ports = cast.hear(server)
         if job.relay:
             relay = cast.start("relay", partial(_relay, ports[0], job.relay))
-            ports = [cast.hear(relay)] * job.clients
+            ports = [cast.hear(relay)] * len(ports)
         client = partial(_client, stack, job, _FORK.Barrier(job.clients), cast.pid(server))
-        clients = [cast.start("client", partial(client, port)) for port in ports]
+        shares = [ports[number :: job.clients] for number in range(job.clients)]
+        clients = [cast.start("client", partial(client, share)) for share in shares]
         spans = [Span(**cast.hear(pipe)) for pipe in clients]
         sample = _figures(job, spans)
         if job.ticker:
@@ -99,11 +121,12 @@ def _figures(job: Job, spans: list[Span]) -> Sample:
     seconds = max(span.stop for span in spans) - min(span.start for span in spans)
     messages = sum(span.messages for span in spans)
     cpu = sum(span.own_cpu for span in spans) + max(span.server_cpu for span in spans)
-    sample = {"cpu_per_message": cpu / messages}
-    if job.pattern == "pingpong":
-        sample["round_trip"] = seconds / messages
-    else:
-        sample["rate"] = messages / seconds
+    sample = {"cpu_per_message": cpu / messages, "rate": messages / seconds}
+    if job.pattern == "paced":
+        sample["per_cpu_second"] = messages / cpu
+    elif job.pattern == "pingpong":
+        sample["round_trip"] = seconds * job.connections / messages
+    elif job.pattern != "burst":
         sample["bandwidth"] = messages * job.size / seconds
         sample["cpu_per_gb"] = cpu / (messages * job.size / _GIGABYTE)
     if spans[0].p99 is not None:
@@ -114,14 +137,30 @@ def _figures(job: Job, spans: list[Span]) -> Sample:
     return sample
 
 
+def _pattern(job: Job) -> Pattern:
+    return importlib.import_module(f"bench.patterns.{job.pattern}")
+
+
 async def _server(stack: BaseStack, job: Job, pipe: Connection) -> None:
+    pattern = _pattern(job)
+
+    async def serve(link: Link) -> None:
+        await link.receiver(len(SMALL))()
+        await link.sender(SMALL)()
+        await pattern.serve(job, link)
+
     lateness = Ticker().lateness if job.ticker else None
-    _tell(pipe, await stack.listen(partial(patterns.serve, job), job.clients))
+    _tell(pipe, await stack.listen(serve, job.clients * job.connections))
     await _linger(pipe, lateness)
 
 
 async def _client(
-    stack: BaseStack, job: Job, barrier: Barrier, server_pid: int, port: int, pipe: Connection
+    stack: BaseStack,
+    job: Job,
+    barrier: Barrier,
+    server_pid: int,
+    ports: list[int],
+    pipe: Connection,
 ) -> None:
     server_clock = ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(server_pid, ctypes.byref(server_clock)):
@@ -131,11 +170,40 @@ async def _client(
         return time.process_time(), time.clock_gettime(server_clock.value)
 
     lateness = Ticker().lateness if job.ticker else None
-    link = await stack.connect(port)
+    offer = await _pattern(job).prepare(job, await _connect(stack, ports))
     if job.clients > 1:
         await asyncio.to_thread(barrier.wait)
-    _tell(pipe, asdict(await patterns.drive(job, link, cpu)))
+    if job.warm_up:
+        await offer(job.seconds * _WARM_UP_SHARE)
+    own_before, server_before = cpu()
+    tally = await offer(job.seconds)
+    own, server = cpu()
+    span = Span(
+        start=tally.start,
+        stop=tally.stop,
+        messages=tally.messages,
+        own_cpu=own - own_before,
+        server_cpu=server - server_before,
+        p99=p99(tally.round_trips) if tally.round_trips else None,
+    )
+    _tell(pipe, asdict(span))
     await _linger(pipe, lateness)
+
+
+async def _connect(stack: BaseStack, ports: list[int]) -> list[Link]:
+    """A link for each port. Some stacks connect lazily, so each has exchanged a greeting."""
+    connect = stack.connect if len(ports) == 1 else stack.connect_shared
+
+    async def greeted(port: int) -> Link:
+        link = await connect(port)
+        await link.sender(SMALL)()
+        await link.receiver(len(SMALL))()
+        return link
+
+    links: list[Link] = []
+    while wave := ports[len(links) : len(links) + _WAVE]:
+        links += await asyncio.gather(*map(greeted, wave))
+    return links
 
 
 async def _relay(port: int, faults: dict[str, Any], pipe: Connection) -> None:

@@ -21,17 +21,17 @@ def main(adapter: str, *checkout: str) -> None:
     try:
         if adapter == "ucx_perftest":
             perftest = importlib.import_module("bench.ucx_perftest").Perftest()
-            version, play = perftest.version, perftest.play
+            version, build, play = perftest.version, None, perftest.play
         else:
             stack = importlib.import_module(f"bench.stacks.{adapter}").Stack()
-            version = stack.version
+            version, build = stack.version, stack.build
             play = partial(importlib.import_module("bench.round").play, stack)
     except ModuleNotFoundError as error:
-        if adapter == "aioucx":
+        if adapter.startswith("aioucx"):
             raise  # a peer may be absent, but a broken aioucx is a failure
         print(json.dumps({"missing": error.name}), file=reports)
         return
-    print(json.dumps({"version": version}), file=reports)
+    print(json.dumps({"version": version, "build": build}), file=reports)
     for line in sys.stdin:
         print(json.dumps(play(Job(**json.loads(line)))), file=reports)
 

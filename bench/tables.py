@@ -13,6 +13,7 @@ from bench.plan import WORKS
 from bench.results import Results, Series
 from bench.targets import Verdict
 
+_SAME = {"rate": ("bandwidth", "round_trip"), "per_cpu_second": ("cpu_per_message",)}
 _OUTCOMES = {True: Text("met", "green"), False: Text("missed", "red"), None: Text("no peer")}
 
 
@@ -21,7 +22,9 @@ def tables(results: Results, verdicts: list[Verdict]) -> Iterator[RenderableType
         one_size = len({series.size for series in race}) == 1
         yield (_race if one_size else _sweep)(f"{path}: {work}", WORKS[work].figure, race)
     if verdicts:
-        yield _targets(verdicts)
+        yield _targets(verdicts, results.builds["aioucx"])
+    if results.builds:
+        yield Text(f"Raced {results.describe_builds()}.")
     yield Text(f"A hypervisor took {results.steal:g}% of the CPU time during this run.")
     for name, reason in results.skipped.items():
         yield Text(f"Skipped {name}: {reason}", "yellow")
@@ -39,11 +42,13 @@ def _table(title: str, names: list[str], numbers: list[str]) -> Table:
 
 
 def _race(title: str, figure: str, race: list[Series]) -> Table:
-    # A rate and a bandwidth say the same thing, so show at most one.
-    repeats = {figure, "rate", "bandwidth" if figure == "rate" else figure}
+    # Some figures say the same thing, so show only one of them.
+    repeats = {figure, "rate", *_SAME.get(figure, ())}
+    ours = next((series.median(figure) for series in race if series.stack == "aioucx"), None)
     others = [name for name in FIGURES if name not in repeats and any(s.values(name) for s in race)]
     headers = [
         FIGURES[figure].label,
+        "aioucx / this",
         "min",
         "max",
         "rounds",
@@ -55,6 +60,7 @@ def _race(title: str, figure: str, race: list[Series]) -> Table:
         table.add_row(
             series.stack,
             show(figure, series.median(figure)),
+            f"{ours / series.median(figure):#.3g}" if ours and series.stack != "aioucx" else "",
             show(figure, min(values)),
             show(figure, max(values)),
             str(len(values)),
@@ -72,8 +78,10 @@ def _sweep(title: str, figure: str, race: list[Series]) -> Table:
     return table
 
 
-def _targets(verdicts: list[Verdict]) -> Table:
-    table = _table("targets", ["path", "work", "measure"], ["value", "target", ""])
+def _targets(verdicts: list[Verdict], build: str) -> Table:
+    table = _table(
+        f"targets of the {build} build", ["path", "work", "measure"], ["value", "target", ""]
+    )
     for verdict in verdicts:
         table.add_row(
             verdict.path,

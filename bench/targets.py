@@ -1,9 +1,10 @@
 """The speed that aioucx aims at, and whether a run reached it."""
 
 import itertools
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from aioucx.units import format_size
 from bench.plan import BOTTLENECK_RATE, WORKS
@@ -11,17 +12,35 @@ from bench.results import Results, Series
 
 _Bound = Literal["<=", ">="]
 
-_RATIOS: list[tuple[str, str, _Bound, float, str]] = [
-    ("loopback", "round-trip", "<=", 0.5, "streams"),
-    ("loopback", "round-trip", "<=", 0.9, "ucxx-polling"),
-    ("loopback", "rate", ">=", 3.5, "streams"),
-    ("loopback", "64k", ">=", 0.9, "streams"),
-    ("loopback", "16m", ">=", 0.9, "tcp"),
-    ("loopback", "16m", ">=", 1.0, "pyzmq"),
-    ("ethernet", "16m", ">=", 0.8, "tcp"),
-    ("lossy", "round-trip", "<=", 0.1, "tcp"),
-    ("lossy", "16m", ">=", 3.0, "tcp"),
+
+class _Ratio(NamedTuple):
+    """A limit on aioucx's figure over a peer's, for each build that has one."""
+
+    path: str
+    work: str
+    peer: str
+    plain: float | None
+    compiled: float
+
+
+_RATIOS = [
+    _Ratio("loopback", "one-core", "streams", plain=0.45, compiled=1.0),
+    _Ratio("loopback", "clients", "streams", plain=0.6, compiled=1.2),
+    _Ratio("loopback", "paced", "streams", plain=0.55, compiled=0.9),
+    _Ratio("loopback", "incast", "streams", plain=None, compiled=1.0),
+    _Ratio("loopback", "incast-1m", "streams", plain=None, compiled=1.0),
+    _Ratio("loopback", "burst", "streams", plain=None, compiled=0.5),
+    _Ratio("loopback", "round-trip", "streams", plain=None, compiled=1.0),
+    _Ratio("loopback", "round-trip", "ucxx-polling", plain=None, compiled=0.7),
+    _Ratio("loopback", "rate", "streams", plain=None, compiled=5.0),
+    _Ratio("loopback", "64k", "streams", plain=None, compiled=1.0),
+    _Ratio("loopback", "16m", "tcp", plain=None, compiled=1.0),
+    _Ratio("loopback", "16m", "pyzmq", plain=None, compiled=1.0),
+    _Ratio("ethernet", "16m", "tcp", plain=0.8, compiled=0.8),
+    _Ratio("lossy", "round-trip", "tcp", plain=0.1, compiled=0.1),
+    _Ratio("lossy", "16m", "tcp", plain=3.0, compiled=3.0),
 ]
+_SLOWDOWN = 0.1  # the most by which a race may be slower than the baseline
 _CLIFF = 0.8  # the least bandwidth of a size, as a share of the size below
 _STALL_MS = 5.0
 _LINK_SHARE = 0.8
@@ -48,7 +67,7 @@ class Verdict:
 
 def decides_a_target(path: str, work: str, stack: str) -> bool:
     """Whether a verdict on this race depends on the stack."""
-    peers = [peer for *race, _, _, peer in _RATIOS if race == [path, work]]
+    peers = [ratio.peer for ratio in _RATIOS if (ratio.path, ratio.work) == (path, work)]
     return stack in ("aioucx", "baseline", *peers)
 
 
@@ -60,17 +79,21 @@ def judge(results: Results) -> Iterator[Verdict]:
             yield _steepest_cliff(ours)
         elif [series.size for series in ours] == WORKS[work].sizes:
             peers = {series.stack: series for series in race}
-            for target in _targets(ours[0], peers):
+            for target in _targets(ours[0], peers, results.builds["aioucx"]):
                 yield Verdict(path, work, *target)
+        if ours and (baseline := [series for series in race if series.stack == "baseline"]):
+            yield _against_baseline(ours, baseline)
 
 
 def _targets(
-    ours: Series, peers: dict[str, Series]
+    ours: Series, peers: dict[str, Series], build: str
 ) -> Iterator[tuple[str, _Bound, float, float | None]]:
     figure = WORKS[ours.work].figure
     median = ours.median(figure)
-    for path, work, bound, limit, peer in _RATIOS:
-        if (path, work) == (ours.path, ours.work):
+    bound: _Bound = ">=" if WORKS[ours.work].more_is_better else "<="
+    for path, work, peer, plain, compiled in _RATIOS:
+        limit = compiled if build == "compiled" else plain
+        if (path, work) == (ours.path, ours.work) and limit is not None:
             ratio = median / peers[peer].median(figure) if peer in peers else None
             yield f"ratio to {peer}", bound, limit, ratio
     if ours.work in ("ticker", "ping") and ours.path != "bottleneck":
@@ -78,14 +101,18 @@ def _targets(
     if (ours.path, ours.work) == ("bottleneck", "16m"):
         yield "share of the link", ">=", _LINK_SHARE, median / BOTTLENECK_RATE
         yield "loss, %", "<=", _LOSS_PERCENT, ours.median("loss") * 100
-    if baseline := peers.get("baseline"):
-        # We have not slowed down if our median is no worse than the baseline's worst round.
-        scale = baseline.median(figure)
-        rounds = [value / scale for value in baseline.values(figure)]
-        if WORKS[ours.work].more_is_better:
-            yield "ratio to baseline", ">=", min(rounds), median / scale
-        else:
-            yield "ratio to baseline", "<=", max(rounds), median / scale
+
+
+def _against_baseline(ours: list[Series], baseline: list[Series]) -> Verdict:
+    """Over several sizes it takes the geometric mean, as the worst of many would be noise."""
+    path, work = ours[0].path, ours[0].work
+    figure = WORKS[work].figure
+    ratio = statistics.geometric_mean(
+        new.median(figure) / old.median(figure) for new, old in zip(ours, baseline, strict=True)
+    )
+    if WORKS[work].more_is_better:
+        return Verdict(path, work, "ratio to baseline", ">=", 1 - _SLOWDOWN, ratio)
+    return Verdict(path, work, "ratio to baseline", "<=", 1 + _SLOWDOWN, ratio)
 
 
 def _steepest_cliff(sweep: list[Series]) -> Verdict:

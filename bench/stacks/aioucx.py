@@ -1,6 +1,6 @@
 """aioucx, on its default settings."""
 
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 
 import structlog  # noqa: F401  # aioucx loads it on first use: do that once, not in every fork
@@ -28,10 +28,21 @@ class EndpointLink(Link):
 
 class Stack(BaseStack):
     version = version("aioucx")
+    build = "compiled" if getattr(aioucx, "COMPILED", False) else "plain"  # 0.1.0 does not say
+    config: aioucx.Config | None = None  # for a variant to set in its subclass
 
     async def listen(self, handler: Handler, clients: int) -> list[int]:
-        self._listener = await aioucx.listen(lambda ep: handler(EndpointLink(ep)), HOST, 0)
+        self._listener = await aioucx.listen(
+            lambda ep: handler(EndpointLink(ep)), HOST, 0, config=self.config
+        )
         return [self._listener.port] * clients
 
     async def connect(self, port: int) -> Link:
-        return EndpointLink(await aioucx.connect(HOST, port))
+        return EndpointLink(await aioucx.connect(HOST, port, config=self.config))
+
+    async def connect_shared(self, port: int) -> Link:
+        return EndpointLink(await self._worker.connect(HOST, port))
+
+    @cached_property
+    def _worker(self) -> aioucx.Worker:
+        return aioucx.Worker(HOST, config=self.config)

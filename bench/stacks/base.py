@@ -33,10 +33,15 @@ class BaseStack(ABC):
     """Makes links. Nothing is closed: a process lives for one round, and is then killed."""
 
     version: str
+    build: str | None = None  # for aioucx, which has two
 
     @abstractmethod
     async def listen(self, handler: Handler, clients: int) -> list[int]:
-        """Run `handler` for each client that comes, and return the port that each should dial."""
+        """Run `handler` for each connection that comes, and return a port for each to dial."""
 
     @abstractmethod
     async def connect(self, port: int) -> Link: ...
+
+    async def connect_shared(self, port: int) -> Link:
+        """Make one of a process's many connections, which share whatever the stack can share."""
+        return await self.connect(port)

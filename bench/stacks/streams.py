@@ -8,7 +8,7 @@ from functools import partial
 from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link
 
 _LENGTH = struct.Struct("!Q")
-_READ_LIMIT = 1 << 20  # at the default of 64 KiB, the reader pauses its socket all the time
+_READ_LIMIT = 4 << 20  # at the default of 64 KiB, the reader pauses its socket all the time
 
 
 class StreamLink(Link):
