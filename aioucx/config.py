@@ -55,7 +55,12 @@ class _Kind:
 
 _SIZE = _Kind(units.parse_size, units.format_size).at_most(_MAX_SIZE)
 _TIME = _Kind(units.parse_time, units.format_time).at_most(_MAX_SECONDS)
-_TIMEOUT = _TIME.where(lambda seconds: seconds > 0, "more than 0")
+_PAUSE = _TIME.where(lambda seconds: seconds > 0, "more than 0")
+_TIMEOUT = (
+    _Kind(units.parse_timeout, units.format_time)
+    .where(lambda seconds: seconds > 0, "more than 0, or inf for no limit")
+    .where(lambda seconds: not _MAX_SECONDS < seconds < math.inf, "at most a year, or inf")
+)
 _RATE = _Kind(units.parse_rate, units.format_rate).where(lambda rate: rate > 0, "more than 0")
 _COUNT = _Kind(units.parse_count).at_most(_MAX_COUNT)
 _FRACTION = _Kind(units.parse_number).where(lambda part: 0 < part < 1, "between 0 and 1")
@@ -65,16 +70,15 @@ _THRESHOLD = _SIZE.or_words("auto", "inf")
 
 
 def _thresholds(value: object) -> dict[str, int | str]:
-    """A threshold for each of the scopes `intra` and `inter`."""
-    if ":" not in str(value):
-        return dict.fromkeys(("intra", "inter"), _THRESHOLD.parse(value))
+    """A threshold for each of the scopes `intra` and `inter`. A bare one is for the rest."""
+    text = units.fold(value)
     given: dict[str, int | str] = {}
-    for part in str(value).split(","):
-        scope, _, size = map(units.fold, part.partition(":"))
-        if scope not in ("intra", "inter") or scope in given:
+    for part in text.split(",") if ":" in text else [text]:
+        scope, _, size = map(units.fold, part.rpartition(":"))
+        if scope not in ("intra", "inter", "") or scope in given:
             raise ValueError("expected intra:SIZE,inter:SIZE, with each at most once")
         given[scope] = _THRESHOLD.parse(size)
-    return {"intra": "auto", "inter": "auto"} | given
+    return {scope: given.get(scope, given.get("", "auto")) for scope in ("intra", "inter")}
 
 
 def _parse_rndv_thresh(value: object) -> int | str:
@@ -112,7 +116,7 @@ class Setting:
     def source(self, environ: Mapping[str, str], *, ucx: bool = False) -> str | None:
         """The variable that decides it, if any. An empty one counts as unset."""
         variables = (self.variable, *self.ucx_variables) if ucx else (self.variable,)
-        return next((name for name in variables if environ.get(name, "").strip()), None)
+        return next((name for name in variables if units.fold(environ.get(name, ""))), None)
 
 
 def _setting(default: object, kind: _Kind, doc: str, *ucx_variables: str) -> Any:
@@ -126,8 +130,9 @@ class Config:
     """A worker's settings. `aioucx info -cf` lists them with their documentation.
 
     Give sizes, times and rates as numbers (bytes, seconds, bytes a second) or as people type
-    them: `"8k"`, `"1.5 MiB"`, `"10ms"`, `"2 GB/s"`. The attributes hold the numbers. An argument
-    beats the variable `AIOUCX_<NAME>`, which beats the default.
+    them: `"8k"`, `"1.5 MiB"`, `"10ms"`, `"2 GB/s"`. A time may be a `timedelta`, and a time-out
+    `math.inf`. The attributes hold the numbers. An argument beats the variable `AIOUCX_<NAME>`,
+    which beats the default.
 
     Raises:
         ConfigError: A name is unknown, or a value makes no sense.
@@ -251,7 +256,7 @@ class Config:
     )
     rnr_timeout: float = _setting(
         0.001,
-        _TIMEOUT,
+        _PAUSE,
         "With window or none: how long a sender pauses after an RNR NAK.",
         "UCX_RC_RNR_TIMEOUT",
         "UCX_RNR_TIMEOUT",
@@ -270,13 +275,15 @@ class Config:
             hint = f"; did you mean {nearest}?" if nearest else ""
             raise ConfigError(f"there is no setting {name!r}{hint}")
         for name, setting in SETTINGS.items():
-            if name in settings:
+            if name in settings and not (settings[name] is None and setting.default is None):
                 value = setting.parse(settings[name])
             elif variable := setting.source(os.environ):
                 value = setting.parse(os.environ[variable], variable)
             else:
                 value = self.peer_timeout if name == "close_timeout" else setting.default
             object.__setattr__(self, name, value)
+        if self.keepalive == self.peer_timeout == math.inf:  # keepalives need a finite grid
+            object.__setattr__(self, "keepalive", float(_MAX_SECONDS))
         if self.fc_hard_thresh > self.fc_soft_thresh:
             raise ConfigError(
                 f"fc_hard_thresh={self.fc_hard_thresh}: must not exceed "
@@ -297,13 +304,17 @@ SETTINGS = {spec.name: Setting(spec.name, spec.default, **spec.metadata) for spe
 def ucx_arguments(environ: Mapping[str, str]) -> dict[str, object]:
     """The `Config` arguments that `UCX_…` variables ask for, where no `AIOUCX_…` one overrides.
 
+    UCX's `auto` asks for the default.
+
     Raises:
         ConfigError: A variable's value makes no sense.
     """
     return {
         name: setting.parse(environ[variable], variable)
         for name, setting in SETTINGS.items()
-        if (variable := setting.source(environ, ucx=True)) and variable != setting.variable
+        if (variable := setting.source(environ, ucx=True))
+        and variable != setting.variable
+        and units.fold(environ[variable]) != "auto"
     }
 
 
@@ -311,7 +322,7 @@ def mistyped_variables(environ: Mapping[str, str]) -> dict[str, str | None]:
     """Each variable that looks meant for us but sets nothing, with the nearest that would.
 
     UCX has hundreds of variables with no meaning here, so one of those counts only if it is
-    very near to one of ours.
+    one of ours misspelt.
     """
     ours = {name.upper(): setting.variable for name, setting in SETTINGS.items()}
     ucx = [variable for setting in SETTINGS.values() for variable in setting.ucx_variables]
@@ -321,10 +332,19 @@ def mistyped_variables(environ: Mapping[str, str]) -> dict[str, str | None]:
         if name.startswith(_PREFIX):
             mistyped[variable] = ours.get(_nearest(name.removeprefix(_PREFIX), ours) or "")
         elif name.startswith(_UCX_PREFIX) and (
-            nearest := _nearest(name, ucx, likeness=0.9) or ours.get(name.removeprefix(_UCX_PREFIX))
+            nearest := _misspelt(name, ucx) or ours.get(name.removeprefix(_UCX_PREFIX))
         ):
             mistyped[variable] = nearest
     return mistyped
+
+
+def _misspelt(name: str, known: Iterable[str]) -> str | None:
+    """UCX's own names differ by whole words, such as `TX` for `RX`, and a slip is within a word."""
+    nearest = _nearest(name, known, likeness=0.9)
+    if nearest is None or nearest == name:
+        return nearest
+    typed, meant = set(name.split("_")), set(nearest.split("_"))
+    return nearest if any(_nearest(word, meant - typed) for word in typed - meant) else None
 
 
 def _nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:

@@ -1,11 +1,14 @@
 """Sizes, times, rates and switches, as people type them and as people read them.
 
-Each parser takes a number or a string, ignores case and spaces, and raises a `ValueError` that
-says what it expected.
+Each parser takes a number or a string, ignores case, spaces and quotes, and raises a `ValueError`
+that says what it expected.
 """
 
+import math
 import re
+import warnings
 from collections.abc import Mapping
+from datetime import timedelta
 from decimal import Decimal
 
 KIB = 1 << 10
@@ -14,45 +17,61 @@ GIB = 1 << 30
 
 # Decimal arithmetic makes "10us" exactly 1e-05. The short exponent keeps every result finite.
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*(.*)")
-_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
-_SIZE_UNITS = dict.fromkeys(("", "b", "byte", "bytes"), 1) | {
+_QUOTED = re.compile(r"""(["']).*\1|[\u2018\u201c].*[\u2019\u201d]""")
+_NEXT_TERM = re.compile(r"(?<=[a-z])(?<!\de)\s*(?=\d)")  # in 1h30m, but not in 1e3
+_SMALL_B = re.compile(r"(.*?)b(\s*/\s*[sS].*|\s+per\s.*)?")
+_DECIMAL_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4, "kilo": 1, "mega": 2, "giga": 3, "tera": 4}
+_BINARY_POWERS = {"ki": 1, "mi": 2, "gi": 3, "ti": 4, "kibi": 1, "mebi": 2, "gibi": 3, "tebi": 4}
+_BYTES = ("", "b", "byte", "bytes")
+_SIZE_UNITS = {
     prefix + suffix: 1024**power
-    for prefix, power in _POWERS.items()
-    for suffix in ("", "b", "i", "ib")
+    for prefix, power in ({"": 0} | _DECIMAL_POWERS | _BINARY_POWERS).items()
+    for suffix in _BYTES
 }
 _RATE_UNITS = {
-    unit + per_second: scale
-    for unit, scale in (
-        _SIZE_UNITS
-        | {prefix + b: 1000**power for prefix, power in _POWERS.items() for b in ("", "b")}
-        | {prefix + "bit": 1000**power // 8 for prefix, power in _POWERS.items()}
-    ).items()
-    for per_second in ("", "/s", "ps")
+    prefix + suffix + per_second: Decimal(base**power) / per_byte
+    for base, powers in ((1000, {"": 0} | _DECIMAL_POWERS), (1024, _BINARY_POWERS))
+    for prefix, power in powers.items()
+    for suffix, per_byte in (dict.fromkeys(_BYTES, 1) | {"bit": 8, "bits": 8}).items()
+    for per_second in ("", "ps", "/s", "/sec", "/second", "persecond")
 }
-_TIME_UNITS: dict[str, Decimal | int] = {
-    "ns": Decimal("1e-9"),
-    **dict.fromkeys(("us", "\N{GREEK SMALL LETTER MU}s"), Decimal("1e-6")),
-    "ms": Decimal("1e-3"),
-    **dict.fromkeys(("", "s", "sec"), 1),
-    **dict.fromkeys(("m", "min"), 60),
-    "h": 3600,
+_TIME_UNITS = {
+    name: Decimal(seconds)
+    for seconds, symbols, words in (
+        ("1e-9", ["ns"], ["nsec", "nanosecond"]),
+        ("1e-6", ["us", "\N{GREEK SMALL LETTER MU}s"], ["usec", "microsecond"]),
+        ("1e-3", ["ms"], ["msec", "millisecond"]),
+        ("1", ["", "s"], ["sec", "second"]),
+        ("60", ["m"], ["min", "minute"]),
+        ("3600", ["h"], ["hr", "hour"]),
+        ("86400", ["d"], ["day"]),
+    )
+    for name in (*symbols, *words, *(word + "s" for word in words))
 }
+_ENDLESS = ("inf", "infinite", "infinity", "never", "\N{INFINITY}")
 _SWITCHES = {
     **dict.fromkeys(("y", "yes", "on", "true", "1"), True),
     **dict.fromkeys(("n", "no", "off", "false", "0"), False),
 }
 
 
+def unquote(value: object) -> str:
+    """The text of a value, without surrounding space or the quotes that `--env-file` leaves on."""
+    text = str(value).strip()
+    return text[1:-1].strip() if _QUOTED.fullmatch(text) else text
+
+
 def fold(value: object) -> str:
-    """The text of a value, without case or surrounding space."""
-    return str(value).strip().casefold()
+    """As `unquote`, and without case."""
+    return unquote(value).casefold()
 
 
 def _parse(value: object, units: Mapping[str, Decimal | int], expected: str) -> Decimal:
     match = _QUANTITY.fullmatch(fold(value))
-    if match is None or match[2] not in units:
-        raise ValueError(f"expected {expected}")
-    return Decimal(match[1]) * units[match[2]]
+    if match is None or (unit := "".join(match[2].split())) not in units:
+        comma = re.search(r"\d,\d", str(value))  # 1,024 is a thousand to some, and one to others
+        raise ValueError(f"expected {expected}{', with no comma in the number' if comma else ''}")
+    return Decimal(match[1]) * units[unit]
 
 
 def parse_number(value: object) -> float:
@@ -83,16 +102,38 @@ def parse_size(value: object) -> int:
 
 def parse_time(value: object) -> float:
     """Seconds. As in UCX, a bare number is in seconds and `m` means minutes."""
-    seconds = _parse(value, _TIME_UNITS, "a time, such as 50us, 10ms, 2.5s or 5m")
-    if seconds < 0:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    terms = _NEXT_TERM.split(fold(value))
+    times = [_parse(term, _TIME_UNITS, "a time, such as 50us, 10ms, 2.5s or 5m") for term in terms]
+    if len(terms) > 1 and not terms[-1][-1].isalpha():  # 1h30 means minutes, and 1m30 seconds
+        raise ValueError("expected a unit after each number, as in 1m30s")
+    if min(times) < 0:
         raise ValueError("a time cannot be negative")
-    return float(seconds)
+    return float(sum(times))
+
+
+def parse_timeout(value: object) -> float:
+    """As `parse_time`, or `math.inf` for no limit."""
+    if fold(value) in _ENDLESS:
+        return math.inf
+    try:
+        return parse_time(value)
+    except ValueError as error:
+        raise ValueError(f"{error}; inf means no limit") from None
 
 
 def parse_rate(value: object) -> float:
     """Bytes a second. As on data sheets, GB/s is decimal, GiB/s is binary and Gbps counts bits."""
-    text = str(value).replace("bps", "bit/s")
-    return float(_parse(text, _RATE_UNITS, "a rate, such as 2 GB/s, 500 MiB/s or 10 Gbit/s"))
+    text = unquote(value).replace("bps", "bit/s")
+    rate = _parse(text, _RATE_UNITS, "a rate, such as 2 GB/s, 500 MiB/s or 10 Gbit/s")
+    if small_b := _SMALL_B.fullmatch(text):
+        warnings.warn(
+            f"the rate {text} is read as bytes a second: write {small_b[1]}bit/s for bits, "
+            f"or {small_b[1]}B/s for bytes",
+            stacklevel=2,
+        )
+    return float(rate)
 
 
 def parse_switch(value: object) -> bool:
@@ -112,6 +153,8 @@ def format_size(size: int) -> str:
 
 def format_time(seconds: float) -> str:
     """The time in the unit that suits it."""
+    if seconds == math.inf:
+        return "inf"
     if seconds == 0 or seconds >= 1:
         return f"{seconds:g} s"
     return f"{seconds * 1e3:g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:g} us"

@@ -1,6 +1,7 @@
 import dataclasses
 import math
 import pickle
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,9 @@ def test_an_argument_beats_a_variable_which_beats_the_default(monkeypatch):
     assert Config(recv_budget="1m").recv_budget == 1 << 20
 
 
-def test_an_empty_variable_counts_as_unset(monkeypatch):
-    monkeypatch.setenv("AIOUCX_KEEPALIVE", "")
+@pytest.mark.parametrize("empty", ["", " ", '""'])
+def test_an_empty_variable_counts_as_unset(monkeypatch, empty):
+    monkeypatch.setenv("AIOUCX_KEEPALIVE", empty)
     assert Config().keepalive == 2
 
 
@@ -34,6 +36,23 @@ def test_words_ignore_case_and_space():
 def test_close_timeout_follows_peer_timeout_unless_it_is_given():
     assert Config(peer_timeout="7s").close_timeout == 7
     assert Config(peer_timeout="7s", close_timeout=1).close_timeout == 1
+    assert Config(peer_timeout=timedelta(seconds=7), close_timeout=None).close_timeout == 7
+
+
+@pytest.mark.parametrize("setting", SETTINGS.values(), ids=SETTINGS)
+@pytest.mark.parametrize("quotes", ['"{}"', " '{}' ", "\u201c{}\u201d"])
+def test_quotes_around_a_variable_change_nothing(monkeypatch, setting, quotes):
+    plain = Config()
+    monkeypatch.setenv(setting.variable, quotes.format(setting.show(getattr(plain, setting.name))))
+    assert Config() == plain
+
+
+@pytest.mark.parametrize("name", ["connect_timeout", "keepalive", "peer_timeout", "close_timeout"])
+@pytest.mark.parametrize("typed", [math.inf, "inf", " Infinity", "never"])
+def test_a_time_out_may_be_infinite(name, typed):
+    config = Config(**{name: typed})
+    assert getattr(config, name) == math.inf
+    assert dataclasses.replace(config) == config
 
 
 @pytest.mark.parametrize(
@@ -47,6 +66,8 @@ def test_close_timeout_follows_peer_timeout_unless_it_is_given():
         ("intra:8k,inter:64k", 8192, 65536),
         (" INTER : inf , intra : 1 KiB", 1024, math.inf),
         ("inter:1m", None, 1 << 20),
+        ("8192,inter:64k", 8192, 65536),
+        ("'intra:0, inf'", 0, math.inf),
     ],
 )
 def test_the_rendezvous_threshold_depends_on_where_the_peer_is(typed, same_host, other_host):
@@ -67,7 +88,14 @@ def test_the_rendezvous_threshold_depends_on_where_the_peer_is(typed, same_host,
         ("mtu", 65537, "at most 64 KiB, or auto"),
         ("keepalive", 0, "more than 0"),
         ("peer_timeout", "8k", "expected a time"),
+        ("peer_timeout", None, "inf means no limit"),
+        ("peer_timeout", "400 days", "at most a year, or inf"),
+        ("connect_timeout", -math.inf, "expected a time"),
         ("poll_time", -1, "negative"),
+        ("poll_time", "inf", "expected a time"),
+        ("rnr_timeout", "inf", "expected a time"),
+        ("rndv_thresh", "8,192", "no comma"),
+        ("rndv_thresh", "1k,2k,inter:3k", "at most once"),
         ("rndv_thresh", "never", "auto or inf"),
         ("rndv_thresh", "intra:1k,intra:2k", "at most once"),
         ("rndv_thresh", "near:1k", "intra:SIZE"),
@@ -114,6 +142,7 @@ def test_ucx_variables_give_way_to_ours():
         "UCX_RNDV_PERF_DIFF": "5",
         "AIOUCX_RNDV_PERF_DIFF": "7",
         "UCX_TLS": "tcp",
+        "UCX_KEEPALIVE_INTERVAL": "auto",
     }
     assert ucx_arguments(environ) == {"rndv_thresh": 8192, "fc_wnd_size": 16}
 
@@ -124,9 +153,13 @@ def test_mistyped_variables_get_the_nearest_spelling():
         "aioucx_mtu": "AIOUCX_MTU",
         "AIOUCX_COLOUR": None,
         "UCX_RNDV_PERF_DIF": "UCX_RNDV_PERF_DIFF",
+        "UCX_KEEP_ALIVE_INTERVAL": "UCX_KEEPALIVE_INTERVAL",
+        "ucx_ud_timeout": "UCX_UD_TIMEOUT",
         "UCX_RECV_BUDGET": "AIOUCX_RECV_BUDGET",
     }
     harmless = ["AIOUCX_MTU", "UCX_RNDV_THRESH", "UCX_TLS", "UCX_ZCOPY_THRESH", "PATH"]
+    harmless += ["UCX_RC_TX_QUEUE_LEN", "UCX_DC_FC_WND_SIZE", "UCX_RC_RETRY_COUNT"]
+    harmless += ["UCX_UD_RX_QUEUE_LEN", "UCX_RC_MLX5_RNR_RETRY_COUNT"]
     assert mistyped_variables(dict.fromkeys([*nearest, *harmless], "1")) == nearest
 
 

@@ -1,4 +1,5 @@
 import contextlib
+from datetime import timedelta
 
 import pytest
 from hypothesis import given
@@ -23,9 +24,18 @@ def test_every_spelling_of_a_size_gives_the_same_bytes(typed):
         (units.parse_time, "10 \N{MICRO SIGN}s", 10e-6),
         (units.parse_time, "10ms", 0.01),
         (units.parse_time, "5m", 300),
+        (units.parse_time, "30 Seconds", 30),
+        (units.parse_time, "1 minute", 60),
+        (units.parse_time, "250 msec", 0.25),
+        (units.parse_time, "1h30m", 5400),
+        (units.parse_time, "1 min 30 secs", 90),
+        (units.parse_time, "1e3ms", 1),
+        (units.parse_time, timedelta(days=1, milliseconds=5), 86400.005),
+        (units.parse_size, '"8 megabytes"', 8 << 20),
         (units.parse_time, 1e-05, 1e-05),
         (units.parse_rate, "1 GB/s", 1e9),
-        (units.parse_rate, "2gb/s", 2e9),
+        (units.parse_rate, "2 gigabytes per second", 2e9),
+        (units.parse_rate, "'100 Mbits / sec'", 12.5e6),
         (units.parse_rate, "500MBps", 500e6),
         (units.parse_rate, "1 GiB/s", 2**30),
         (units.parse_rate, "10 Gbit/s", 1.25e9),
@@ -37,8 +47,15 @@ def test_every_spelling_of_a_size_gives_the_same_bytes(typed):
         (units.parse_switch, False, False),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_values_parse_as_people_mean_them(parse, typed, value):
     assert parse(typed) == value
+
+
+@pytest.mark.parametrize("typed", ["10Gb/s", "10gb/s", "10000 Mb / sec", "10 Gb"])
+def test_a_rate_with_a_small_b_is_in_bytes_and_warns(typed):
+    with pytest.warns(UserWarning, match="read as bytes a second: write .*bit/s for bits"):
+        assert units.parse_rate(typed) == 10e9
 
 
 @pytest.mark.parametrize(
@@ -51,6 +68,10 @@ def test_values_parse_as_people_mean_them(parse, typed, value):
         (units.parse_size, ""),
         (units.parse_time, "8k"),
         (units.parse_time, "-1s"),
+        (units.parse_time, "-1m30s"),
+        (units.parse_time, "1h30"),
+        (units.parse_time, "1,5s"),
+        (units.parse_time, timedelta(seconds=-1)),
         (units.parse_time, float("nan")),
         (units.parse_time, float("inf")),
         (units.parse_time, "1e999"),

@@ -1,13 +1,14 @@
 """The list of commands, and how a failed one ends."""
 
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from aioucx.cli.calibrate.command import calibrate
-from aioucx.cli.console import print_error
+from aioucx.cli.console import print_error, print_warning
 from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
 from aioucx.cli.perftest.command import perftest
@@ -42,7 +43,9 @@ def _common_options(
 def run_app() -> None:
     """Run the command that the arguments name. What the user can mend gets no traceback."""
     try:
-        app(prog_name="aioucx")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
+            app(prog_name="aioucx")
     except (Error, OSError) as error:
         print_error(str(error))
         sys.exit(1)

@@ -1,5 +1,6 @@
 """`aioucx info`: the version, what the kernel offers, the settings and the protocol tables."""
 
+import math
 import os
 import platform
 import textwrap
@@ -117,7 +118,8 @@ def _print_kernel(section: Section) -> None:
 def _settings(config: aioucx.Config, documented: bool) -> Section:
     return {
         name: {
-            "value": getattr(config, name),
+            # JSON has no number for it.
+            "value": "inf" if getattr(config, name) == math.inf else getattr(config, name),
             "variable": setting.variable,
             "source": setting.source(os.environ, ucx=True) or "default",
         }

@@ -1,6 +1,7 @@
 """Turning what the user typed, and the environment, into values."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -42,6 +43,7 @@ def parser(parse: Callable[[str], T], flag: str | None = None) -> Callable[[str]
 def parse_sizes(text: str) -> list[int]:
     """Sizes between commas, where `1k..1M` stands for each doubling from one end to the other."""
     sizes = []
+    _check_commas(text := units.unquote(text))
     for part in text.split(","):
         first, dots, last = part.partition("..")
         size, end = units.parse_size(first), units.parse_size(last if dots else first)
@@ -52,6 +54,15 @@ def parse_sizes(text: str) -> list[int]:
             size = max(1, 2 * size)
         sizes.append(end)
     return sizes
+
+
+def _check_commas(text: str) -> None:
+    """A comma parts two sizes, but people also write one between thousands."""
+    if re.search(r",0\d", text):
+        raise ValueError("a size starts with 0; commas part sizes, so write 1024, not 1,024")
+    for grouped in re.findall(r"\b\d{1,3}(?:,\d{3})+\b", text):
+        if (size := int(grouped.replace(",", ""))).bit_count() == 1:
+            print_warning(f"{grouped} is read as a list of sizes; for one size, write {size}")
 
 
 def _parse_plot_path(text: str) -> Path:

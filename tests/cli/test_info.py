@@ -50,6 +50,20 @@ def test_a_mistyped_variable_gets_a_warning_beside_clean_json(run_command, monke
     assert "AIOUCX_RNDV_TRESH sets nothing; did you mean AIOUCX_RNDV_THRESH?" in result.stderr
 
 
+def test_an_infinite_time_out_is_valid_json(run_command, monkeypatch):
+    monkeypatch.setenv("AIOUCX_PEER_TIMEOUT", "inf")
+    settings = json.loads(run_command("info", "-c", "--json").stdout)["settings"]
+    assert settings["peer_timeout"]["value"] == "inf"
+
+
+def test_an_ambiguous_rate_is_a_warning_of_one_line(run_command, monkeypatch):
+    monkeypatch.setenv("AIOUCX_EAGER_BANDWIDTH", "10Gb/s")
+    assert run_command("info", "-c").stderr == (
+        "warning: the rate 10Gb/s is read as bytes a second: "
+        "write 10Gbit/s for bits, or 10GB/s for bytes\n"
+    )
+
+
 def test_a_bad_variable_is_an_error_of_one_line(run_command, monkeypatch):
     monkeypatch.setenv("AIOUCX_MTU", "[/bold]")
     result = run_command("info")

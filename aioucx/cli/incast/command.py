@@ -73,7 +73,7 @@ def incast(
 ) -> None:
     """Send from many processes into one, and compare the kinds of flow control."""
     parse_mode = parser(SETTINGS["flow_control"].kind.parse, "--modes")
-    chosen = [parse_mode(mode) for mode in modes.split(",")]
+    chosen = [parse_mode(mode) for mode in units.unquote(modes).split(",")]
     load = Load(senders, endpoints, size, stall, duration, pace)
     config = load_config(
         recv_budget=budget,

@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass, fields
 
+from aioucx import units
 from aioucx.cli.errors import CommandError
 
 MAX_OUTSTANDING = 4096
@@ -47,7 +48,7 @@ TESTS = {
 
 def parse_test_name(text: str) -> str:
     """The name of a test, in any case."""
-    name = text.strip().lower()
+    name = units.fold(text)
     if name not in TESTS:
         raise ValueError(f"expected one of {', '.join(TESTS)}")
     return name

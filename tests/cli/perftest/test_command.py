@@ -43,6 +43,9 @@ def test_a_server_serves_one_client_and_ends(run_command, start_command):
     [
         ("-l -t tag_latency", "expected one of"),
         ("-l -s 8x", "expected a size"),
+        ("-l -s 1,024", "write 1024, not 1,024"),
+        ("-l -s 8..1,048,576", "starts with 0"),
+        ("-l --duration inf", "expected a time"),
         ("-l -s 1m..1k", "smaller size"),
         ("-l -s 1t", "max_message_size"),
         ("-l -n 0", "-n"),
@@ -61,6 +64,22 @@ def test_a_wrong_argument_is_an_error_that_names_the_cause(run_command, argument
     result = run_command("perftest", *arguments.split())
     assert result.returncode != 0 and result.stdout == ""
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "sizes", "warns"),
+    [("65,536", [65, 536], True), ("64,128,256", [64, 128, 256], False), ("'8,0'", [8, 0], False)],
+)
+def test_a_list_that_looks_like_one_size_gets_a_warning(typed, sizes, warns, capfd):
+    assert parse_sizes(typed) == sizes
+    assert ("for one size, write" in capfd.readouterr().err) == warns
+
+
+def test_a_run_takes_infinite_time_outs(run_command, monkeypatch):
+    for name in "CONNECT_TIMEOUT", "KEEPALIVE", "PEER_TIMEOUT":
+        monkeypatch.setenv(f"AIOUCX_{name}", "inf")
+    result = run_command("perftest", "-l", "-n", 10)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_port_in_use_is_an_error_that_names_it(run_command):
