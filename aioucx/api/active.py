@@ -16,8 +16,8 @@ from aioucx.api.arguments import BufferLike
 from aioucx.api.conduit import Conduit
 from aioucx.api.probe import Claim
 from aioucx.errors import Error, TruncatedError, WithdrawnError
-from aioucx.protocol.inbound import size_of
-from aioucx.protocol.inbox import Inbox
+from aioucx.protocol.matching.arrivals import size_of
+from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.sender import Send
 from aioucx.transport.link import format_address
 from aioucx.wire.frames import ALL_BITS, AM_CHANNEL, AM_DATA_CHANNEL, AM_PREFIX

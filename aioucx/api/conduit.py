@@ -10,7 +10,7 @@ from aioucx.api.driver import Driver
 from aioucx.api.message import Message, receive
 from aioucx.engine.connection import Connection
 from aioucx.errors import EndpointResetError, Error
-from aioucx.protocol.inbox import Inbox
+from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.sender import Send
 from aioucx.protocol.session import Session
@@ -28,7 +28,7 @@ class Conduit:
 
     def __del__(self) -> None:
         # Nobody can read what an ended connection left in its stream, so its room must come back.
-        if self.connection.ended and self.connection.session.receiver.account.queued:
+        if self.connection.ended and self.connection.session.receiver.credit.queued:
             with contextlib.suppress(RuntimeError):  # the loop is closed
                 if not self.driver.reactor.stopped:
                     self.driver.loop.call_soon_threadsafe(self.connection.abort)
@@ -36,8 +36,8 @@ class Conduit:
     def session(self) -> Session:
         """The current session, after raising any reset that the application has not heard of."""
         self.driver.check_caller()
-        if self.connection.news is not None:
-            self.tell(self.connection.news)
+        if self.connection.unreported_reset is not None:
+            self.tell(self.connection.unreported_reset)
         return self.connection.session
 
     def tell(self, error: Error) -> NoReturn:
@@ -64,7 +64,7 @@ class Conduit:
                 for send in sends:
                     sender.cancel(send)
                 if any(send.transfer is not None for send in sends):
-                    self.connection.own_payloads()
+                    self.connection.copy_borrowed_buffers()
                 raise
         finally:
             for view in views:
@@ -136,6 +136,6 @@ class Conduit:
     def _note_told(self, error: Error) -> None:
         connection = self.connection
         if isinstance(error, EndpointResetError):
-            connection.news = None
+            connection.unreported_reset = None
         elif connection.cause is not None and error.args == connection.cause.args:
             self._told = True

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, cast
 
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.runtime import Gate, Runtime
+from aioucx.api.runtime import HandshakeLimiter, Runtime
 from aioucx.engine.dial import Dial
 from aioucx.errors import ConnectError
 from aioucx.net.names import Candidate
@@ -37,7 +37,7 @@ async def dial(runtime: Runtime, candidate: Candidate, worker_id: bytes) -> Endp
         route = udp.find_route(address)
     except OSError as error:
         raise unreachable(candidate, f"no route from {runtime.name}: {error.strerror}") from error
-    gate = runtime.gates.setdefault(route.address, Gate())
+    gate = runtime.gates.setdefault(route.address, HandshakeLimiter())
     called_at = monotonic()
     async with gate.places:
         if runtime.closing:

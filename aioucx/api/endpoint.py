@@ -93,7 +93,7 @@ class Endpoint:
         if type(data) is not bytes and type(data) is not bytearray:
             data = arguments.readable(data)
         try:
-            backlog = connection.news is None and connection.session.sender.send_inline(
+            backlog = connection.unreported_reset is None and connection.session.sender.send_inline(
                 TAG_CHANNEL, tag, data
             )
         except struct.error:
@@ -143,7 +143,7 @@ class Endpoint:
         """
         # As in `send`, the common case is spelt out.
         driver, connection = self._driver, self._connection
-        if mask == ALL_BITS and max_size is None and connection.news is None:
+        if mask == ALL_BITS and max_size is None and connection.unreported_reset is None:
             inbox = connection.session.receiver.tags
             while monotonic() <= driver.turn_ends or not driver.turn_is_over():
                 if arrival := inbox.take_next(tag, self._max_size):
@@ -170,7 +170,7 @@ class Endpoint:
         """
         view = memoryview(buffer) if type(buffer) is bytearray else arguments.writable(buffer)
         driver, connection = self._driver, self._connection
-        if mask == ALL_BITS and connection.news is None:
+        if mask == ALL_BITS and connection.unreported_reset is None:
             inbox = connection.session.receiver.tags
             while monotonic() <= driver.turn_ends or not driver.turn_is_over():
                 if arrival := inbox.take_next(tag, len(view)):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from aioucx.api.driver import Driver
 from aioucx.errors import TruncatedError
-from aioucx.protocol.inbound import Inbound, size_of
-from aioucx.protocol.inbox import Inbox
-from aioucx.protocol.matcher import Matcher
-from aioucx.protocol.posted import Receive
+from aioucx.protocol.matching.arrivals import IncomingTransfer, size_of
+from aioucx.protocol.matching.inbox import Inbox
+from aioucx.protocol.matching.matcher import Matcher
+from aioucx.protocol.matching.posted import Receive
 
 if TYPE_CHECKING:
     from aioucx.api.endpoint import Endpoint
@@ -73,8 +73,8 @@ async def receive(
 async def _evacuate(driver: Driver, operation: Receive) -> None:
     """Copy most of what has come out of a cancelled caller's buffer, without holding the loop."""
     while operation.match is not None:
-        inbound = operation.match[1][1]
-        if not (isinstance(inbound, Inbound) and inbound.save(COPY_STEP)):
+        transfer = operation.match[1][1]
+        if not (isinstance(transfer, IncomingTransfer) and transfer.save(COPY_STEP)):
             break
         await driver.pause()
 
@@ -88,7 +88,7 @@ async def _collect(driver: Driver, operation: Receive) -> bytearray | memoryview
     if size > operation.limit:
         return None
     step = COPY_STEP
-    if isinstance(payload, Inbound):
+    if isinstance(payload, IncomingTransfer):
         step *= 4**payload.returns  # a copy starts over, and must outrun a short time-out at last
         if payload.target is not None:
             return payload.target[:size]

@@ -7,8 +7,8 @@ from aioucx.api.arguments import BufferLike
 from aioucx.api.driver import Driver
 from aioucx.api.message import Message, receive
 from aioucx.errors import EndpointResetError, Error
-from aioucx.protocol.inbound import Arrival, size_of
-from aioucx.protocol.inbox import Inbox
+from aioucx.protocol.matching.arrivals import Arrival, size_of
+from aioucx.protocol.matching.inbox import Inbox
 
 if TYPE_CHECKING:
     from aioucx.api.endpoint import Endpoint
@@ -27,8 +27,11 @@ class Claim:
         try:
             message = await receive(self._driver, self._inbox, 0, 0, limit, buffer)
         except Error as error:
-            if isinstance(error, EndpointResetError) and self._connection.news is self._inbox.end:
-                self._connection.news = None
+            if (
+                isinstance(error, EndpointResetError)
+                and self._connection.unreported_reset is self._inbox.end
+            ):
+                self._connection.unreported_reset = None
             self.drop()
             raise
         self.drop()

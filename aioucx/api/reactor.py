@@ -9,8 +9,8 @@ from time import monotonic
 from aioucx.engine.engine import Engine
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
+from aioucx.transport.leases import charge
 from aioucx.transport.outflow import ACK_INTERVAL
-from aioucx.transport.socket_room import charge
 
 READ_TIME = 0.0005  # seconds of reading in one loop turn
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once

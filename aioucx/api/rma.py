@@ -89,7 +89,7 @@ async def _perform(conduit: Conduit, access: Access) -> None:
     except BaseException:
         session.initiator.cancel(access)
         if access.transfer is not None:
-            conduit.connection.own_payloads()
+            conduit.connection.copy_borrowed_buffers()
         raise
 
 

@@ -41,7 +41,7 @@ class Events(Protocol):
     def handle_active_message(self, connection: Connection) -> None: ...
 
 
-class Gate:
+class HandshakeLimiter:
     """Limits the handshakes with one address, as thousands at once drown in their own retries."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Runtime:
         self.name = format_address(socket.address)
         self.log = Log(self.name)
         self.closing = False
-        self.gates = weakref.WeakValueDictionary[Address, Gate]()
+        self.gates = weakref.WeakValueDictionary[Address, HandshakeLimiter]()
         self.stopped = asyncio.Event()
         self.events: Callable[[], Events | None] = weakref.ref(events)
         buffer_size = socket.features.receive_buffer

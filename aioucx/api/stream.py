@@ -6,7 +6,7 @@ from collections import deque
 from aioucx.api.conduit import Conduit
 from aioucx.api.message import COPY_STEP
 from aioucx.errors import EndpointClosedError, EndpointResetError, Error
-from aioucx.protocol.inbox import Inbox
+from aioucx.protocol.matching.inbox import Inbox
 from aioucx.wire.frames import ALL_BITS, STREAM_CHANNEL
 
 

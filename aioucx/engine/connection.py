@@ -20,8 +20,7 @@ from aioucx.stats import Counters
 from aioucx.transport.inflow import AT_ONCE
 from aioucx.transport.link import Route, format_address
 from aioucx.transport.liveness import STALL, Liveness
-from aioucx.transport.path import PathSize
-from aioucx.transport.rtt import RoundTrip
+from aioucx.transport.path import Path
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import HALF_WRAP, WRAP
 from aioucx.wire.handshake import Parameters
@@ -58,17 +57,16 @@ class Connection:
         self.generation = 0
         self.cause: Error | None = None
         self.loss: Error | None = None
-        self.news: Error | None = None
-        self._news_is_loss = False  # that reset took messages which `send` had accepted
+        self.unreported_reset: Error | None = None
+        self._reset_lost_messages = False  # that reset took messages which `send` had accepted
         self.ended = False
         self.end_watchers: set[Operation] = set()
         self.endpoint: Any = None
         size = min(local.max_datagram, peer.max_datagram)
-        self.path = PathSize(size, route.overhead)
+        self.path = Path(route, rtt, size)
         self.selection = select(context.config, route.same_host, size, peer.max_eager)
         self._context = context
-        self._rtt = RoundTrip(rtt)
-        relaxed = context.crowds[self.address].add(self)
+        relaxed = context.keepalive_groups[self.address].add(self)
         self._liveness = Liveness(context.config, self.id, relaxed, now)
         self._timer = Timer(self._handle_timer)
         self._closing: Closing | None = None
@@ -88,7 +86,7 @@ class Connection:
         error = EndpointResetError(f"the endpoint to {self.name} was reset")
         self._enter_generation((self.generation + 1) & WRAP, error)
         self._resets.append(reset := Operation())
-        self._reset_at, self._reset_tries, self.news = now, 0, None
+        self._reset_at, self._reset_tries, self.unreported_reset = now, 0, None
         return reset
 
     def close(self, deadline: float = math.inf) -> None:
@@ -100,12 +98,12 @@ class Connection:
         if self._closing is None:
             self._closing = Closing()
             self._closing.error = self._untold_loss()
-            self.cause, self.news = error, None
+            self.cause, self.unreported_reset = error, None
             self.session.stop(error)
         if deadline < math.inf:
             self._closing.limit_to(deadline)
             self.session.sender.withdraw_pending(error)
-            self.own_payloads()
+            self.copy_borrowed_buffers()
         self.wake()
 
     def abort(self) -> None:
@@ -190,9 +188,9 @@ class Connection:
         if self._closing is not None and self._closing.peer_ended:
             return False
         error = EndpointResetError(f"{self.name} reset the endpoint")
-        self._news_is_loss = self.session.holds_accepted or self._untold_loss() is not None
+        self._reset_lost_messages = self.session.holds_accepted or self._untold_loss() is not None
         self._enter_generation(generation, error)
-        self.news = None if self._closing else error
+        self.unreported_reset = None if self._closing else error
         return True
 
     def transmit(self, now: float, least: int = 1) -> bool:
@@ -223,8 +221,8 @@ class Connection:
         self._liveness.tighten(self._context.now)
         self._context.timers.arm(self._timer, max(self._liveness.deadline, self._context.now))
 
-    def own_payloads(self) -> None:
-        self.epoch.outflow.own_payloads()
+    def copy_borrowed_buffers(self) -> None:
+        self.epoch.outflow.copy_borrowed_buffers()
 
     def handle_active_message(self) -> None:
         self._context.host.handle_active_message(self)
@@ -246,10 +244,11 @@ class Connection:
         return EndpointClosedError(f"the endpoint to {self.name} is closed")
 
     def _untold_loss(self) -> Error | None:
-        return self.news if self._news_is_loss else None
+        return self.unreported_reset if self._reset_lost_messages else None
 
     def _begin_epoch(self) -> None:
-        self.epoch = Epoch(self._context, self, self.generation, self.route, self._rtt, self.path)
+        self.path.restart()
+        self.epoch = Epoch(self._context, self, self.generation, self.path)
         self.session = self.epoch.session
 
     def _enter_generation(self, generation: int, error: Error) -> None:
@@ -281,7 +280,7 @@ class Connection:
         else:  # data would only be dropped, until the peer has joined
             if now >= self._reset_at:
                 self.epoch.emitter.send(datagrams.RESET)
-                self._reset_at = now + self._rtt.backed_off(self._reset_tries)
+                self._reset_at = now + self.path.rtt.backed_off(self._reset_tries)
                 self._reset_tries += 1
             deadline = self._reset_at
         if closing is None:
@@ -295,7 +294,7 @@ class Connection:
             closing.end_sent = True
             self.session.write_end()
         if closing.end_sent or closing.peer_ended:
-            closing.linger(self._rtt, now)
+            closing.linger(self.path.rtt, now)
         else:
             progress = self.session.measure_progress(self.epoch.outflow.window.beyond_gap)
             closing.watch_flush(progress, self._context.config.close_timeout, now)

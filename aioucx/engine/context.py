@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from aioucx.config import Config
-from aioucx.engine.crowd import Crowd
+from aioucx.engine.keepalive_group import KeepaliveGroup
 from aioucx.engine.timers import Timer, Timers
-from aioucx.protocol import credit, matcher
+from aioucx.protocol import credit
 from aioucx.protocol.flow import FLOOR
+from aioucx.protocol.matching import matcher
 from aioucx.protocol.selection import largest_eager
 from aioucx.protocol.session import Domain
 from aioucx.stats import Counters
-from aioucx.transport import socket_room
+from aioucx.transport import leases
 from aioucx.transport.link import Address, Link, Route
 from aioucx.wire import datagrams
 from aioucx.wire.handshake import Parameters
@@ -66,11 +67,11 @@ class Context:
         self.counters = Counters(int)  # the worker's own, and those of its past connections
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id
-        self.crowds: defaultdict[Address, Crowd] = defaultdict(Crowd)
+        self.keepalive_groups: defaultdict[Address, KeepaliveGroup] = defaultdict(KeepaliveGroup)
         self.dirty: OrderedDict[Connection, None] = OrderedDict()  # may have something to send
-        self.socket_pool: socket_room.SocketPool = socket_room.SocketPool(
+        self.socket_pool: leases.SocketPool = leases.SocketPool(
             receive_buffer,
-            self._sweeper(socket_room.SWEEP_INTERVAL, lambda: self.socket_pool.sweep()),
+            self._sweeper(leases.SWEEP_INTERVAL, lambda: self.socket_pool.sweep()),
         )
         self.pool: credit.CreditPool = credit.CreditPool(
             config.recv_budget,
@@ -109,10 +110,10 @@ class Context:
         """Forget a connection that has ended, all but its counts."""
         del self.connections[connection.id]
         self.by_peer.pop((connection.address, connection.peer.connection_id), None)
-        crowd = self.crowds[connection.address]
+        crowd = self.keepalive_groups[connection.address]
         crowd.remove(connection, peer_is_gone)
         if not crowd.size:
-            del self.crowds[connection.address]
+            del self.keepalive_groups[connection.address]
         for name, count in connection.counters.items():
             self.counters[name] += count
         self.host.handle_closed(connection)

@@ -123,7 +123,7 @@ class Engine:
 
     def handle_too_big(self, quote: bytes, address: Address, mtu: int, now: float) -> None:
         if connection := self._quoted(quote, address):
-            connection.path.handle_too_big(mtu, now)
+            connection.path.mtu.handle_too_big(mtu, now)
 
     def _quoted(self, quote: bytes, address: Address) -> Connection | None:
         if len(quote) < HEADER_SIZE:

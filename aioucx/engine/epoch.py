@@ -5,10 +5,8 @@ from aioucx.errors import Error
 from aioucx.protocol.session import Owner, Session
 from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER, Inflow
-from aioucx.transport.link import Route
 from aioucx.transport.outflow import Outflow
-from aioucx.transport.path import PathSize
-from aioucx.transport.rtt import RoundTrip
+from aioucx.transport.path import Path
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import ACK_NOW, CONTENDED, MalformedError
 
@@ -23,9 +21,7 @@ class Epoch:
         context: Context,
         owner: Owner,
         generation: int,
-        route: Route,
-        rtt: RoundTrip,
-        path: PathSize,
+        path: Path,
     ) -> None:
         peer, counters = owner.peer, owner.counters
         self.session = session = Session(context.domain, owner)
@@ -33,9 +29,9 @@ class Epoch:
             peer.first_psn, context.socket_pool, counters, session.reader.feed, owner.wake
         )
         self.emitter = Emitter(
-            context.link, route, context.trains, peer.connection_id, generation, self.inflow
+            context.link, path.route, context.trains, peer.connection_id, generation, self.inflow
         )
-        self.outflow = Outflow(context.first_psn, session.outbox, self.emitter, rtt, path, counters)
+        self.outflow = Outflow(context.first_psn, session.outbox, self.emitter, path, counters)
 
     def handle_control(
         self, kind: int, psn: int, ack: int, room: int, body: bytearray, now: float
@@ -47,7 +43,7 @@ class Epoch:
                 if believed:
                     self.outflow.handle_report(psn, body, now)
                     if kind & CONTENDED:
-                        self.outflow.release_idle_room()
+                        self.outflow.release_idle_lease()
                 if kind & ACK_NOW:
                     self.inflow.ack_soon()
             case datagrams.PING:
@@ -63,7 +59,7 @@ class Epoch:
     def transmit(self, now: float, least: int) -> float:
         """Send what is due, and return the next deadline."""
         session, inflow = self.session, self.inflow
-        deadline = session.allowance.poll_timer(now) if session.allowance.paused else NEVER
+        deadline = session.send_credit.poll_timer(now) if session.send_credit.paused else NEVER
         due = self.outflow.transmit(now, least)
         while session.sender.waiting and session.sender.start_waiting() and due != AT_ONCE:
             due = self.outflow.transmit(now, least)
@@ -76,4 +72,4 @@ class Epoch:
     def end(self, error: Error) -> None:
         self.session.fail(error)
         self.inflow.close()
-        self.outflow.window.runs.clear()
+        self.outflow.window.batches.clear()

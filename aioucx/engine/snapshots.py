@@ -4,7 +4,7 @@ from collections import Counter
 
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
-from aioucx.protocol.window import WindowAllowance
+from aioucx.protocol.window import WindowSendCredit
 from aioucx.stats import Stats
 
 
@@ -12,8 +12,8 @@ def connection_stats(connection: Connection) -> Stats:
     return Stats(
         **connection.counters,
         fc_wnd=_window(connection),
-        datagram_size=connection.path.size,
-        unexpected_bytes=connection.session.receiver.account.queued,
+        datagram_size=connection.path.mtu.size,
+        unexpected_bytes=connection.session.receiver.credit.queued,
     )
 
 
@@ -31,5 +31,5 @@ def worker_stats(context: Context, socket_drops: int) -> Stats:
 
 
 def _window(connection: Connection) -> int:
-    allowance = connection.session.allowance
-    return allowance.window or 0 if isinstance(allowance, WindowAllowance) else 0
+    allowance = connection.session.send_credit
+    return allowance.window or 0 if isinstance(allowance, WindowSendCredit) else 0

@@ -10,12 +10,12 @@ from itertools import islice
 
 from aioucx.protocol.flow import (
     FLOOR,
-    LEAST_ALLOWANCE,
+    LEAST_CREDIT,
     MESSAGE_OVERHEAD,
     SLOTS,
-    Account,
-    Allowance,
     Budget,
+    ReceiveCredit,
+    SendCredit,
     unexpected_frame,
 )
 from aioucx.protocol.outbox import Outbox
@@ -37,7 +37,7 @@ READING_SWEEPS = 2  # after which a reader counts as stalled, and all room is ha
 STALL_SWEEPS = 16  # before a stall on the budget is reported
 FIRST_TARGET = 16 * 1024  # the grant after a first deferral
 BUSY_TARGET = 256 * 1024  # the grant that steady use earns without any deferral
-BUSY_RANK = 256  # an account is busy if fewer refills than this lie between two of its own
+BUSY_RANK = 256  # an credit is busy if fewer refills than this lie between two of its own
 
 
 class CreditPool(Budget):
@@ -49,8 +49,8 @@ class CreditPool(Budget):
         super().__init__(size)
         self.refills = self.sweeps = 0
         self.unused = 0  # grants above the floors that no unread message has taken up
-        self.granted: OrderedDict[CreditAccount, None] = OrderedDict()  # above their floor
-        self.starved: OrderedDict[CreditAccount, None] = OrderedDict()  # with a deferred message
+        self.granted: OrderedDict[PooledReceiveCredit, None] = OrderedDict()  # above their floor
+        self.starved: OrderedDict[PooledReceiveCredit, None] = OrderedDict()  # they wait for room
         self.schedule_sweep = schedule_sweep
         self._report_stall = report_stall
         self._stall_reported = False
@@ -74,26 +74,26 @@ class CreditPool(Budget):
 
     def grant_limit(self, unused: int) -> int:
         """How far an unused grant may grow: all together stay within half, and leave some."""
-        return LEAST_ALLOWANCE + max(self.shared // 2 - self.unused + unused, 0) // 2
+        return LEAST_CREDIT + max(self.shared // 2 - self.unused + unused, 0) // 2
 
     def welcome_grant(self) -> int:
         """What a new endpoint gets unasked, so that its first sends need not wait for us."""
         return (self.size // 32 - self.unused) // 8 if self.free > self.size // 2 else 0
 
     def serve_starved(self, count: int) -> None:
-        for account in list(islice(self.starved, count)):
-            self.starved.move_to_end(account)
-            account.refill()
+        for credit in list(islice(self.starved, count)):
+            self.starved.move_to_end(credit)
+            credit.refill()
 
     def sweep(self) -> None:
         """Recall idle credit, and offer it to those who wait."""
         self.sweeps += 1
         pressed = bool(self.starved) or self.unused > self.shared // 4 or self.free < self.size // 4
-        for account in list(islice(self.granted, SWEEP_SIZE)):
-            self.granted.move_to_end(account)
-            account.recall_if_idle(1 if pressed else IDLE_SWEEPS)
+        for credit in list(islice(self.granted, SWEEP_SIZE)):
+            self.granted.move_to_end(credit)
+            credit.recall_if_idle(1 if pressed else IDLE_SWEEPS)
         self.serve_starved(SWEEP_SIZE)
-        stalled = [account.count_stall() for account in islice(self.starved, SWEEP_SIZE)]
+        stalled = [credit.count_stall() for credit in islice(self.starved, SWEEP_SIZE)]
         if not stalled:
             self._stall_reported = False
         elif max(stalled) >= STALL_SWEEPS and not self._stall_reported:
@@ -103,7 +103,7 @@ class CreditPool(Budget):
             self.schedule_sweep()
 
 
-class CreditAccount(Account):
+class PooledReceiveCredit(ReceiveCredit):
     """One peer's share of the pool."""
 
     __slots__ = (
@@ -124,10 +124,10 @@ class CreditAccount(Account):
 
     def __init__(self, pool: CreditPool, outbox: Outbox) -> None:
         super().__init__(pool, outbox)
-        self.granted = LEAST_ALLOWANCE  # what the peer may still send, or has on its way
-        self.share = LEAST_ALLOWANCE  # what the pool has set aside, the floor's part included
+        self.granted = LEAST_CREDIT  # what the peer may still send, or has on its way
+        self.share = LEAST_CREDIT  # what the pool has set aside, the floor's part included
         self._pool = pool
-        self._target = LEAST_ALLOWANCE  # the grant that the peer's demand has earned
+        self._target = LEAST_CREDIT  # the grant that the peer's demand has earned
         self._spare = 0  # our part of `pool.unused`
         self._due = 1  # bytes to be released before the next refill
         self._used = self._idle_sweeps = self._stalled_sweeps = 0
@@ -146,11 +146,17 @@ class CreditAccount(Account):
             raise BrokenStreamError("it sent more than its credit")
         self.granted -= cost
         self._used += cost
-        pool = self._pool  # `_enqueue`, spelt out because this is on the way of every round trip
-        self.queued += cost
-        pool.queued += cost
-        if pool.queued > pool.peak:
-            pool.peak = pool.queued
+        self._enqueue(cost)
+        return True
+
+    def admit_expected(self, cost: int) -> bool:
+        if cost > self.granted:
+            raise BrokenStreamError("it sent more than its credit")
+        self.granted -= cost
+        self._used += cost
+        self._due -= cost
+        if self._due <= 0:
+            self._handle_due()
         return True
 
     def reserve(self, cost: int) -> bool:
@@ -195,8 +201,8 @@ class CreditAccount(Account):
         else:
             pool.starved.pop(self, None)
         if not self._closed:
-            wanted = LEAST_ALLOWANCE - self.queued
-            limit = self._limit() if self._target > LEAST_ALLOWANCE and not waiting else 0
+            wanted = LEAST_CREDIT - self.queued
+            limit = self._limit() if self._target > LEAST_CREDIT and not waiting else 0
             if limit and not self._is_draining(limit):
                 most = min(self._target, pool.grant_limit(self._spare), limit - self.queued)
                 wanted = max(wanted, most)
@@ -209,7 +215,7 @@ class CreditAccount(Account):
     def recall_if_idle(self, patience: int) -> None:
         self._idle_sweeps = self._idle_sweeps + 1 if self._used < self._target // 16 else 0
         if self._idle_sweeps >= patience:
-            self._target = max(2 * self._used, LEAST_ALLOWANCE)
+            self._target = max(2 * self._used, LEAST_CREDIT)
             self.refill()
             if self.granted > self._target and not self._recalling:
                 self._recalling = True
@@ -245,17 +251,17 @@ class CreditAccount(Account):
         return self._pool.sweeps - self._read_in < READING_SWEEPS and self.queued > limit // 4
 
     def _limit(self) -> int:
-        return LEAST_ALLOWANCE + self._pool.share_limit(self.share - LEAST_ALLOWANCE)
+        return LEAST_CREDIT + self._pool.share_limit(self.share - LEAST_CREDIT)
 
     def _book(self) -> None:
         """Make the pool's books agree with ours."""
         pool = self._pool
-        share = max(self.queued + self.granted, LEAST_ALLOWANCE)
+        share = max(self.queued + self.granted, LEAST_CREDIT)
         if self._closed:  # the floor has gone back, so it no longer pays for a part
-            share = self.queued + LEAST_ALLOWANCE
+            share = self.queued + LEAST_CREDIT
         pool.free += self.share - share
         self.share = share
-        spare = max(self.granted - LEAST_ALLOWANCE, 0)
+        spare = max(self.granted - LEAST_CREDIT, 0)
         pool.unused += spare - self._spare
         self._spare = spare
         if not spare:
@@ -265,35 +271,35 @@ class CreditAccount(Account):
             pool.schedule_sweep()
 
 
-class CreditAllowance(Allowance):
+class PooledSendCredit(SendCredit):
     """What one peer has granted us."""
 
     __slots__ = ("_slots",)
 
     def __init__(self, outbox: Outbox) -> None:
         super().__init__(outbox)
-        self.room = LEAST_ALLOWANCE
+        self.available = LEAST_CREDIT
         self._slots = SLOTS
 
     def pay(self, cost: int) -> int | None:
-        if cost > self.room:
+        if cost > self.available:
             return None
-        self.room -= cost
+        self.available -= cost
         return 0
 
     def pay_announcement(self) -> int | None:
         # Slots come last, being for when the budget is full, and the least allowance is spared.
-        if self.room >= MESSAGE_OVERHEAD + LEAST_ALLOWANCE or not self._slots:
+        if self.available >= MESSAGE_OVERHEAD + LEAST_CREDIT or not self._slots:
             return self.pay(MESSAGE_OVERHEAD)
         self._slots -= 1
         return SLOT
 
     def handle_frame(self, code: int, word: int) -> None:
         if code == GRANT:
-            self.room += word
+            self.available += word
         elif code == RECALL:
-            returned = max(self.room - word, 0)
-            self.room -= returned
+            returned = max(self.available - word, 0)
+            self.available -= returned
             self._outbox.write_control(RETURN, min(returned, 2**64 - 1))
         elif code & KIND_MASK in (RTR, DECLINE):
             self._slots += 1

@@ -1,6 +1,6 @@
 """The interface of a flow-control policy, and the budget that every policy draws on.
 
-A policy has two halves: an `Allowance` at the sender and an `Account` at the receiver. The
+A policy has two halves: an `SendCredit` at the sender and an `ReceiveCredit` at the receiver. The
 receiver's setting picks the pair, since it is the receiver's memory.
 """
 
@@ -14,7 +14,7 @@ from aioucx.wire.frames import BrokenStreamError
 MESSAGE_OVERHEAD = 448  # bytes of objects and index entries that an unread message takes
 FLOOR = 3 * 1024  # reserved for each endpoint on admission: its slots and its least allowance
 SLOTS = 8  # announcements that an endpoint can make however full the budget is
-LEAST_ALLOWANCE = 512
+LEAST_CREDIT = 512
 
 
 class Budget:
@@ -41,13 +41,13 @@ class Budget:
         self.endpoints -= 1
 
 
-class Allowance(ABC):
+class SendCredit(ABC):
     """What the sender may send. Paying returns the flags for the frame, or `None` for "not now"."""
 
-    __slots__ = ("_outbox", "paused", "room")
+    __slots__ = ("_outbox", "available", "paused")
 
     def __init__(self, outbox: Outbox) -> None:
-        self.room = 0  # bytes of cost that the sender may take from here without a call
+        self.available = 0  # bytes of cost that the sender may take from here without a call
         self.paused = False  # whether `poll_timer` has work
         self._outbox = outbox
 
@@ -79,7 +79,7 @@ class Allowance(ABC):
         return math.inf
 
 
-class Account(ABC):
+class ReceiveCredit(ABC):
     """What the receiver keeps for one peer."""
 
     __slots__ = ("_budget", "_outbox", "pull", "queued")
@@ -97,6 +97,10 @@ class Account(ABC):
 
     def admit_batch(self, cost: int) -> bool:
         """Charge for many plain messages at once, if this policy can."""
+        return False
+
+    def admit_expected(self, cost: int) -> bool:
+        """Charge for a plain message that a receive takes at once, if this policy can."""
         return False
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Operations: what a caller waits for, and the ledger that `flush` reads."""
+"""Operations: what a caller waits for, and the record of pending work that `flush` reads."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Operation:
                 self.waiter.wake()
 
 
-class Ledger:
+class PendingWork:
     """Numbers an epoch's outgoing work, and tells when all that came before a point is over."""
 
     __slots__ = ("_last_id", "_watchers", "open")

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from aioucx.wire.datagrams import Buffer
-from aioucx.wire.frames import FRAME, FRAME_SIZE
+from aioucx.wire.frames import FRAME, FRAME_SIZE, copy_of
 
 TURN_SIZE = 4 * 1024 * 1024  # bytes of one transfer before the next gets its turn
 SMALL_TRANSFER = 64 * 1024  # bytes up to which a transfer goes ahead of the others
@@ -13,7 +13,7 @@ MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an 
 _NOTHING = memoryview(b"")
 
 
-class Outbound:
+class OutgoingTransfer:
     """The bytes of one transfer that have yet to be cut into chunks."""
 
     __slots__ = ("behind", "id", "kind", "on_acked", "parts", "remaining")
@@ -41,7 +41,7 @@ class Outbound:
     def own(self) -> None:
         """Go on from a copy."""
         if self.parts:
-            self.parts = [memoryview(b"".join(reversed(self.parts)))]
+            self.parts = [memoryview(copy_of(reversed(self.parts)))]
 
 
 class Outbox:
@@ -74,7 +74,7 @@ class Outbox:
         self.messages = bytearray()  # who appends to it adds to `backlog`
         self._control = bytearray()
         self._front = _NOTHING  # frames that the transport has begun to pull
-        self._transfers: deque[Outbound] = deque()
+        self._transfers: deque[OutgoingTransfer] = deque()
         self._turn = TURN_SIZE
         self._owed = 0  # to the chunks: as many bytes as the last messages took
         self._data_end = 0  # the stream offset past the last message or chunk that has its place
@@ -107,7 +107,7 @@ class Outbox:
         self.backlog += len(frame)
         self.wake()
 
-    def add_transfer(self, transfer: Outbound) -> None:
+    def add_transfer(self, transfer: OutgoingTransfer) -> None:
         if transfer.remaining:
             transfer.behind = self.messages or None
             if transfer.remaining <= SMALL_TRANSFER:  # a small message that had to be announced
@@ -119,7 +119,7 @@ class Outbox:
         elif transfer.on_acked is not None:
             transfer.on_acked()
 
-    def remove_transfer(self, transfer: Outbound) -> None:
+    def remove_transfer(self, transfer: OutgoingTransfer) -> None:
         """Cut no more chunks from a transfer that has some left."""
         self._transfers.remove(transfer)
         self.backlog -= FRAME_SIZE + transfer.remaining

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from aioucx.protocol.inbound import Whole
+from aioucx.protocol.matching.arrivals import Whole
 from aioucx.wire.frames import (
     CHUNK,
     EAGER,

@@ -4,10 +4,10 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from aioucx.errors import Error, WithdrawnError
-from aioucx.protocol.flow import MESSAGE_OVERHEAD, SLOTS, Account, unexpected_frame
-from aioucx.protocol.inbound import Arrival, Inbound, Whole
-from aioucx.protocol.inbox import Inbox
-from aioucx.protocol.matcher import Matcher
+from aioucx.protocol.flow import MESSAGE_OVERHEAD, SLOTS, ReceiveCredit, unexpected_frame
+from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
+from aioucx.protocol.matching.inbox import Inbox
+from aioucx.protocol.matching.matcher import Matcher
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.reader import FrameReader
 from aioucx.wire.frames import (
@@ -41,30 +41,35 @@ class Receiver:
         "_reader",
         "_slots",
         "_transfers",
-        "account",
+        "credit",
         "owner",
         "stalled",
         "tags",
     )
 
     def __init__(
-        self, account: Account, outbox: Outbox, reader: FrameReader, matcher: Matcher, owner: object
+        self,
+        credit: ReceiveCredit,
+        outbox: Outbox,
+        reader: FrameReader,
+        matcher: Matcher,
+        owner: object,
     ) -> None:
-        self.account = account
+        self.credit = credit
         self.owner = owner  # tells a worker's receive whose message it got
-        self.stalled: list[Inbound] = []
+        self.stalled: list[IncomingTransfer] = []
         self.tags = Inbox(self, matcher, shared=True)
         self._outbox = outbox
         self._reader = reader
         self._matcher = matcher
         self._inboxes = {TAG_CHANNEL: self.tags}
         self._claims: set[Inbox] = set()
-        self._transfers: dict[int, Inbound] = {}  # until they are whole
-        self._deferred: OrderedDict[Inbound, None] = OrderedDict()  # waiting for room
+        self._transfers: dict[int, IncomingTransfer] = {}  # until they are whole
+        self._deferred: OrderedDict[IncomingTransfer, None] = OrderedDict()  # waiting for room
         self._slots = SLOTS
         self._end: Error | None = None
         self._discarded = False
-        account.pull = self._pull_deferred
+        credit.pull = self._pull_deferred
 
     @property
     def progress(self) -> int:
@@ -90,7 +95,7 @@ class Receiver:
         inbox.queue.remove(arrival)
         own.queue.extend([arrival])
         own.finish(WithdrawnError("the message was already received, or its sender withdrew it"))
-        if isinstance(arrival[1], Inbound):
+        if isinstance(arrival[1], IncomingTransfer):
             arrival[1].inbox = own
         self._claims.add(own)
         return own
@@ -102,7 +107,7 @@ class Receiver:
             own.discard(own.end)
 
     def handle_messages(self, batch: list[Whole], size: int) -> None:
-        if self.account.admit_batch(size + len(batch) * MESSAGE_OVERHEAD):
+        if self.credit.admit_batch(size + len(batch) * MESSAGE_OVERHEAD):
             self.tags.deliver(batch)
         else:
             for tag, data, serial in batch:
@@ -123,26 +128,26 @@ class Receiver:
             return
         if code & SLOT:
             self._slots -= 1
-        inbound = self._transfers[transfer_id] = Inbound(inbox, tag, serial, size)
-        inbound.id, inbound.flags, inbound.cost = transfer_id, code, cost
-        inbound.answered = bool(code & PUSHED)
+        transfer = self._transfers[transfer_id] = IncomingTransfer(inbox, tag, serial, size)
+        transfer.id, transfer.flags, transfer.cost = transfer_id, code, cost
+        transfer.answered = bool(code & PUSHED)
         if code & DEFERRED:
-            self._deferred[inbound] = None
-        inbox.deliver([inbound.arrival])
+            self._deferred[transfer] = None
+        inbox.deliver([transfer.arrival])
         if code & (DEFERRED | SLOT):  # either way the sender was out of room
-            self.account.handle_demand(MESSAGE_OVERHEAD + (size if code & DEFERRED else 0))
+            self.credit.handle_demand(MESSAGE_OVERHEAD + (size if code & DEFERRED else 0))
 
     def handle_chunk(self, transfer_id: int, chunk: memoryview) -> None:
-        if (inbound := self._transfers.get(transfer_id)) is not None:
-            inbound.write(chunk)
-            self._check_whole(inbound)
+        if (transfer := self._transfers.get(transfer_id)) is not None:
+            transfer.write(chunk)
+            self._check_whole(transfer)
 
     def handle_withdraw(self, transfer_id: int) -> None:
         # Even if the frame is refused: a receive may wait for these bytes. A repeat finds nothing.
-        self.account.admit(flags=0, cost=0, expected=True)
-        if inbound := self._transfers.get(transfer_id):
-            self.drop(inbound)
-            inbound.inbox.withdraw(inbound)
+        self.credit.admit(flags=0, cost=0, expected=True)
+        if transfer := self._transfers.get(transfer_id):
+            self.drop(transfer)
+            transfer.inbox.withdraw(transfer)
 
     def revive(self) -> None:
         """The peer has moved, so what was set aside is for the worker's receives again."""
@@ -150,41 +155,43 @@ class Receiver:
             self.stalled.pop().stalled = False
         self._matcher.rematch()
 
-    def unqueue(self, inbound: Inbound) -> None:
-        self._deferred.pop(inbound, None)
-        cost, inbound.cost = inbound.cost, 0
+    def unqueue(self, transfer: IncomingTransfer) -> None:
+        self._deferred.pop(transfer, None)
+        cost, transfer.cost = transfer.cost, 0
         if cost:
-            self.account.release(cost)
+            self.credit.release(cost)
 
-    def fetch(self, inbound: Inbound) -> None:
-        if inbound.held:
-            inbound.held = False
-            self._outbox.write_control(RTR, inbound.id)
-        self._answer(inbound, RTR)
-        self._check_whole(inbound)
+    def fetch(self, transfer: IncomingTransfer) -> None:
+        if transfer.held:
+            transfer.held = False
+            self._outbox.write_control(RTR, transfer.id)
+        self._answer(transfer, RTR)
+        self._check_whole(transfer)
 
-    def hold(self, inbound: Inbound) -> None:
-        inbound.stalled = True
-        self.stalled.append(inbound)
-        if not inbound.is_eager:
-            inbound.held = True
-            self._outbox.write_control(HOLD, inbound.id)
+    def hold(self, transfer: IncomingTransfer) -> None:
+        transfer.stalled = True
+        self.stalled.append(transfer)
+        if not transfer.is_eager:
+            transfer.held = True
+            self._outbox.write_control(HOLD, transfer.id)
 
-    def drop(self, inbound: Inbound) -> None:
-        if self._transfers.pop(inbound.id, None) is not None:
-            self._deferred.pop(inbound, None)
-            if inbound.held and self._end is None:
-                self._outbox.write_control(DECLINE, inbound.id)
-            self._answer(inbound, DECLINE)
+    def drop(self, transfer: IncomingTransfer) -> None:
+        if self._transfers.pop(transfer.id, None) is not None:
+            self._deferred.pop(transfer, None)
+            if transfer.held and self._end is None:
+                self._outbox.write_control(DECLINE, transfer.id)
+            self._answer(transfer, DECLINE)
 
     def finish(self, end: Error) -> None:
         """Nothing more will come. What is whole stays readable."""
         self._end = self._end or end
-        self.account.close()
+        self.credit.close()
         for inbox in self._claims:
             inbox.end = end
         # The sender thinks an eager message sent, so its loss must not pass for a mere gap.
-        self._withdraw_all(lambda inbound: end if inbound.answered and inbound.is_eager else None)
+        self._withdraw_all(
+            lambda transfer: end if transfer.answered and transfer.is_eager else None
+        )
         for inbox in self._inboxes.values():
             inbox.finish(end)
 
@@ -192,44 +199,44 @@ class Receiver:
         """Drop what is unread, and whatever still comes."""
         self._end, self._discarded = end, True
         self._deferred.clear()
-        for inbound in self._transfers.values():
-            inbound.answered = True  # the STOP frame, or the epoch's end, answers them all
+        for transfer in self._transfers.values():
+            transfer.answered = True  # the STOP frame, or the epoch's end, answers them all
         for inbox in [*self._inboxes.values(), *self._claims]:
             inbox.discard(end)
         self._claims.clear()
         self._withdraw_all(lambda _: end)
 
-    def _withdraw_all(self, error_for: Callable[[Inbound], Error | None]) -> None:
+    def _withdraw_all(self, error_for: Callable[[IncomingTransfer], Error | None]) -> None:
         self._deferred.clear()
         while self._transfers:
-            _, inbound = self._transfers.popitem()  # the newest first, so none is matched again
-            inbound.inbox.withdraw(inbound, error_for(inbound))
+            _, transfer = self._transfers.popitem()  # the newest first, so none is matched again
+            transfer.inbox.withdraw(transfer, error_for(transfer))
         if self.stalled:
             self.revive()
 
     def _admit(self, inbox: Inbox, code: int, tag: int, cost: int) -> bool:
-        return self.account.admit(code, cost, self._discarded or bool(inbox.receive_for(tag)))
+        return self.credit.admit(code, cost, self._discarded or bool(inbox.receive_for(tag)))
 
-    def _answer(self, inbound: Inbound, kind: int) -> None:
-        if not inbound.answered:
-            inbound.answered = True
-            if inbound.flags & SLOT:
+    def _answer(self, transfer: IncomingTransfer, kind: int) -> None:
+        if not transfer.answered:
+            transfer.answered = True
+            if transfer.flags & SLOT:
                 self._slots += 1
             if self._end is None:
-                self._outbox.write_control(kind | inbound.flags & SLOT, inbound.id)
+                self._outbox.write_control(kind | transfer.flags & SLOT, transfer.id)
 
-    def _check_whole(self, inbound: Inbound) -> None:
-        if inbound.received == inbound.size:
-            self._transfers.pop(inbound.id, None)
-            inbound.inbox.complete(inbound)
+    def _check_whole(self, transfer: IncomingTransfer) -> None:
+        if transfer.received == transfer.size:
+            self._transfers.pop(transfer.id, None)
+            transfer.inbox.complete(transfer)
 
     def _pull_deferred(self) -> int:
         while self._deferred:
-            inbound = next(iter(self._deferred))
-            cost = inbound.size + MESSAGE_OVERHEAD - inbound.cost
-            if cost and not self.account.reserve(cost):
+            transfer = next(iter(self._deferred))
+            cost = transfer.size + MESSAGE_OVERHEAD - transfer.cost
+            if cost and not self.credit.reserve(cost):
                 return cost
-            del self._deferred[inbound]
-            inbound.cost += cost
-            self.fetch(inbound)
+            del self._deferred[transfer]
+            transfer.cost += cost
+            self.fetch(transfer)
         return 0

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 
 from aioucx.errors import Error, RemoteAccessError
-from aioucx.protocol.operations import Ledger, Operation
-from aioucx.protocol.outbox import Outbound, Outbox
+from aioucx.protocol.operations import Operation, PendingWork
+from aioucx.protocol.outbox import Outbox, OutgoingTransfer
 from aioucx.protocol.rma_target import MAX_ACCESSES
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import (
@@ -50,7 +50,7 @@ class Access(Operation):
         self.source: Buffer = b""  # of a put
         self.target: memoryview | None = None  # of a get
         self.value = 0  # that an atomic found
-        self.transfer: Outbound | None = None
+        self.transfer: OutgoingTransfer | None = None
         self.id = self.received = 0
         self.fenced = False
 
@@ -62,12 +62,12 @@ class Access(Operation):
 class Initiator:
     """One epoch's accesses, which start in the order in which they were given."""
 
-    __slots__ = ("_fenced", "_ledger", "_outbox", "_outstanding", "_peer", "_waiting", "received")
+    __slots__ = ("_fenced", "_outbox", "_outstanding", "_peer", "_pending", "_waiting", "received")
 
-    def __init__(self, outbox: Outbox, ledger: Ledger, peer: str) -> None:
+    def __init__(self, outbox: Outbox, pending: PendingWork, peer: str) -> None:
         self.received = 0  # bytes of all gets
         self._outbox = outbox
-        self._ledger = ledger
+        self._pending = pending
         self._peer = peer
         self._waiting: OrderedDict[Access, None] = OrderedDict()
         self._outstanding: dict[int, Access] = {}
@@ -77,7 +77,7 @@ class Initiator:
         self._fenced = True
 
     def start(self, access: Access) -> None:
-        access.id = self._ledger.enter()
+        access.id = self._pending.enter()
         access.fenced, self._fenced = self._fenced, False
         self._waiting[access] = None
         self._start_waiting()
@@ -92,7 +92,7 @@ class Initiator:
                 else:
                     later.fenced = True
             del self._waiting[access]
-            self._ledger.retire(access.id)
+            self._pending.retire(access.id)
         elif access.transfer is not None:
             access.transfer.own()
         access.finish(error)
@@ -135,13 +135,13 @@ class Initiator:
             header = FRAME.pack(RMA_REQUEST, REQUEST.size, access.id)
             self._outbox.write_message(header + access.request)
             if access.name == "put":
-                access.transfer = Outbound(PUT_CHUNK, access.id, [access.source], None)
+                access.transfer = OutgoingTransfer(PUT_CHUNK, access.id, [access.source], None)
                 self._outbox.add_transfer(access.transfer)
 
     def _complete(self, access: Access, error: Error | None) -> None:
         del self._outstanding[access.id]
         access.finish(error)
-        self._ledger.retire(access.id)
+        self._pending.retire(access.id)
         self._start_waiting()
 
     def _explain(self, access: Access, status: int) -> RemoteAccessError:

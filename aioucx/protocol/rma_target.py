@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from aioucx.protocol.outbox import Outbound, Outbox
+from aioucx.protocol.outbox import Outbox, OutgoingTransfer
 from aioucx.wire.frames import (
     GET_CHUNK,
     NO_RIGHT,
@@ -51,16 +51,19 @@ class Mapping:
 class Target:
     """Carries out one peer's requests. The stream delivers each once, so each applies once."""
 
-    __slots__ = ("_gets", "_mappings", "_outbox", "_own_payloads", "_puts")
+    __slots__ = ("_copy_borrowed_buffers", "_gets", "_mappings", "_outbox", "_puts")
 
     def __init__(
-        self, mappings: dict[bytes, Mapping], outbox: Outbox, own_payloads: Callable[[], None]
+        self,
+        mappings: dict[bytes, Mapping],
+        outbox: Outbox,
+        copy_borrowed_buffers: Callable[[], None],
     ) -> None:
         self._mappings = mappings
         self._outbox = outbox
-        self._own_payloads = own_payloads
+        self._copy_borrowed_buffers = copy_borrowed_buffers
         self._puts: dict[int, tuple[Mapping, int, int]] = {}  # with the next offset, and the end
-        self._gets: dict[int, tuple[Mapping, Outbound]] = {}  # until they are acknowledged
+        self._gets: dict[int, tuple[Mapping, OutgoingTransfer]] = {}  # until they are acknowledged
 
     def handle_request(self, operation_id: int, body: bytearray) -> None:
         index, key, offset, size, operand, compare = unpack_body(REQUEST, body)
@@ -96,7 +99,7 @@ class Target:
                 mapping.memory[offset : offset + size],
                 partial(self._end, operation_id),
             )
-            transfer = Outbound(GET_CHUNK, operation_id, [part], on_acked)
+            transfer = OutgoingTransfer(GET_CHUNK, operation_id, [part], on_acked)
             self._gets[operation_id] = mapping, transfer
             self._outbox.add_transfer(transfer)
 
@@ -120,7 +123,7 @@ class Target:
         if transfer is None or transfer.remaining:
             self._reply(operation_id, UNKNOWN_KEY)
         if transfer is not None:
-            self._own_payloads()
+            self._copy_borrowed_buffers()
             if transfer.remaining:
                 self._outbox.remove_transfer(transfer)
 

@@ -4,9 +4,9 @@ from collections import OrderedDict
 from functools import partial
 
 from aioucx.errors import Error
-from aioucx.protocol.flow import MESSAGE_OVERHEAD, Allowance
-from aioucx.protocol.operations import Ledger, Operation
-from aioucx.protocol.outbox import Outbound, Outbox
+from aioucx.protocol.flow import MESSAGE_OVERHEAD, SendCredit
+from aioucx.protocol.operations import Operation, PendingWork
+from aioucx.protocol.outbox import Outbox, OutgoingTransfer
 from aioucx.protocol.selection import Selection
 from aioucx.stats import Counters
 from aioucx.wire.datagrams import Buffer
@@ -21,6 +21,7 @@ from aioucx.wire.frames import (
     PUSHED,
     RTS,
     WITHDRAW,
+    copy_of,
 )
 
 MAX_QUEUED = 512 * 1024  # bytes of small messages that wait for the transport, before `send` does
@@ -44,7 +45,7 @@ class Send(Operation):
         self.rendezvous = rendezvous  # `None` leaves it to the table
         self.counted = True  # false for the second half of what the user sees as one message
         self.id = 0
-        self.transfer: Outbound | None = None
+        self.transfer: OutgoingTransfer | None = None
 
     def finish(self, error: Error | None = None) -> None:
         self.parts = []
@@ -55,13 +56,13 @@ class Sender:
     """One epoch's outgoing messages, which start in the order in which they were given."""
 
     __slots__ = (
-        "_allowance",
         "_announced",
         "_copied",
         "_counters",
+        "_credit",
         "_inline_end",
-        "_ledger",
         "_outbox",
+        "_pending",
         "_selection",
         "copies",
         "refusal",
@@ -71,17 +72,17 @@ class Sender:
     def __init__(
         self,
         outbox: Outbox,
-        allowance: Allowance,
-        ledger: Ledger,
+        credit: SendCredit,
+        pending: PendingWork,
         selection: Selection,
         counters: Counters,
     ) -> None:
         self.waiting: OrderedDict[Send, None] = OrderedDict()
         self.refusal: Error | None = None  # why no new message is taken
-        self.copies = Ledger()  # large eager messages, until they are acknowledged
+        self.copies = PendingWork()  # large eager messages, until they are acknowledged
         self._outbox = outbox
-        self._allowance = allowance
-        self._ledger = ledger
+        self._credit = credit
+        self._pending = pending
         self._selection = selection
         self._counters = counters
         self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
@@ -95,16 +96,16 @@ class Sender:
         caller wakes the transport.
         """
         size = len(data)
-        allowance, outbox = self._allowance, self._outbox
-        room = allowance.room - size - MESSAGE_OVERHEAD
+        credit, outbox = self._credit, self._outbox
+        available = credit.available - size - MESSAGE_OVERHEAD
         backlog = outbox.backlog + FRAME_SIZE + size
-        if room < 0 or size >= self._inline_end or self.waiting or backlog > MAX_QUEUED:
+        if available < 0 or size >= self._inline_end or self.waiting or backlog > MAX_QUEUED:
             return 0
         messages = outbox.messages
         messages += _pack(EAGER | channel, size, tag)
         messages += data
         outbox.backlog = backlog
-        allowance.room = room
+        credit.available = available
         self._counters["eager_sends"] += 1
         return backlog
 
@@ -114,7 +115,7 @@ class Sender:
             return
         if send.rendezvous is None:
             send.rendezvous = self._selection.is_rendezvous(send.size)
-        send.id = self._ledger.enter()
+        send.id = self._pending.enter()
         self.waiting[send] = None
         self.start_waiting()
 
@@ -138,7 +139,9 @@ class Sender:
         if not wanted:
             self._complete(send)
         elif send.rendezvous:
-            send.transfer = Outbound(CHUNK, send.id, send.parts, partial(self._complete, send))
+            send.transfer = OutgoingTransfer(
+                CHUNK, send.id, send.parts, partial(self._complete, send)
+            )
             self._outbox.add_transfer(send.transfer)
         else:
             del self._announced[send.id]
@@ -164,7 +167,7 @@ class Sender:
         elif send.transfer is None or send.transfer.remaining:
             if send.transfer is not None:
                 self._outbox.remove_transfer(send.transfer)
-            self._allowance.write(_pack(WITHDRAW, 0, send.id))
+            self._credit.write(_pack(WITHDRAW, 0, send.id))
         else:
             send.finish(error)
             return
@@ -202,16 +205,16 @@ class Sender:
         if not send.rendezvous:
             if send.size > MAX_BODY and self._copied >= MAX_COPIED:
                 return False
-            if (flags := self._allowance.pay(send.size + MESSAGE_OVERHEAD)) is not None:
+            if (flags := self._credit.pay(send.size + MESSAGE_OVERHEAD)) is not None:
                 if send.size > MAX_BODY:
                     self._announce(send, flags | PUSHED)
                     self._push(send)
                 else:
                     header = _pack(EAGER | send.channel | flags, send.size, send.tag)
-                    self._allowance.write(b"".join((header, *send.parts)))
+                    self._credit.write(copy_of((header, *send.parts)))
                     self._complete(send)
                 return True
-        if (flags := self._allowance.pay_announcement()) is None:
+        if (flags := self._credit.pay_announcement()) is None:
             return False
         if not send.rendezvous:
             flags |= DEFERRED
@@ -222,23 +225,23 @@ class Sender:
 
     def _announce(self, send: Send, flags: int) -> None:
         header = _pack(RTS | send.channel | flags, ANNOUNCEMENT.size, send.tag)
-        self._allowance.write(header + ANNOUNCEMENT.pack(send.id, send.size))
+        self._credit.write(header + ANNOUNCEMENT.pack(send.id, send.size))
         self._outbox.expects_bulk = True
 
     def _push(self, send: Send) -> None:
         """Send an eager message's chunks from a copy, so that its caller need not wait."""
-        copy = b"".join(send.parts)  # which copies nothing, given one `bytes`
+        copy = copy_of(send.parts)
         self._copied += send.size
         on_acked = partial(self._handle_pushed, send.id, self.copies.enter(), send.size)
         send.finish()
-        self._outbox.add_transfer(Outbound(CHUNK, send.id, [copy], on_acked))
+        self._outbox.add_transfer(OutgoingTransfer(CHUNK, send.id, [copy], on_acked))
 
     def _handle_pushed(self, transfer_id: int, copy_id: int, size: int) -> None:
         self._copied -= size
         self.copies.retire(copy_id)
-        self._ledger.retire(transfer_id)
+        self._pending.retire(transfer_id)
 
     def _complete(self, send: Send, error: Error | None = None) -> None:
         self._announced.pop(send.id, None)
         send.finish(error)
-        self._ledger.retire(send.id)
+        self._pending.retire(send.id)

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from aioucx.config import Config
 from aioucx.errors import EndpointClosedError, Error
-from aioucx.protocol.credit import CreditAccount, CreditAllowance, CreditPool
-from aioucx.protocol.flow import Account, Allowance, unexpected_frame
-from aioucx.protocol.matcher import Matcher
-from aioucx.protocol.operations import Ledger, Operation
+from aioucx.protocol.credit import CreditPool, PooledReceiveCredit, PooledSendCredit
+from aioucx.protocol.flow import ReceiveCredit, SendCredit, unexpected_frame
+from aioucx.protocol.matching.matcher import Matcher
+from aioucx.protocol.operations import Operation, PendingWork
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.reader import FrameReader
 from aioucx.protocol.receiver import Receiver
@@ -18,7 +18,7 @@ from aioucx.protocol.rma_initiator import Initiator
 from aioucx.protocol.rma_target import Mapping, Target
 from aioucx.protocol.selection import Selection
 from aioucx.protocol.sender import Sender
-from aioucx.protocol.window import WindowAccount, WindowAllowance
+from aioucx.protocol.window import WindowReceiveCredit, WindowSendCredit
 from aioucx.stats import Counters
 from aioucx.wire import frames
 from aioucx.wire.handshake import Parameters
@@ -45,7 +45,7 @@ class Owner(Protocol):
     def wake(self) -> None:
         """There is something to send."""
 
-    def own_payloads(self) -> None:
+    def copy_borrowed_buffers(self) -> None:
         """Copy what is in flight, so that no caller's buffer is read again."""
 
     def handle_active_message(self) -> None: ...
@@ -60,24 +60,24 @@ class Session:
         config, peer, counters = domain.config, owner.peer, owner.counters
         self.outbox = outbox = Outbox(owner.wake)
         self.reader = FrameReader(self)
-        self.allowance: Allowance
+        self.send_credit: SendCredit
         if peer.flow_control == "credit":
-            self.allowance = CreditAllowance(outbox)
+            self.send_credit = PooledSendCredit(outbox)
         else:
             size = peer.fc_wnd_size if peer.flow_control == "window" else None
-            self.allowance = WindowAllowance(outbox, size, config, counters)
-        account: Account
+            self.send_credit = WindowSendCredit(outbox, size, config, counters)
+        credit: ReceiveCredit
         if config.flow_control == "credit":
-            account = CreditAccount(domain.pool, outbox)
+            credit = PooledReceiveCredit(domain.pool, outbox)
         else:
-            account = WindowAccount(domain.pool, outbox, self.allowance, config, counters)
-        self._ledger = Ledger()
-        self.sender = Sender(outbox, self.allowance, self._ledger, owner.selection, counters)
-        self.receiver = Receiver(account, outbox, self.reader, domain.matcher, owner)
-        self.initiator = Initiator(outbox, self._ledger, owner.name)
+            credit = WindowReceiveCredit(domain.pool, outbox, self.send_credit, config, counters)
+        self._pending = PendingWork()
+        self.sender = Sender(outbox, self.send_credit, self._pending, owner.selection, counters)
+        self.receiver = Receiver(credit, outbox, self.reader, domain.matcher, owner)
+        self.initiator = Initiator(outbox, self._pending, owner.name)
         self.handle_messages = self.receiver.handle_messages
         self.failure: Error | None = None
-        self._target = Target(domain.mappings, outbox, owner.own_payloads)
+        self._target = Target(domain.mappings, outbox, owner.copy_borrowed_buffers)
         self._owner = owner
         self._ended_flushed = False  # a clean end, with everything delivered
         self._flushes: set[Operation] = set()
@@ -85,12 +85,12 @@ class Session:
     @property
     def is_flushed(self) -> bool:
         """Whether all outgoing work is over."""
-        return self.outbox.is_flushed and not (self._ledger.open or self.holds_accepted)
+        return self.outbox.is_flushed and not (self._pending.open or self.holds_accepted)
 
     @property
     def holds_accepted(self) -> bool:
         """Whether the peer may lack a message whose `send` has returned."""
-        refusable = self.allowance.oldest_untaken is not None
+        refusable = self.send_credit.oldest_untaken is not None
         return refusable or bool(self.sender.copies.open) or not self.outbox.messages_acked
 
     def measure_progress(self, beyond_gap: int) -> int:
@@ -98,7 +98,7 @@ class Session:
 
         `beyond_gap` counts the datagrams that have arrived but wait for an earlier one.
         """
-        if (untaken := self.allowance.oldest_untaken) is not None:
+        if (untaken := self.send_credit.oldest_untaken) is not None:
             return -untaken
         return self.outbox.acked + beyond_gap + self.initiator.received
 
@@ -111,7 +111,7 @@ class Session:
 
     def after_flush(self, callback: Callable[[], None]) -> None:
         acked = partial(self.outbox.after_ack, callback)
-        self._ledger.after_open_work(partial(self.allowance.after_taken, acked))
+        self._pending.after_open_work(partial(self.send_credit.after_taken, acked))
 
     def stop(self, error: Error) -> None:
         """Take no more work, and tell the peer that we receive no more."""
@@ -137,22 +137,22 @@ class Session:
                     self._owner.handle_active_message()
             case frames.RTR | frames.DECLINE as kind:
                 if code & frames.SLOT:
-                    self.allowance.handle_frame(code, word)
+                    self.send_credit.handle_frame(code, word)
                 self.sender.handle_answer(word, wanted=kind == frames.RTR)
             case frames.GRANT | frames.RECALL | frames.TAKEN | frames.RNR_NAK | frames.PURE_GRANT:
-                self.allowance.handle_frame(code, word)
+                self.send_credit.handle_frame(code, word)
             case frames.RETURN | frames.RESUME:
-                self.receiver.account.handle_frame(code, word)
+                self.receiver.credit.handle_frame(code, word)
             case frames.HOLD:
                 if self.sender.handle_hold(word):
-                    self._owner.own_payloads()
+                    self._owner.copy_borrowed_buffers()
             case frames.WITHDRAW:
                 self.receiver.handle_withdraw(word)
             case frames.RMA_REQUEST:
                 self._target.handle_request(word, body)
             case frames.RMA_REPLY:
                 if self.initiator.handle_reply(word, body):
-                    self._owner.own_payloads()
+                    self._owner.copy_borrowed_buffers()
             case frames.STOP:
                 self._handle_stop()
             case frames.END:
@@ -186,8 +186,8 @@ class Session:
         self.sender.fail_unmatched(error)
 
     def _after_drain(self, callback: Callable[[], None]) -> None:
-        if self.allowance.paused and self.allowance.oldest_untaken is not None:  # held for a retry
-            self.allowance.after_taken(partial(self._after_drain, callback))
+        if self.send_credit.paused and self.send_credit.oldest_untaken is not None:
+            self.send_credit.after_taken(partial(self._after_drain, callback))
         elif self.outbox.backlog:
             self.sender.copies.after_open_work(partial(self.outbox.after_ack, callback))
         else:

@@ -10,7 +10,13 @@ from collections import deque
 from collections.abc import Callable
 
 from aioucx.config import LEAST_BUDGET, Config
-from aioucx.protocol.flow import MESSAGE_OVERHEAD, Account, Allowance, Budget, unexpected_frame
+from aioucx.protocol.flow import (
+    MESSAGE_OVERHEAD,
+    Budget,
+    ReceiveCredit,
+    SendCredit,
+    unexpected_frame,
+)
 from aioucx.protocol.outbox import Outbox
 from aioucx.stats import Counters
 from aioucx.wire.frames import (
@@ -30,7 +36,7 @@ MAX_KEPT = 512 * 1024  # bytes of cost that a sender keeps for a retry, before `
 RETRY_FOR_EVER = 7  # as in InfiniBand verbs
 
 
-class WindowAllowance(Allowance):
+class WindowSendCredit(SendCredit):
     """A count of messages that any grant sets back to full. `None` is an endless one."""
 
     __slots__ = (
@@ -136,16 +142,21 @@ class WindowAllowance(Allowance):
         return self._resume_at
 
 
-class WindowAccount(Account):
+class WindowReceiveCredit(ReceiveCredit):
     """Grants whenever it is asked, and refuses what does not fit in the shared receive queue."""
 
     __slots__ = ("_counters", "_queue_length", "_refusing", "_reverse")
 
     def __init__(
-        self, budget: Budget, outbox: Outbox, reverse: Allowance, config: Config, counters: Counters
+        self,
+        budget: Budget,
+        outbox: Outbox,
+        reverse: SendCredit,
+        config: Config,
+        counters: Counters,
     ) -> None:
         super().__init__(budget, outbox)
-        self._reverse = reverse if isinstance(reverse, WindowAllowance) else None
+        self._reverse = reverse if isinstance(reverse, WindowSendCredit) else None
         self._queue_length = config.rx_queue_len
         self._counters = counters
         self._refusing = False

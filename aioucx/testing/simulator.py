@@ -17,8 +17,8 @@ from aioucx.engine.snapshots import worker_stats
 from aioucx.protocol.operations import Operation
 from aioucx.stats import Stats
 from aioucx.testing.faults import Faults, Link
+from aioucx.transport.leases import charge
 from aioucx.transport.link import Address, Route
-from aioucx.transport.socket_room import charge
 from aioucx.wire.datagrams import HEADER, KIND_MASK, MAX_SIZE, Buffer
 from aioucx.wire.trains import MAX_SEGMENTS
 

@@ -64,7 +64,7 @@ class Emitter:
     def send_small(self, psn: int, payload: bytearray) -> None:
         """`send_data` with nothing to decide, and `_header` spelt out: it sets the round trip."""
         inflow, length = self._inflow, HEADER_SIZE + len(payload)
-        ack, room = inflow.expected, inflow.lease.room
+        ack, room = inflow.expected, inflow.lease.size
         header = _pack(0, length, DATA, self._generation, self._peer_id, psn & WRAP, ack, room)
         self._link.send(header + payload, self._address, self._source)
         inflow.piggyback()
@@ -85,7 +85,7 @@ class Emitter:
         self.send(ACK | flags | (CONTENDED if contended else 0), ping, bitmap)
 
     def send(self, kind: int, psn: int = 0, body: Buffer = b"") -> None:
-        ack, room = self._inflow.expected, self._inflow.lease.room
+        ack, room = self._inflow.expected, self._inflow.lease.size
         datagram = datagrams.pack(
             kind, self._generation, self._peer_id, psn & WRAP, ack, room, body
         )
@@ -108,7 +108,7 @@ class Emitter:
             self._link.send_parts([header, *parts], self._address, self._source)
 
     def _header(self, kind: int, psn: int, size: int) -> bytes:
-        ack, room = self._inflow.piggyback(), self._inflow.lease.room
+        ack, room = self._inflow.piggyback(), self._inflow.lease.size
         return _pack(
             0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, room
         )

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 
 from aioucx.stats import Counters
+from aioucx.transport.leases import Lease, SocketPool, run_charge
 from aioucx.transport.rtt import ACK_DELAY
 from aioucx.transport.send_window import MAX_OUTSTANDING
-from aioucx.transport.socket_room import Lease, SocketPool, run_charge
 from aioucx.wire.datagrams import (
     ACK_NOW,
     MAX_SIZE,
     PIECE_HEADER,
     PIECE_SIZE,
-    WANT_ROOM,
+    WANT_LEASE,
     WRAP,
     MalformedError,
 )
@@ -70,7 +70,7 @@ class Inflow:
             self._handle_disorder(flags, psn, count, data, start, end, step)
             return
         self.expected = (psn + count) & WRAP
-        if flags & WANT_ROOM or self._pool.waiting:
+        if flags & WANT_LEASE or self._pool.waiting:
             self._account(flags, run_charge(end - start, step))
         else:
             self.lease.silent_sweeps = 0
@@ -125,7 +125,7 @@ class Inflow:
         return (psn - self.expected) & WRAP < PIECED_PSNS
 
     def _account(self, flags: int, cost: int) -> None:
-        self._pool.handle_read(self.lease, cost, bool(flags & WANT_ROOM))
+        self._pool.handle_read(self.lease, cost, bool(flags & WANT_LEASE))
         if self._pool.waiting:
             self.ack_soon()
 

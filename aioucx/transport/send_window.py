@@ -7,12 +7,13 @@ bit 0 is `acked_psn`, so that a whole train costs one operation.
 from collections import deque
 
 from aioucx.wire.datagrams import Buffer
+from aioucx.wire.frames import copy_of
 
 MAX_OUTSTANDING = 4096  # PSNs; a selective ACK of them all is still a small datagram
 REORDERING = 3  # later arrivals that make a gap a loss (RFC 9002)
 
 
-class Run:
+class SentBatch:
     """Consecutive PSNs that left together, each but the last with `step` bytes."""
 
     __slots__ = ("charge", "end_offset", "end_psn", "parts", "psn", "sent_at", "step")
@@ -36,14 +37,14 @@ class Run:
         self.sent_at = sent_at
 
     def own(self) -> Buffer:
-        """The payload, from now on in memory that is the run's own."""
+        """The payload, from now on in memory that is the batch's own."""
         if len(self.parts) > 1 or not isinstance(self.parts[0], bytes):
-            self.parts = [b"".join(self.parts)]
+            self.parts = [copy_of(self.parts)]
         return self.parts[0]
 
 
 class SendWindow:
-    """The runs in flight."""
+    """The batches in flight."""
 
     __slots__ = (
         "_repaired",
@@ -51,15 +52,15 @@ class SendWindow:
         "_sacked",
         "_tries",
         "acked_psn",
+        "batches",
         "charge",
         "lost",
         "next_psn",
-        "runs",
     )
 
     def __init__(self, first_psn: int) -> None:
         self.acked_psn = self.next_psn = first_psn  # everything below `acked_psn` has arrived
-        self.runs: deque[Run] = deque()
+        self.batches: deque[SentBatch] = deque()
         self.charge = 0
         self.lost = 0  # to be sent again
         self._sacked = 0
@@ -81,13 +82,13 @@ class SendWindow:
     def recovering(self) -> bool:
         return bool(self._sacked or self.lost or self._repaired)
 
-    def add(self, run: Run) -> None:
-        self.runs.append(run)
-        self.next_psn = run.end_psn
-        self.charge += run.charge
+    def add(self, batch: SentBatch) -> None:
+        self.batches.append(batch)
+        self.next_psn = batch.end_psn
+        self.charge += batch.charge
 
-    def advance(self, count: int) -> Run | None:
-        """Take a cumulative ACK of `count` more PSNs, and return the last run that it frees."""
+    def advance(self, count: int) -> SentBatch | None:
+        """Take a cumulative ACK of `count` more PSNs, and return the last batch that it frees."""
         acked_psn = self.acked_psn = self.acked_psn + count
         if self._sacked or self.lost or self._tries:
             self._sacked >>= count
@@ -96,11 +97,11 @@ class SendWindow:
             if not self.recovering:
                 self._repairs.clear()
                 self._tries.clear()
-        runs, run = self.runs, None
-        while runs and runs[0].end_psn <= acked_psn:
-            run = runs.popleft()
-            self.charge -= run.charge
-        return run
+        batches, batch = self.batches, None
+        while batches and batches[0].end_psn <= acked_psn:
+            batch = batches.popleft()
+            self.charge -= batch.charge
+        return batch
 
     def handle_sack(self, arrived: int) -> int:
         """Take a selective ACK, and return the PSNs that it shows to be lost."""
@@ -125,9 +126,9 @@ class SendWindow:
         psn = self.acked_psn + bit.bit_length() - 1
         self._repairs.append((psn, self.next_psn, last_ping))
         tries = self._tries[psn] = self._tries.get(psn, 0) + 1
-        run = next(run for run in self.runs if run.end_psn > psn)
-        start = (psn - run.psn) * run.step
-        return psn, run.own()[start : start + run.step], tries
+        batch = next(batch for batch in self.batches if batch.end_psn > psn)
+        start = (psn - batch.psn) * batch.step
+        return psn, batch.own()[start : start + batch.step], tries
 
     def _declare_lost(self, below_psn: int, repairs: int) -> int:
         """Give up on first tries below a PSN, and on that many of the oldest repairs."""

@@ -29,7 +29,7 @@ REJECT = 14
 KIND_MASK = 0x0F
 
 ACK_NOW = 0x10
-WANT_ROOM = 0x20  # the sender is short of socket room
+WANT_LEASE = 0x20  # the sender is short of socket room
 CONTENDED = 0x40  # on an ACK: others wait for socket room, so release what is idle
 
 PIECE_HEADER = struct.Struct("<BB")

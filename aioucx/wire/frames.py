@@ -1,7 +1,10 @@
 """Frames: what the ordered stream carries. A frame may span datagrams, and share them."""
 
 import struct
+from collections.abc import Iterable
 from typing import Any
+
+from aioucx.wire.datagrams import Buffer
 
 FRAME = struct.Struct("<IIQ")
 """A code (kind, channel and flags), the length of the body, and a word that depends on the kind."""
@@ -71,7 +74,15 @@ AM_PREFIX = struct.Struct("<HQ")
 
 
 class BrokenStreamError(Exception):
-    """The peer's stream cannot be followed any further, so its connection has to end."""
+    """A stream cannot be followed or continued, so its connection has to end."""
+
+
+def copy_of(parts: Iterable[Buffer]) -> bytes:
+    """A message's bytes in memory of our own. Lacking that ends only the one connection."""
+    try:
+        return b"".join(parts)  # which copies nothing, given one `bytes`
+    except MemoryError:
+        raise BrokenStreamError("there is no memory for a copy of a message") from None
 
 
 def unpack_body(layout: struct.Struct, body: bytearray) -> tuple[Any, ...]:

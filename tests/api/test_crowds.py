@@ -4,7 +4,7 @@ import asyncio
 
 import aioucx
 from aioucx.api.runtime import MAX_HANDSHAKES
-from aioucx.engine.crowd import MAX_WATCHERS
+from aioucx.engine.keepalive_group import MAX_WATCHERS
 from aioucx.testing import Relay
 
 

@@ -8,11 +8,11 @@ import weakref
 
 import pytest
 
-from aioucx.protocol.credit import CreditAccount
+from aioucx.protocol.credit import PooledReceiveCredit
 from aioucx.protocol.flow import SLOTS
-from aioucx.protocol.inbox import Inbox
-from aioucx.protocol.matcher import Matcher
-from aioucx.transport.socket_room import SMALL_CHARGE, Lease, SocketPool, charge
+from aioucx.protocol.matching.inbox import Inbox
+from aioucx.protocol.matching.matcher import Matcher
+from aioucx.transport.leases import SMALL_CHARGE, Lease, SocketPool, charge
 from aioucx.wire.datagrams import MAX_SIZE
 from tests.api.hardship import TIGHT_BUDGET, round_trip
 from tests.api.messages import payload
@@ -207,7 +207,7 @@ async def test_ending_many_peers_that_wait_for_room_takes_a_few_steps_each(make_
     sends = [await started(ep.send(bytes(60_000))) for ep in clients]
     await until(lambda: all(ep.probe() for ep in server.endpoints))
     assert sum(not send.done() for send in sends) > 90
-    refills = calls(CreditAccount, "refill")
+    refills = calls(PooledReceiveCredit, "refill")
     server.abort()
     assert len(refills) < 15 * len(clients)
     await asyncio.gather(*sends, return_exceptions=True)
@@ -236,7 +236,7 @@ def test_a_turn_of_socket_room_in_a_wide_incast_is_worth_asking_for():
     served = set()
     while pool.holders:
         lease = next(iter(pool.holders))
-        assert lease.room >= 3 * charge(MAX_SIZE)
+        assert lease.size >= 3 * charge(MAX_SIZE)
         served.add(lease)
         pool.release(lease)
     assert served == set(leases)

@@ -1,7 +1,7 @@
 import pytest
 
 from aioucx.config import Config
-from aioucx.engine.crowd import MAX_WATCHERS
+from aioucx.engine.keepalive_group import MAX_WATCHERS
 from aioucx.errors import EndpointClosedError, PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Node

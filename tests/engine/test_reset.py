@@ -31,7 +31,7 @@ def test_an_old_ack_inside_the_new_window_frees_nothing():
     send(scene.far, b"new")
     flush = scene.far.session.flush()
     window = scene.far.epoch.outflow.window
-    scene.wait(lambda: window.runs)
+    scene.wait(lambda: window.batches)
     assert window.acked_psn < old_ack.header.ack <= window.next_psn
     scene.deliver(old_ack)
     assert scene.far.counters["stale_epoch_drops"] == 1
@@ -48,7 +48,7 @@ def test_an_ack_outside_the_window_is_ignored_and_counted(ack):
     scene.drop = lambda packet: True
     window = scene.far.epoch.outflow.window
     send(scene.far, b"lost")
-    scene.wait(lambda: window.runs)
+    scene.wait(lambda: window.batches)
     scene.deliver(scene.forge(datagrams.ACK, ack=ack))
     assert (window.acked_psn, window.next_psn) == (2, 3)
     assert scene.far.counters["stale_ack_drops"] == 1
@@ -115,8 +115,8 @@ def test_a_reset_discards_unread_messages_and_starts_psns_again():
     send(scene.far, b"unread")
     scene.run(0.1)
     reset(scene, scene.near)
-    assert isinstance(scene.far.news, EndpointResetError)
-    assert scene.near.news is None
+    assert isinstance(scene.far.unreported_reset, EndpointResetError)
+    assert scene.near.unreported_reset is None
     scene.exchange()
     data = [each.header for each in scene.sent if each.kind == datagrams.DATA]
     assert next(header.psn for header in data if header.generation == 1) == 1
@@ -127,7 +127,7 @@ def test_crossing_resets_merge_into_one_epoch():
     resets = [end.reset(scene.network.now) for end in (scene.near, scene.far)]
     assert [scene.finish(each).error for each in resets] == [None, None]
     assert scene.near.generation == scene.far.generation == 1
-    assert scene.near.news is scene.far.news is None
+    assert scene.near.unreported_reset is scene.far.unreported_reset is None
     scene.exchange()
 
 

@@ -10,7 +10,7 @@ from itertools import count
 
 from aioucx.api import address, rma
 from aioucx.errors import DecodeError
-from aioucx.protocol.posted import Receive
+from aioucx.protocol.matching.posted import Receive
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.rma_target import Mapping
 from aioucx.testing.simulator import Packet

@@ -1,7 +1,7 @@
 import pytest
 
 from aioucx.errors import PeerLostError
-from aioucx.protocol.flow import LEAST_ALLOWANCE, MESSAGE_OVERHEAD, SLOTS
+from aioucx.protocol.flow import LEAST_CREDIT, MESSAGE_OVERHEAD, SLOTS
 from aioucx.wire import datagrams, frames
 from tests.simulation import pools
 from tests.simulation.scene import Scene, send
@@ -17,7 +17,7 @@ def flood(connection, size=1000, count=400):
 def test_a_peer_that_sends_more_than_its_credit_is_given_up(excess):
     scene = Scene(recv_budget=BUDGET)
     scene.client.freeze()
-    size = scene.near.session.allowance.room - MESSAGE_OVERHEAD + excess
+    size = scene.near.session.send_credit.available - MESSAGE_OVERHEAD + excess
     frame = frames.FRAME.pack(frames.EAGER, size, 0) + bytes(size)
     scene.deliver(scene.forge(datagrams.DATA, scene.far.epoch.inflow.expected, body=frame))
     if excess:
@@ -66,7 +66,7 @@ def test_idle_credit_comes_back():
     for _ in flood(scene.near):
         scene.read(scene.far)
     scene.run(0.01)
-    assert scene.near.session.allowance.room > 10 * LEAST_ALLOWANCE
+    assert scene.near.session.send_credit.available > 10 * LEAST_CREDIT
     scene.run(30)
-    assert scene.near.session.allowance.room <= LEAST_ALLOWANCE
+    assert scene.near.session.send_credit.available <= LEAST_CREDIT
     pools.check_whole(scene.server)

@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
-from aioucx.protocol.posted import Receive
-from aioucx.protocol.unexpected import UnexpectedQueue
+from aioucx.protocol.matching.posted import Receive
+from aioucx.protocol.matching.unexpected import UnexpectedQueue
 from aioucx.wire.frames import ALL_BITS
 from tests.simulation.scene import Scene, post, send, take
 

@@ -6,9 +6,9 @@ Each overwrites a buffer as soon as it may, so that a late read or write of it s
 import math
 from itertools import pairwise
 
-from aioucx.protocol.inbound import Inbound, size_of
+from aioucx.protocol.matching.arrivals import IncomingTransfer, size_of
+from aioucx.protocol.matching.posted import Receive
 from aioucx.protocol.operations import Operation
-from aioucx.protocol.posted import Receive
 from aioucx.protocol.sender import Send
 from aioucx.testing.simulator import Cancelled
 from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
@@ -53,7 +53,7 @@ def send(world, letter, cuts=(), sync=False):
     if letter.state != "accepted":
         sender.cancel(operation)
         if operation.transfer is not None:
-            end.connection.own_payloads()
+            end.connection.copy_borrowed_buffers()
     for view in views:
         view.release()
     world.scribble(buffer)
@@ -96,7 +96,7 @@ def _collect(world, wish, match, limit, claimed):
     if size_of(arrival) > limit:
         letter = _guess(wish, end, arrival)
     else:
-        if isinstance(payload, Inbound):
+        if isinstance(payload, IncomingTransfer):
             payload = payload.data if payload.target is None else payload.target[: payload.size]
         letter = world.model.identify(wish, end, tag, bytes(payload))
     if claimed:

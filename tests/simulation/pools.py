@@ -9,15 +9,15 @@ def check_bounds(node):
     queued = granted = leased = 0
     for end in node.ends:
         connection = end.connection
-        account = connection.session.receiver.account
+        account = connection.session.receiver.credit
         queued += account.queued
-        leased += connection.epoch.inflow.lease.room
+        leased += connection.epoch.inflow.lease.size
         if node.config.flow_control == "credit":
             granted += account.granted
             if account.granted and end.peer and connection.cause is None:
                 sender = end.peer.connection
                 if sender.generation == connection.generation:
-                    believed = sender.session.allowance.room
+                    believed = sender.session.send_credit.available
                     assert believed <= account.granted, f"{end.peer} holds credit never granted"
     assert pool.queued == queued, "the pool and its accounts disagree"
     assert queued + granted <= pool.size, "grants and unread messages exceed the budget"

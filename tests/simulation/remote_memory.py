@@ -110,7 +110,7 @@ def access(world, end, region, count):
     for step in reversed(steps):
         session.initiator.cancel(step.access)
         if step.access.transfer is not None:
-            end.connection.own_payloads()
+            end.connection.copy_borrowed_buffers()
         world.keep_watch(step.buffer)
 
 

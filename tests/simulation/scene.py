@@ -1,8 +1,8 @@
 """A client and a server on a simulated network, for tests that arrange each step themselves."""
 
 from aioucx.config import Config
-from aioucx.protocol.inbound import Inbound
-from aioucx.protocol.posted import Receive
+from aioucx.protocol.matching.arrivals import IncomingTransfer
+from aioucx.protocol.matching.posted import Receive
 from aioucx.protocol.sender import Send
 from aioucx.testing.simulator import LAN, Network, Node, Packet
 from aioucx.wire import datagrams
@@ -97,7 +97,7 @@ def take(receive):
     if receive.error is not None:
         raise receive.error
     payload = receive.match[1][1]
-    if isinstance(payload, Inbound):
+    if isinstance(payload, IncomingTransfer):
         payload = payload.data if payload.target is None else payload.target[: payload.size]
     receive.consume()
     return bytes(payload)

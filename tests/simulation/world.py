@@ -243,7 +243,7 @@ class World:
 
     def _all_is_acked(self):
         ends = self.model.ends.values()
-        return not any(end.is_open and end.connection.epoch.outflow.window.runs for end in ends)
+        return not any(end.is_open and end.connection.epoch.outflow.window.batches for end in ends)
 
     def _observations(self):
         return sum(job.task.done for job in self._jobs), len(self.model.wishes)

@@ -89,10 +89,10 @@ def test_a_full_gro_batch_with_a_short_last_segment_is_read_whole(train):
 @pytest.mark.parametrize(("mtu", "limit"), [(1500, 1472), (9000, 8972), (65535, 65507)])
 def test_the_datagram_size_grows_to_what_the_route_allows(mtu, limit):
     scene = Scene(mtu=mtu)
-    assert scene.near.path.size == datagrams.BASE_SIZE
+    assert scene.near.path.mtu.size == datagrams.BASE_SIZE
     send(scene.near, BULK)
     scene.read(scene.far)
-    assert scene.near.path.size == limit
+    assert scene.near.path.mtu.size == limit
 
 
 @pytest.mark.parametrize(("mtu", "limit"), [(1500, 1372), (1500, 1200), (65535, 1472)])
@@ -101,13 +101,13 @@ def test_a_path_that_silently_shrinks_gets_pieces_and_then_smaller_datagrams(mtu
     send(scene.near, BULK * 4)
     receive = post(scene.far)
     scene.wait(lambda: scene.far.session.reader.offset > 200_000)
-    assert scene.near.path.size > limit
+    assert scene.near.path.mtu.size > limit
     scene.network.set_faults(Faults(delay=50e-6, max_size=limit))
     assert take(scene.finish(receive, patience=2)) == BULK * 4
     assert any(each.kind == datagrams.PIECE for each in scene.sent)
     send(scene.near, BULK * 4)
     scene.read(scene.far)
-    assert scene.near.path.size == limit
+    assert scene.near.path.mtu.size == limit
 
 
 def test_the_pieces_of_a_datagram_pass_a_queue_that_cannot_hold_them_all():

@@ -1,4 +1,4 @@
-from aioucx.transport.send_window import Run, SendWindow
+from aioucx.transport.send_window import SendWindow, SentBatch
 
 FIRST = 100
 
@@ -6,7 +6,9 @@ FIRST = 100
 def window_of(payload):
     """One train, with two bytes to each PSN."""
     window = SendWindow(FIRST)
-    window.add(Run(FIRST, FIRST + (len(payload) + 1) // 2, 2, [payload], len(payload), 1000, 0.0))
+    window.add(
+        SentBatch(FIRST, FIRST + (len(payload) + 1) // 2, 2, [payload], len(payload), 1000, 0.0)
+    )
     return window
 
 

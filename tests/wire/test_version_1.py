@@ -58,7 +58,7 @@ def test_a_parameter_of_a_later_release_is_ignored():
 def test_kinds_and_flags_of_datagrams_keep_their_numbers():
     stream = "DATA PIECE ACK PING RELEASE RESET RESET_ACK ABORT UNKNOWN"
     assert values(datagrams, f"{stream} HELLO CHALLENGE CONFIRM ACCEPT REJECT") == [*range(1, 15)]
-    assert values(datagrams, "ACK_NOW WANT_ROOM CONTENDED") == [0x10, 0x20, 0x40]
+    assert values(datagrams, "ACK_NOW WANT_LEASE CONTENDED") == [0x10, 0x20, 0x40]
 
 
 def test_kinds_channels_and_flags_of_frames_keep_their_numbers():

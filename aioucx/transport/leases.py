@@ -57,11 +57,11 @@ def largest_within(room: int) -> int:
 class Lease:
     """One peer's part of the pool."""
 
-    __slots__ = ("announce", "room", "silent_sweeps")
+    __slots__ = ("announce", "silent_sweeps", "size")
 
     def __init__(self, announce: Callable[[], None]) -> None:
         self.announce = announce
-        self.room = 0
+        self.size = 0
         self.silent_sweeps = 0
 
 
@@ -87,12 +87,12 @@ class SocketPool:
         """The holder's datagrams, with this much charge, are about to be acknowledged."""
         lease.silent_sweeps = 0
         fair = 0 if self.waiting else self._fair_share(lease)
-        if lease.room > fair:
-            self._resize(lease, max(fair, lease.room - cost))
+        if lease.size > fair:
+            self._resize(lease, max(fair, lease.size - cost))
         elif not wants_more:
             return
         if wants_more:
-            if self.waiting or self.free + lease.room < self._turn:
+            if self.waiting or self.free + lease.size < self._turn:
                 self.waiting[lease] = None
             else:
                 self._grow(lease)
@@ -113,11 +113,11 @@ class SocketPool:
             self._schedule_sweep()
 
     def _fair_share(self, lease: Lease) -> int:
-        return min(max((self.free + lease.room) * 2 // 3, self._turn), MAX_LEASE)
+        return min(max((self.free + lease.size) * 2 // 3, self._turn), MAX_LEASE)
 
     def _grow(self, lease: Lease) -> None:
-        wanted = min(self._fair_share(lease), max(4 * lease.room, FIRST_LEASE))
-        self._resize(lease, max(wanted, lease.room))
+        wanted = min(self._fair_share(lease), max(4 * lease.size, FIRST_LEASE))
+        self._resize(lease, max(wanted, lease.size))
 
     def _serve(self) -> None:
         while self.waiting and self.free >= self._turn:
@@ -130,20 +130,20 @@ class SocketPool:
         if room < SMALL_CHARGE:  # no datagram fits, so it would only be stranded
             room = 0
             self.holders.pop(lease, None)
-        elif not lease.room:
+        elif not lease.size:
             self.holders[lease] = None
             self._schedule_sweep()
-        self.free += lease.room - room
-        lease.room = room
+        self.free += lease.size - room
+        lease.size = room
 
 
-class RoomAccount:
+class SendLease:
     """The sender's view of its lease, and its manners in asking for one."""
 
-    __slots__ = ("_patience", "ask_at", "asked", "room", "used_at")
+    __slots__ = ("_patience", "ask_at", "asked", "size", "used_at")
 
     def __init__(self) -> None:
-        self.room = 0
+        self.size = 0
         self.asked = False  # whether our last datagram wanted more
         self.ask_at = 0.0  # when to ask again, in case the answer was lost
         self.used_at = -math.inf
@@ -151,18 +151,18 @@ class RoomAccount:
 
     def handle_offer(self, room: int, advanced: bool, now: float) -> None:
         """Take the room named beside an ACK. Without news in the ACK, it may be an old offer."""
-        if advanced or (self.asked and room > self.room):
-            if room and not self.room:
+        if advanced or (self.asked and room > self.size):
+            if room and not self.size:
                 self.used_at = now
                 self._patience = max(self._patience / 2, FIRST_PATIENCE)
-            self.room = room
+            self.size = room
 
     def handle_sent(self, wants_more: bool, now: float) -> None:
         self.used_at, self.asked = now, wants_more
         if wants_more:
             self.ask_at = now + self._patience
-            if not self.room:
+            if not self.size:
                 self._patience = min(2 * self._patience, LEASE_TERM)
 
     def give_up(self) -> None:
-        self.room, self.asked = 0, False
+        self.size, self.asked = 0, False

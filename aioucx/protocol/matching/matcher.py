@@ -7,11 +7,11 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from aioucx.errors import Error
-from aioucx.protocol.inbound import Arrival, Inbound, Whole
-from aioucx.protocol.posted import PostedReceives, Receive
+from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
+from aioucx.protocol.matching.posted import PostedReceives, Receive
 
 if TYPE_CHECKING:
-    from aioucx.protocol.inbox import Inbox
+    from aioucx.protocol.matching.inbox import Inbox
 
 SWEEP_INTERVAL = 0.05  # seconds in which a transfer must move to keep a worker's receive
 SWEEP_SIZE = 32  # receives, and inboxes for each, that one sweep looks at
@@ -33,8 +33,8 @@ class Matcher:
         found, empty = None, []
         for inbox in self.ready:
             if (arrival := inbox.offer(tag, mask)) is not None:
-                inbound = arrival[1]
-                if not (isinstance(inbound, Inbound) and inbound.is_coming):
+                transfer = arrival[1]
+                if not (isinstance(transfer, IncomingTransfer) and transfer.is_coming):
                     found = inbox, arrival
                     break
                 found = found or (inbox, arrival)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
 from operator import itemgetter
 
-from aioucx.protocol.inbound import Arrival
+from aioucx.protocol.matching.arrivals import Arrival
 from aioucx.wire.frames import ALL_BITS
 
 MAX_UNINDEXED = 4096  # bounds the indexing that one receive can be left to do

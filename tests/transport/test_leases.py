@@ -1,6 +1,6 @@
 import pytest
 
-from aioucx.transport.socket_room import (
+from aioucx.transport.leases import (
     LEASE_TERM,
     SMALL_CHARGE,
     SWEEP_INTERVAL,
@@ -24,9 +24,9 @@ def test_a_silent_holder_loses_its_lease_only_after_the_term():
     pool.handle_read(lease, SMALL_CHARGE, wants_more=True)
     for _ in range(round(LEASE_TERM / SWEEP_INTERVAL)):
         pool.sweep()
-    assert lease.room == pool.size - pool.free > 0
+    assert lease.size == pool.size - pool.free > 0
     pool.sweep()
-    assert (lease.room, pool.free) == (0, pool.size)
+    assert (lease.size, pool.free) == (0, pool.size)
 
 
 @pytest.mark.parametrize("mtu", [1500, 65535])

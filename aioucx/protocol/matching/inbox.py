@@ -4,33 +4,33 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from aioucx.errors import Error
-from aioucx.protocol.flow import MESSAGE_OVERHEAD, Account
-from aioucx.protocol.inbound import Arrival, Inbound, Whole
-from aioucx.protocol.matcher import Matcher
-from aioucx.protocol.posted import PostedReceives, Receive
-from aioucx.protocol.unexpected import UnexpectedQueue
+from aioucx.protocol.flow import MESSAGE_OVERHEAD, ReceiveCredit
+from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
+from aioucx.protocol.matching.matcher import Matcher
+from aioucx.protocol.matching.posted import PostedReceives, Receive
+from aioucx.protocol.matching.unexpected import UnexpectedQueue
 
 
 class Peer(Protocol):
     """What an inbox needs of the side that fills it."""
 
-    account: Account
+    credit: ReceiveCredit
     owner: Any
 
     @property
     def progress(self) -> int:
         """A number that changes whenever the peer's stream moves."""
 
-    def unqueue(self, inbound: Inbound) -> None:
+    def unqueue(self, transfer: IncomingTransfer) -> None:
         """Free the room of a message that is no longer unexpected."""
 
-    def fetch(self, inbound: Inbound) -> None:
+    def fetch(self, transfer: IncomingTransfer) -> None:
         """Ask for a message's bytes."""
 
-    def hold(self, inbound: Inbound) -> None:
+    def hold(self, transfer: IncomingTransfer) -> None:
         """Hide a message from the worker until its peer moves, and stop its bytes coming."""
 
-    def drop(self, inbound: Inbound) -> None:
+    def drop(self, transfer: IncomingTransfer) -> None:
         """Do without the rest of them."""
 
 
@@ -38,7 +38,7 @@ class Inbox:
     """Matches in the order of sending. A message's room is freed when it is matched."""
 
     __slots__ = (
-        "_account",
+        "_credit",
         "_matcher",
         "_shared",
         "discarded",
@@ -55,7 +55,7 @@ class Inbox:
         self.posted = PostedReceives()
         self.end: Error | None = None  # why nothing more will come
         self.next_serial = matcher.next_serial
-        self._account = peer.account
+        self._credit = peer.credit
         self._matcher = matcher
         self._shared = shared  # whether the worker's receives match here too
         self.discarded = False
@@ -72,7 +72,7 @@ class Inbox:
                 size = len(data)
                 if size <= limit:
                     arrival = recent.popleft()
-                    self._account.release(size + MESSAGE_OVERHEAD)
+                    self._credit.release(size + MESSAGE_OVERHEAD)
                     if self.end is not None:
                         self._matcher.forget_if_empty(self)
                     return arrival  # type: ignore[return-value]  # mypy cannot narrow a tuple
@@ -95,7 +95,7 @@ class Inbox:
 
     def offer(self, tag: int, mask: int) -> Arrival | None:
         """What a worker's receive finds here. It is told of no failure, and waits for no stall."""
-        while (arrival := self.queue.find(tag, mask)) and isinstance(arrival[1], Inbound):
+        while (arrival := self.queue.find(tag, mask)) and isinstance(arrival[1], IncomingTransfer):
             if arrival[1].error is None:
                 return None if arrival[1].stalled else arrival
             self.queue.remove(arrival)
@@ -118,25 +118,25 @@ class Inbox:
         """Give a receive a message that is in no queue."""
         receive.match = self, arrival
         self._release(arrival)
-        inbound = arrival[1]
-        if not isinstance(inbound, Inbound):
+        transfer = arrival[1]
+        if not isinstance(transfer, IncomingTransfer):
             receive.finish()
             return
-        inbound.receive = receive
-        if inbound.error is None and inbound.size <= receive.limit and not inbound.is_whole:
-            if receive.buffer is not None and inbound.size <= len(receive.buffer):
-                inbound.borrow(receive.buffer)
+        transfer.receive = receive
+        if transfer.error is None and transfer.size <= receive.limit and not transfer.is_whole:
+            if receive.buffer is not None and transfer.size <= len(receive.buffer):
+                transfer.borrow(receive.buffer)
             if receive.source is self._matcher:
                 self._matcher.watch(receive)
-            self.peer.fetch(inbound)
+            self.peer.fetch(transfer)
         else:
-            receive.finish(inbound.error)
+            receive.finish(transfer.error)
 
-    def complete(self, inbound: Inbound) -> None:
+    def complete(self, transfer: IncomingTransfer) -> None:
         """The last byte has come."""
-        if inbound.receive is not None:
-            self._matcher.unwatch(inbound.receive)
-            inbound.receive.finish()
+        if transfer.receive is not None:
+            self._matcher.unwatch(transfer.receive)
+            transfer.receive.finish()
 
     def unbind(self, receive: Receive) -> None:
         """Take a message back from its receive, and give it to the next or to the queue."""
@@ -147,44 +147,44 @@ class Inbox:
 
     def restore(self, arrival: Arrival) -> None:
         """Put a matched message back. Its room was freed, so it waits outside the budget."""
-        tag, inbound, serial = arrival
-        if self.discarded or (isinstance(inbound, Inbound) and inbound.withdrawn):
+        tag, transfer, serial = arrival
+        if self.discarded or (isinstance(transfer, IncomingTransfer) and transfer.withdrawn):
             self.abandon(arrival)
             return
-        if isinstance(inbound, Inbound):
-            inbound.receive = None
-            inbound.give_back()
-            inbound.returns += inbound.is_whole
+        if isinstance(transfer, IncomingTransfer):
+            transfer.receive = None
+            transfer.give_back()
+            transfer.returns += transfer.is_whole
         else:
-            data, inbound = inbound, Inbound(self, tag, serial, len(inbound))
-            inbound.data, inbound.received = data, len(data)
-        if not self._match(inbound.arrival, hidden=inbound.stalled or inbound.error is not None):
-            self.queue.restore(inbound.arrival)
+            data, transfer = transfer, IncomingTransfer(self, tag, serial, len(transfer))
+            transfer.data, transfer.received = data, len(data)
+        if not self._match(transfer.arrival, hidden=transfer.stalled or transfer.error is not None):
+            self.queue.restore(transfer.arrival)
             if self._shared:
                 self._matcher.ready[self] = None
 
     def set_aside(self, receive: Receive) -> None:
         """Take a worker's receive off a transfer that stands still."""
         assert receive.match is not None
-        inbound = receive.match[1][1]
-        assert isinstance(inbound, Inbound)
-        self.peer.hold(inbound)
+        transfer = receive.match[1][1]
+        assert isinstance(transfer, IncomingTransfer)
+        self.peer.hold(transfer)
         self.unbind(receive)
 
-    def withdraw(self, inbound: Inbound, error: Error | None = None) -> None:
+    def withdraw(self, transfer: IncomingTransfer, error: Error | None = None) -> None:
         """A message will never be whole. With an error, that stands in its place in the queue."""
-        receive = inbound.receive
-        self._release(inbound.arrival)
-        inbound.data, inbound.target, inbound.error = bytearray(), None, error
+        receive = transfer.receive
+        self._release(transfer.arrival)
+        transfer.data, transfer.target, transfer.error = bytearray(), None, error
         if receive is None:
             if error is None and not self.discarded:
-                self.queue.remove(inbound.arrival)
+                self.queue.remove(transfer.arrival)
         elif receive.done:  # it did not fit; if that receive is cancelled, nothing is to go back
-            inbound.withdrawn = error is None
+            transfer.withdrawn = error is None
         elif error is not None and receive.source is self:
             receive.finish(error)
         else:
-            inbound.receive = receive.match = None
+            transfer.receive = receive.match = None
             self._matcher.unwatch(receive)
             receive.source.post(receive)
 
@@ -206,12 +206,12 @@ class Inbox:
 
     def abandon(self, arrival: Arrival) -> None:
         """Do without a message that is in no queue, and without any of it that is yet to come."""
-        inbound = arrival[1]
-        if isinstance(inbound, Inbound):
-            self.peer.drop(inbound)
+        transfer = arrival[1]
+        if isinstance(transfer, IncomingTransfer):
+            self.peer.drop(transfer)
             # Breaks the cycle, so that a large buffer is freed now and not by the collector.
-            inbound.arrival = (arrival[0], bytearray(), arrival[2])
-            inbound.receive = inbound.target = None
+            transfer.arrival = (arrival[0], bytearray(), arrival[2])
+            transfer.receive = transfer.target = None
 
     def _match(self, arrival: Arrival, *, hidden: bool = False) -> bool:
         """Bind a message to its posted receive, if any. A `hidden` one is not for the worker's."""
@@ -223,7 +223,7 @@ class Inbox:
 
     def _release(self, arrival: Arrival) -> None:
         payload = arrival[1]
-        if not isinstance(payload, Inbound):
-            self._account.release(len(payload) + MESSAGE_OVERHEAD)
+        if not isinstance(payload, IncomingTransfer):
+            self._credit.release(len(payload) + MESSAGE_OVERHEAD)
         else:
             self.peer.unqueue(payload)

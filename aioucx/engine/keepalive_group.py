@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 MAX_WATCHERS = 64
 
 
-class Crowd:
+class KeepaliveGroup:
     """Only some keep the usual keepalive interval. When one finds its peer gone, all check."""
 
     __slots__ = ("_relaxed", "size")

@@ -6,12 +6,12 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from aioucx.errors import Error
-from aioucx.protocol.inbound import Arrival
+from aioucx.protocol.matching.arrivals import Arrival
 from aioucx.protocol.operations import Operation
 
 if TYPE_CHECKING:
-    from aioucx.protocol.inbox import Inbox
-    from aioucx.protocol.matcher import Matcher
+    from aioucx.protocol.matching.inbox import Inbox
+    from aioucx.protocol.matching.matcher import Matcher
 
 
 class Receive(Operation):

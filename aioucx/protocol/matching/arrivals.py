@@ -6,13 +6,13 @@ from aioucx.errors import Error
 from aioucx.wire.frames import DEFERRED, PUSHED, BrokenStreamError
 
 if TYPE_CHECKING:
-    from aioucx.protocol.inbox import Inbox
-    from aioucx.protocol.posted import Receive
+    from aioucx.protocol.matching.inbox import Inbox
+    from aioucx.protocol.matching.posted import Receive
 
 MAX_MOVED = 1024 * 1024  # bytes worth moving, so that the rest goes straight to a caller's buffer
 
 
-class Inbound:
+class IncomingTransfer:
     """Collects chunks in a caller's buffer, or in one of its own that grows as they arrive."""
 
     __slots__ = (
@@ -94,7 +94,7 @@ class Inbound:
             self.target = None
 
 
-Arrival = tuple[int, bytearray | Inbound, int]
+Arrival = tuple[int, bytearray | IncomingTransfer, int]
 """A message's tag, its bytes or their transfer, and a serial number that gives its place."""
 Whole = tuple[int, bytearray, int]
 """The arrival of a message that came in one frame."""
@@ -102,4 +102,4 @@ Whole = tuple[int, bytearray, int]
 
 def size_of(arrival: Arrival) -> int:
     payload = arrival[1]
-    return payload.size if isinstance(payload, Inbound) else len(payload)
+    return payload.size if isinstance(payload, IncomingTransfer) else len(payload)

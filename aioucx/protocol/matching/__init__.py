@@ -1,0 +1,1 @@
+"""Internal: where messages meet their receives."""
