@@ -30,8 +30,10 @@ from aioucx.errors import (
 from aioucx.net.udp import SocketFeatures
 from aioucx.protocol.selection import ProtocolRange
 from aioucx.stats import Stats
+from aioucx.wire.codec import COMPILED
 
 __all__ = [
+    "COMPILED",
     "ActiveMessage",
     "Config",
     "ConfigError",

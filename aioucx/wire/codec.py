@@ -6,6 +6,9 @@ Where `codec.pyx` is compiled it takes this module's place, with the same interf
 from aioucx.wire.datagrams import HEADER
 from aioucx.wire.frames import FRAME
 
+COMPILED: bool = False
+"""Whether aioucx runs with its extension modules, and not as plain Python."""
+
 unpack_header = HEADER.unpack_from
 """`(buffer, at)` gives `(index, length, kind, generation, connection_id, psn, ack, room)`."""
 pack_header = HEADER.pack

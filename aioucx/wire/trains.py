@@ -2,6 +2,7 @@
 
 The headers of a train differ only in their index byte, and the last segment's also in its length
 and flags. So one `join` interleaves them with the payload, and one `unpack` checks them all.
+Where `trains.pyx` is compiled it takes this module's place, with the same interface.
 """
 
 import struct
@@ -68,9 +69,11 @@ class TrainReader:
             buffer, size, stride = self._buffer, buffer, size
         if buffer is not self._buffer:
             self._switch_to(buffer)
+        if not BASE_SIZE <= stride < size <= len(buffer):
+            return None
         count = -(-size // stride)
         last = (count - 1) * stride
-        if stride < BASE_SIZE or size - last <= HEADER_SIZE:
+        if size - last <= HEADER_SIZE:
             return None
         headers = _headers(stride, count - 1).unpack_from(buffer)
         length, kind = _START.unpack_from(buffer, last)

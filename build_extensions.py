@@ -1,0 +1,96 @@
+"""Compile aioucx's extension modules: every `.pyx`, and every other module that has a `.pxd`.
+
+With no options they are put beside their sources, and only what has changed is compiled. Python
+prefers them to the sources from then on, so run this again after an edit, or use --clean.
+It needs Cython, setuptools and a C compiler, and heeds CC, CFLAGS and LDFLAGS.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Distribution, Extension
+
+PACKAGE = Path("aioucx")
+SHARED = "aioucx._cython"  # holds Cython's support code once, for all the modules
+DIRECTIVES = {
+    "language_level": 3,
+    "binding": True,  # functions keep their signatures, and bind as methods
+    "annotation_typing": False,  # annotations are for mypy; C types come from the .pxd
+}
+FLAGS = ["-O2", "-g0"]
+
+
+def find_extensions() -> list[Extension]:
+    sources = {path.with_suffix(".py") for path in PACKAGE.rglob("*.pxd")}
+    twins = set(PACKAGE.rglob("*.pyx"))
+    sources = twins | {path for path in sources if path.with_suffix(".pyx") not in twins}
+    # The largest go first, so that no core is left with one at the end.
+    ordered = sorted(filter(Path.exists, sources), key=lambda path: -path.stat().st_size)
+    flags = [*FLAGS, *os.environ.get("CFLAGS", "").split()]
+    return [Extension(SHARED, [], extra_compile_args=flags)] + [
+        Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=flags)
+        for path in ordered
+    ]
+
+
+def compile_c(extensions: list[Extension], work: Path, into: Path, jobs: int) -> None:
+    command = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
+    command.build_temp, command.build_lib, command.parallel = str(work), str(into), jobs
+    command.ensure_finalized()
+    command.run()
+
+
+def check_compiler() -> None:
+    """Fail now if C cannot be compiled, not after Cython's half of the work."""
+    with tempfile.TemporaryDirectory() as name:
+        probe = Path(name, "probe.c")
+        probe.write_text("#include <Python.h>\n")
+        compile_c([Extension("probe", [str(probe)])], probe.parent, probe.parent, 1)
+
+
+def build(work: Path, into: Path) -> None:
+    """Put all the modules under `into`, or none."""
+    check_compiler()
+    jobs = os.cpu_count() or 1
+    extensions = cythonize(
+        find_extensions(),
+        build_dir=str(work / "c"),
+        nthreads=jobs,
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED,
+    )
+    compile_c(extensions, work / "objects", work / "modules", jobs)
+    remove_modules(into)
+    for extension in extensions:
+        stem = Path(*extension.name.split("."))
+        (into / stem.parent).mkdir(parents=True, exist_ok=True)
+        for module in (work / "modules").glob(f"{stem}.*"):
+            shutil.copy(module, into / stem.parent)
+
+
+def remove_modules(root: Path) -> None:
+    for module in (root / PACKAGE).rglob("*.so"):
+        module.unlink()
+
+
+def main() -> None:
+    root = Path(__file__).resolve().parent
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clean", action="store_true", help="go back to plain Python")
+    parser.add_argument("--into", type=Path, default=root, help="where the modules go")
+    parser.add_argument("--work", type=Path, default=root / "build", help="for C files and objects")
+    options = parser.parse_args()
+    work, into = options.work.resolve(), options.into.resolve()
+    os.chdir(root)
+    if options.clean:
+        remove_modules(into)
+    else:
+        build(work, into)
+
+
+if __name__ == "__main__":
+    main()
