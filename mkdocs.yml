@@ -46,6 +46,7 @@ nav:
       - topics/epochs.md
       - topics/selection.md
       - topics/performance.md
+      - topics/builds.md
       - topics/security.md
   - Reference:
       - reference/api.md

@@ -33,6 +33,7 @@ def test_the_reference_has_every_public_name(package):
     unlisted = {
         name
         for name in package.__all__
-        if not listed & {f"{package.__name__}.{name}", getattr(package, name).__module__}
+        if f"{package.__name__}.{name}" not in listed
+        and getattr(getattr(package, name), "__module__", None) not in listed
     }
     assert unlisted <= {"Config"}  # which has a page of its own, checked with the settings
