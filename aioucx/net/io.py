@@ -3,13 +3,12 @@
 Where `io.pyx` is compiled it takes this module's place, with the same interface.
 """
 
-import errno
 import socket
-import struct
+from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
-from aioucx.net import linux
+from aioucx.net.failures import MAX_REFUSALS, resend
+from aioucx.net.linux import QueuedError, segment_size
 from aioucx.net.routes import Source, answer_from, route_back
 from aioucx.transport.link import Address, Route
 from aioucx.wire.datagrams import Buffer
@@ -29,7 +28,8 @@ class DatagramIO:
         buffered: How many more times `read` will succeed without a system call.
         drained: Whether the last system call left the socket empty, and nothing is buffered.
         gso: Whether a train is sent by one system call.
-        on_error: Called when the socket's error queue may hold something.
+        on_error: Called when the socket's error queue, or `refusals`, may hold something.
+        refusals: The datagrams that this host's firewall or routes forbade.
     """
 
     __slots__ = (
@@ -41,6 +41,7 @@ class DatagramIO:
         "drained",
         "gso",
         "on_error",
+        "refusals",
         "sender",
         "size",
         "source",
@@ -54,6 +55,7 @@ class DatagramIO:
         self.drained = False
         self.gso = gso
         self.on_error: Callable[[], None] = lambda: None
+        self.refusals: deque[QueuedError] = deque(maxlen=MAX_REFUSALS)
         self._socket = sock
         self._address: Address = sock.getsockname()
         self._pktinfo = pktinfo
@@ -90,25 +92,21 @@ class DatagramIO:
             else:
                 self._socket.sendto(datagram, address)
         except OSError:
-            self._retry((datagram,), address, source)
+            resend(self, self._socket, datagram, 0, address, source)
 
     def send_parts(self, parts: Sequence[Buffer], address: Address, source: Source) -> None:
         try:
             self._socket.sendmsg(parts, source, 0, address)
         except OSError:
-            self._retry(parts, address, source)
+            resend(self, self._socket, b"".join(parts), 0, address, source)
 
     def send_train(self, train: bytearray, stride: int, address: Address, source: Source) -> None:
         if self.gso:
-            ancillary = (*source, _segment_size(stride))
             try:
-                self._socket.sendmsg((train,), ancillary, 0, address)
-                return
+                self._socket.sendmsg((train,), (*source, segment_size(stride)), 0, address)
             except OSError:
-                failure = self._retry((train,), address, ancillary)
-            if failure not in linux.GSO_REFUSALS:
-                return
-            self.gso = failure != errno.EIO  # the device cannot; the others are about one path
+                resend(self, self._socket, train, stride, address, source)
+            return
         view = memoryview(train)
         for start in range(0, len(train), stride):
             self.send(view[start : start + stride], address, source)
@@ -122,17 +120,3 @@ class DatagramIO:
     def close(self) -> None:
         """Send what is held back, and close the socket."""
         self._socket.close()
-
-    def _retry(self, parts: Sequence[Buffer], address: Address, ancillary: Source) -> int | None:
-        """Try again, as one peer's ICMP error surfaces on a call for another. Give the errno."""
-        self.on_error()
-        try:
-            self._socket.sendmsg(parts, ancillary, 0, address)
-        except OSError as error:
-            return error.errno
-        return None
-
-
-@lru_cache(64)
-def _segment_size(stride: int) -> tuple[int, int, bytes]:
-    return socket.IPPROTO_UDP, linux.UDP_SEGMENT, struct.pack("H", stride)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import errno
+import ipaddress
 import operator
 import socket
 from typing import Any
@@ -10,6 +12,7 @@ from aioucx.errors import ConnectError
 from aioucx.transport.link import Address
 
 Candidate = tuple[socket.AddressFamily, Address]
+_LINK_LOCAL = ipaddress.IPv6Network("fe80::/10")
 
 
 def resolve_now(host: str, port: int) -> list[Candidate]:
@@ -20,6 +23,10 @@ def resolve_now(host: str, port: int) -> list[Candidate]:
             socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
         )
     except (OSError, UnicodeError) as error:
+        try:  # a resolver that cannot open its files or sockets may only say "not known"
+            socket.socket(socket.AF_UNIX).close()
+        except OSError as lack:
+            raise ConnectError(lack.errno, f"cannot look up {host!r}: {lack.strerror}") from lack
         raise ConnectError(f"unknown host {host!r}: {error}") from error
 
 
@@ -28,12 +35,55 @@ async def resolve(host: str, port: int) -> list[Candidate]:
     return _literal(*_clean(host, port)) or await asyncio.to_thread(resolve_now, host, port)
 
 
+async def resolve_on_any_link(host: str, port: int) -> list[Candidate]:
+    """As `resolve`, for an address that another machine wrote down.
+
+    The scope of a link-local one names an interface of that machine. So it is tried on each of
+    ours, first on the one of the same name.
+    """
+    host, port = _clean(host, port)
+    bare, _, scope = host.partition("%")
+    if not is_link_local(bare):
+        return await resolve(host, port)
+    interfaces = sorted(socket.if_nameindex(), key=lambda interface: interface[1] != scope)
+    return [(socket.AF_INET6, (bare, port, 0, index)) for index, _ in interfaces]
+
+
+def is_link_local(host: str) -> bool:
+    """Whether this is an IPv6 address that means nothing without an interface."""
+    with contextlib.suppress(ValueError):
+        return ipaddress.IPv6Address(host) in _LINK_LOCAL
+    return False
+
+
 def source_for(candidate: Candidate) -> str:
-    """The local address from which the kernel would reach a peer. This sends nothing."""
+    """The local address from which the kernel would reach a peer. This sends nothing.
+
+    Raises:
+        OSError: It would not. The `strerror` is the whole cause.
+    """
     family, address = candidate
     with socket.socket(family, socket.SOCK_DGRAM) as scout:
-        scout.connect(address)
+        connect_scout(scout, address)
         return numeric_host(scout.getsockname())
+
+
+def connect_scout(scout: socket.socket, address: Address) -> None:
+    """Connect a UDP socket, which only looks up the route. An error says what it means here."""
+    try:
+        scout.connect(address)
+    except OSError as error:
+        if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+            cause = f"no route: {error.strerror}"
+        elif error.errno in (errno.EACCES, errno.EPERM):
+            cause = f"it is a broadcast address, or this host prohibits it: {error.strerror}"
+        elif error.errno != errno.EINVAL:
+            raise
+        elif is_link_local(address[0]) and not any(address[3:]):
+            cause = f"a link-local address needs an interface, as in {address[0]}%eth0"
+        else:
+            cause = f"its route is a black hole, or does not suit this source: {error.strerror}"
+        raise OSError(error.errno, cause) from None
 
 
 def numeric_host(address: Address) -> str:

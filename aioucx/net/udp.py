@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from aioucx.net import linux
 from aioucx.net.io import DatagramIO
 from aioucx.net.linux import QueuedError
-from aioucx.net.routes import Source, answer_from, find_route
+from aioucx.net.routes import IP_PKTINFO, Source, answer_from, find_route
 from aioucx.transport.link import Address, Route
-
-_IP_PKTINFO = 26 if sys.platform == "darwin" else 8
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,11 @@ class UdpSocket:
             raise
         self.address: Address = sock.getsockname()
         for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
-            self._enable(socket.SOL_SOCKET, option, size)
+            self._size_buffer(option, size)
         self._on_linux = sys.platform == "linux"
         offload = self._on_linux and not plain
-        gso = offload and self._enable(socket.IPPROTO_UDP, linux.UDP_SEGMENT, 0)
-        self._gro = offload and self._enable(socket.IPPROTO_UDP, linux.UDP_GRO, 1)
+        gso = offload and self._has_gso()
+        self._gro = gso and self._enable(socket.IPPROTO_UDP, linux.UDP_GRO, 1)
         self._error_queue = offload and all(
             self._enable(*option, 1) for option in linux.receive_errors(family)
         )
@@ -61,7 +59,8 @@ class UdpSocket:
             for option_and_value in linux.never_fragment(family):
                 self._enable(*option_and_value)
         self.read_into: Callable[[bytearray], tuple[int, Address]] = sock.recvfrom_into
-        pktinfo = ipaddress.ip_address(self.address[0]).is_unspecified and self._ask_for_pktinfo()
+        wildcard = ipaddress.ip_address(self.address[0]).is_unspecified
+        self._pktinfo = pktinfo = wildcard and self._ask_for_pktinfo()
         if pktinfo:
             self.read_into = self._read_with_source
         self.io = io = DatagramIO(sock, gso, pktinfo)
@@ -106,12 +105,36 @@ class UdpSocket:
         """Ask the kernel for the way to a peer. This sends nothing.
 
         Raises:
-            OSError: There is none from this socket's address.
+            OSError: There is none from this socket's address. The `strerror` is the whole cause.
         """
-        return find_route(self.family, self.address, address)
+        return find_route(self.family, self.address, address, self._pktinfo)
 
     def read_errors(self) -> list[QueuedError]:
-        return linux.read_errors(self._socket) if self._error_queue else []
+        """Take what the network, or this host, has said of our datagrams."""
+        errors = linux.read_errors(self._socket) if self._error_queue else []
+        errors += self.io.refusals
+        self.io.refusals.clear()
+        return errors
+
+    def _size_buffer(self, option: int, size: int) -> None:
+        """Linux clamps a size that is too large. BSD and macOS refuse it, so search for theirs."""
+        if self._enable(socket.SOL_SOCKET, option, size):
+            return
+        accepted, refused = self._socket.getsockopt(socket.SOL_SOCKET, option), size
+        while refused - accepted > 1:
+            middle = (accepted + refused) // 2
+            if self._enable(socket.SOL_SOCKET, option, middle):
+                accepted = middle
+            else:
+                refused = middle
+
+    def _has_gso(self) -> bool:
+        """Read the option, as gVisor lets any be set, and ignores it. GRO is newer than GSO."""
+        try:
+            self._socket.getsockopt(socket.IPPROTO_UDP, linux.UDP_SEGMENT)
+        except OSError:
+            return False
+        return True
 
     def _enable(self, level: int, option: int, value: int) -> bool:
         try:
@@ -123,7 +146,7 @@ class UdpSocket:
     def _ask_for_pktinfo(self) -> bool:
         if self.family == socket.AF_INET6:
             return self._enable(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
-        return self._enable(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        return IP_PKTINFO is not None and self._enable(socket.IPPROTO_IP, IP_PKTINFO, 1)
 
     def _read_with_source(self, buffer: bytearray) -> tuple[int, Address]:
         size, ancillary, _, address = self._socket.recvmsg_into((buffer,), 128)

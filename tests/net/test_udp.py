@@ -1,20 +1,21 @@
-"""The socket's offloads and error queue, and transfers over a kernel that refuses to send."""
+"""What the socket gets from each kind of kernel, and transfers over one that refuses to send."""
 
 import contextlib
 import errno
 import itertools
 import os
-import select
 import socket
+import subprocess
+import sys
 
 import pytest
 
-from aioucx.net import linux
+import aioucx
+from aioucx.net import linux, udp
 from aioucx.net.udp import UdpSocket
 from tests.api.messages import LARGE, assert_works, each_size, payload, transfer
 
-STRIDE = 1000
-TRAIN = bytearray(payload(10 * STRIDE + 7))
+plain_only = pytest.mark.skipif(aioucx.COMPILED, reason="C does not call Python's socket methods")
 
 
 @pytest.fixture(params=[(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")], ids=["4", "6"])
@@ -24,12 +25,6 @@ def make_socket(request):
         yield lambda plain=False, size=1 << 20: stack.enter_context(
             contextlib.closing(UdpSocket(family, (host, 0), size, plain))
         )
-
-
-def read(udp):
-    assert select.select([udp], [], [], 10)[0]
-    size, _ = udp.read_into(buffer := bytearray(65536))
-    return buffer[:size]
 
 
 def refuse_sends(monkeypatch, code, when):
@@ -58,39 +53,54 @@ def test_a_socket_reports_its_features(make_socket, plain):
     assert features.receive_buffer == features.send_buffer == 100_000  # Linux doubles it
 
 
-@pytest.mark.parametrize("plain", [False, True])
-def test_a_train_leaves_as_datagrams_with_a_short_last_one(make_socket, plain):
-    receiver = make_socket(plain=True)
-    make_socket(plain).send_train(TRAIN, STRIDE, receiver.address, ())
-    for start in range(0, len(TRAIN), STRIDE):
-        assert read(receiver) == TRAIN[start : start + STRIDE]
+@pytest.mark.parametrize("limit", [300_001, 3_728_270])
+def test_a_kernel_that_refuses_large_buffers_gives_its_largest(make_socket, monkeypatch, limit):
+    def setsockopt(sock, level, option, value):
+        if level == socket.SOL_SOCKET:
+            if value > limit:
+                raise OSError(errno.ENOBUFS, os.strerror(errno.ENOBUFS))
+            sizes[option] = value
+
+    sizes = {}
+    monkeypatch.setattr(socket.socket, "setsockopt", setsockopt)
+    make_socket(size=8 << 20)
+    assert sizes == {socket.SO_RCVBUF: limit, socket.SO_SNDBUF: limit}
 
 
-def test_gro_reads_a_train_in_one_call(make_socket):
-    receiver = make_socket()
-    make_socket().send_train(TRAIN, STRIDE, receiver.address, ())
-    assert read(receiver) == TRAIN
+def test_packet_info_is_not_asked_of_a_system_that_lacks_it(monkeypatch):
+    options = []
+    monkeypatch.setattr(udp, "IP_PKTINFO", None)
+    monkeypatch.setattr(sys, "platform", "freebsd14")
+    monkeypatch.setattr(socket.socket, "bind", lambda *_: None)  # which leaves it a wildcard
+    monkeypatch.setattr(socket.socket, "setsockopt", lambda _, level, *__: options.append(level))
+    UdpSocket(socket.AF_INET, ("0.0.0.0", 0), 65536, False).close()
+    assert options == [socket.SOL_SOCKET] * 2
 
 
-def test_the_error_queue_quotes_a_datagram_that_met_a_closed_port(make_socket):
-    sender, alive, gone = make_socket(), make_socket(), make_socket()
-    gone.close()
-    sender.send(b"anybody there?", gone.address, ())
-    sender.send(b"unharmed", alive.address, ())
-    assert read(alive) == b"unharmed"
-    [error] = sender.read_errors()
-    assert (error.errno, error.address) == (errno.ECONNREFUSED, gone.address)
-    assert error.quote == b"anybody there?"
+async def test_a_kernel_that_ignores_options_is_not_believed(make_worker, monkeypatch):
+    def getsockopt(sock, level, option, *size):
+        if level != socket.SOL_SOCKET or size:
+            raise OSError(errno.ENOPROTOOPT, os.strerror(errno.ENOPROTOOPT))
+        return real(sock, level, option)
+
+    real = socket.socket.getsockopt
+    monkeypatch.setattr(socket.socket, "getsockopt", getsockopt)
+    listener, worker = make_worker().listen(), make_worker()
+    client = await worker.connect("127.0.0.1", listener.port)
+    assert await transfer(client, await listener.accept(), payload(LARGE)) == payload(LARGE)
+    assert (worker.features().gso, worker.features().gro) == (False, False)
 
 
-def test_the_kernels_drops_are_counted_even_after_the_close(make_socket):
-    sender, receiver = make_socket(), make_socket(size=4096)
-    for _ in range(20):
-        sender.send(bytes(4000), receiver.address, ())
-    receiver.close()
-    assert 10 < receiver.drops < 20
+@pytest.mark.slow
+def test_under_gvisor(pytestconfig):
+    sandbox = ["env", "runsc", "--network=none", "--rootless", "do"]
+    if subprocess.run([*sandbox, "true"], timeout=60).returncode:
+        pytest.skip("gVisor's runsc does not run here")
+    command = [*sandbox, sys.executable, "-m", "tests.net.gvisor"]
+    subprocess.run(command, check=True, cwd=pytestconfig.rootpath, timeout=100)
 
 
+@plain_only
 @pytest.mark.usefixtures("each_loop")
 async def test_a_transfer_goes_on_when_gso_starts_to_fail(make_pair, monkeypatch):
     client, server = await make_pair(mtu=1500)
@@ -99,6 +109,7 @@ async def test_a_transfer_goes_on_when_gso_starts_to_fail(make_pair, monkeypatch
     assert 0 < len(refused) < 5
 
 
+@plain_only
 @pytest.mark.usefixtures("each_socket")
 @each_size
 @pytest.mark.parametrize("name", ["ENETUNREACH", "ENOBUFS", "EAGAIN"])

@@ -1,14 +1,35 @@
-"""Binding to every address. Each scene runs in a network namespace, where that is harmless."""
+"""Wildcards, routes and firewalls. Each scene runs in a network namespace of its own."""
 
 import asyncio
+import contextlib
+import errno
+import os
+import socket
 import subprocess
 import sys
 
 import pytest
 
 import aioucx
+from aioucx.net import names
+from aioucx.net.udp import UdpSocket
 from bench.namespace import NamespaceError, namespace
 from tests.api.messages import LARGE, assert_works, payload, transfer
+
+
+def shell(*commands):
+    environment = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+    subprocess.run(" && ".join(commands), shell=True, check=True, env=environment)
+
+
+def firewall(hook, rule):
+    chain = f"chain test {{ type filter hook {hook} priority 0; {rule}; }};"
+    shell("nft flush ruleset", f"nft 'table inet test {{ {chain} }}'")
+
+
+def open_socket(host):
+    [(family, address)] = names.resolve_now(host, 0)
+    return contextlib.closing(UdpSocket(family, address, 65536, False))
 
 
 async def a_wildcard_answers_from_the_address_that_was_dialled():
@@ -57,6 +78,94 @@ async def a_transfer_survives_a_device_whose_mtu_drops():
             assert client.stats().datagram_size < 1400
 
 
+async def a_dialling_wildcard_keeps_its_source_address_while_the_host_has_it():
+    for wildcard, peer, old, new in (
+        ("::", "fd00::1", "fd00::2", "fd00::3"),
+        ("::", "10.0.0.1", "10.0.0.2", "10.0.0.3"),
+        ("0.0.0.0", "10.0.1.1", "10.0.1.2", "10.0.1.3"),
+    ):
+        nodad = "nodad" if ":" in peer else ""
+        shell(*(f"ip address add {host} dev lo {nodad}" for host in (peer, old, new)))
+        prefer = f"ip route replace local {peer} dev lo table local metric 0 src"
+        if ":" in peer:
+            shell(f"ip route del local {peer} table local")
+        shell(f"{prefer} {old}")
+        async with await aioucx.listen(None, peer) as listener, aioucx.Worker(wildcard) as worker:
+            client = await worker.connect(peer, listener.port)
+            server = await listener.accept()
+            assert server.peer_address[0] == old
+            with open_socket(wildcard) as sender, open_socket(peer) as receiver:
+                mapped = f"::ffff:{peer}" if wildcard == "::" and "." in peer else peer
+                route = sender.find_route((mapped, receiver.address[1]))
+                shell(f"{prefer} {new}")
+                assert names.source_for((receiver.family, receiver.address)) == new
+                async with asyncio.timeout(10):
+                    assert await transfer(client, server, payload(LARGE)) == payload(LARGE)
+                await client.close()
+                shell(f"ip address del {old}/{128 if ':' in old else 32} dev lo")
+                sender.io.send(b"moved", route.address, route.source)
+                assert receiver.io.read()
+                assert receiver.io.sender[0] == new
+
+
+async def what_a_firewall_forbids_is_queued_as_an_error_with_its_cause():
+    for hook, rule, codes in (
+        ("output", "drop", (errno.EPERM, errno.EPERM)),
+        ("input", "reject with icmpx admin-prohibited", (errno.EHOSTUNREACH, errno.EACCES)),
+    ):
+        firewall(hook, f"udp dport 7 {rule}")
+        for host, code in zip(("127.0.0.1", "::1"), codes, strict=True):
+            with open_socket(host) as sender:
+                route = sender.find_route((host, 7))
+                sender.io.send(b"let me in", route.address, route.source)
+                [error] = sender.read_errors()
+                assert (error.errno, error.address) == (code, route.address)
+                assert error.quote == b"let me in"
+                assert error.cause == f"a firewall prohibits it ({os.strerror(code).lower()})"
+
+
+async def sends_that_the_kernel_refuses_lose_nothing_and_end_nothing():
+    async with (
+        await aioucx.listen(config=aioucx.Config(mtu=9000)) as listener,
+        await aioucx.connect("127.0.0.1", listener.port) as client,
+    ):
+        server = await listener.accept()
+        firewall("output", "numgen inc mod 40 { 0, 1, 2, 3, 20 } drop")
+        for size in 8, 50_000, LARGE:
+            assert await transfer(client, server, payload(size)) == payload(size)
+        shell("nft flush ruleset")
+
+
+async def a_route_that_cannot_be_taken_is_explained():
+    shell(
+        "ip link add one up type veth peer name two",
+        "ip link set two up",
+        "ip address add 10.0.0.1/24 dev one",
+        "ip address add fd00::1/64 dev one nodad",
+        "ip route add prohibit 10.9.0.0/16",
+    )
+    for bound, host, code, cause in (
+        ("127.0.0.1", "10.0.0.2", errno.ENETUNREACH, "reaches only this host.*'0.0.0.0'"),
+        ("::1", "fd00::2", errno.ENETUNREACH, "reaches only this host.*'::'"),
+        ("0.0.0.0", "10.9.0.1", errno.EACCES, "this host prohibits it"),
+        ("0.0.0.0", "10.8.0.1", errno.ENETUNREACH, "no route"),
+        ("::", "fe80::1", errno.EINVAL, "needs an interface"),
+    ):
+        with open_socket(bound) as sock, pytest.raises(OSError, match=cause) as caught:
+            sock.find_route((host, 7))
+        assert caught.value.errno == code
+    for bound, own in ("127.0.0.1", "10.0.0.1"), ("::1", "fd00::1"):
+        with open_socket(bound) as sock:
+            assert sock.find_route((own, 7)).local_host == bound
+
+
+async def a_link_local_address_is_tried_on_each_interface():
+    shell("ip link add one type veth peer name two")
+    candidates = await names.resolve_on_any_link("fe80::1%one", 7)
+    assert [socket.if_indextoname(each[3]) for _, each in candidates] == ["one", "lo", "two"]
+    assert len(await names.resolve_on_any_link("fe80::1%elsewhere", 7)) == 3
+
+
 @pytest.mark.parametrize(
     "scene",
     [
@@ -64,6 +173,11 @@ async def a_transfer_survives_a_device_whose_mtu_drops():
         a_dual_stack_worker_dials_both_families_and_hears_their_icmp,
         an_address_that_is_not_ours_or_has_no_route_is_named,
         a_transfer_survives_a_device_whose_mtu_drops,
+        a_dialling_wildcard_keeps_its_source_address_while_the_host_has_it,
+        what_a_firewall_forbids_is_queued_as_an_error_with_its_cause,
+        sends_that_the_kernel_refuses_lose_nothing_and_end_nothing,
+        a_route_that_cannot_be_taken_is_explained,
+        a_link_local_address_is_tried_on_each_interface,
     ],
 )
 def test_in_a_namespace(scene, pytestconfig):
