@@ -46,8 +46,7 @@ class UdpSocket:
             sock.close()
             raise
         self.address: Address = sock.getsockname()
-        for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
-            self._size_buffer(option, size)
+        size_buffers(sock, size)
         self._on_linux = sys.platform == "linux"
         offload = self._on_linux and not plain
         gso = offload and self._has_gso()
@@ -116,18 +115,6 @@ class UdpSocket:
         self.io.refusals.clear()
         return errors
 
-    def _size_buffer(self, option: int, size: int) -> None:
-        """Linux clamps a size that is too large. BSD and macOS refuse it, so search for theirs."""
-        if self._enable(socket.SOL_SOCKET, option, size):
-            return
-        accepted, refused = self._socket.getsockopt(socket.SOL_SOCKET, option), size
-        while refused - accepted > 1:
-            middle = (accepted + refused) // 2
-            if self._enable(socket.SOL_SOCKET, option, middle):
-                accepted = middle
-            else:
-                refused = middle
-
     def _has_gso(self) -> bool:
         """Read the option, as gVisor lets any be set, and ignores it. GRO is newer than GSO."""
         try:
@@ -154,3 +141,16 @@ class UdpSocket:
             if message[0] != socket.IPPROTO_UDP:
                 self.source = answer_from(message)
         return size, address
+
+
+def size_buffers(sock: socket.socket, size: int) -> None:
+    """Linux clamps a size that is too large. BSD and macOS refuse it, so search for their most."""
+    for option in socket.SO_RCVBUF, socket.SO_SNDBUF:
+        accepted, trial, refused = 0, size, size + 1
+        while accepted < trial:
+            try:
+                sock.setsockopt(socket.SOL_SOCKET, option, trial)
+                accepted = trial
+            except OSError:
+                refused = trial
+            trial = (accepted + refused) // 2

@@ -33,6 +33,7 @@ def _parse_bandwidth(value: object) -> float | None:
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "loss": _parse_probability,
     "duplicate": _parse_probability,
+    "damage": _parse_probability,
     "reorder": _parse_probability,
     "reorder_delay": units.parse_time,
     "delay": units.parse_time,
@@ -48,6 +49,7 @@ class Faults:
 
     loss: float = 0.0
     duplicate: float = 0.0
+    damage: float = 0.0
     reorder: float = 0.0
     reorder_delay: float = 0.002
     delay: float = 0.0
@@ -72,7 +74,7 @@ class Link:
     """One direction of a path. Set `faults` or `partitioned` at any time.
 
     `counts` says how many datagrams were `lost`, `oversized`, `overflowed`, `partitioned`,
-    `duplicated` or `reordered`.
+    `duplicated`, `reordered` or `damaged`.
     """
 
     def __init__(self, faults: Faults, random: Random) -> None:
@@ -102,6 +104,16 @@ class Link:
             self.counts["duplicated"] += 1
             arrivals.append(self._arrival(now))
         return arrivals
+
+    def damage(self, data: bytes) -> bytes:
+        """What arrives of a datagram: perhaps with one byte changed."""
+        # Nothing is drawn while it is off, so that a seed keeps its other faults.
+        if not (self.faults.damage and data and self._random() < self.faults.damage):
+            return data
+        self.counts["damaged"] += 1
+        damaged = bytearray(data)
+        damaged[int(self._random() * len(data))] ^= 1 + int(self._random() * 255)
+        return bytes(damaged)
 
     def _arrival(self, departure: float) -> float:
         arrival = departure + self.faults.delay

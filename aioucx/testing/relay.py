@@ -8,12 +8,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from random import Random
 from typing import Any, Self
 
 from aioucx.errors import ConfigError, ConnectError
+from aioucx.net.udp import size_buffers
 from aioucx.testing.faults import Faults, Link
 from aioucx.units import MIB
 
@@ -61,6 +62,8 @@ class RelayStats:
         oversized: Dropped for exceeding `max_size`.
         overflowed: Dropped because the queue was full.
         lost: Dropped by `loss`.
+        unmapped: Dropped for coming to a port that `remap` had given up.
+        damaged: Forwarded with a byte changed.
         duplicated: Forwarded twice.
         reordered: Held back.
         replayed: Passed to `replay`.
@@ -74,6 +77,8 @@ class RelayStats:
     oversized: int = 0
     overflowed: int = 0
     lost: int = 0
+    unmapped: int = 0
+    damaged: int = 0
     duplicated: int = 0
     reordered: int = 0
     replayed: int = 0
@@ -84,7 +89,7 @@ class Relay:
     """Forwards datagrams between clients and one UDP server, with faults in both directions.
 
     Inside `async with`, clients dial `relay.host` and `relay.port`. The server sees each client
-    at a port of its own, which lasts as long as the relay. ICMP errors are not passed on, so a
+    at a port of its own, which lasts until `remap`. ICMP errors are not passed on, so a
     dead server is merely silent, and may restart.
 
     Values are numbers, or text such as `"5%"`, `"10ms"`, `"64k"` and `"100 Mbit/s"`.
@@ -94,6 +99,7 @@ class Relay:
         port: The server's port.
         loss: The probability that a datagram is dropped.
         duplicate: The probability that it arrives twice.
+        damage: The probability that one of its bytes is changed, under a valid UDP checksum.
         reorder: The probability that it is held back, so that later ones overtake it.
         reorder_delay: The longest that it is held back, in seconds.
         delay: The one-way delay, in seconds.
@@ -118,6 +124,7 @@ class Relay:
         *,
         loss: float | str = 0.0,
         duplicate: float | str = 0.0,
+        damage: float | str = 0.0,
         reorder: float | str = 0.0,
         reorder_delay: float | str = "2ms",
         delay: float | str = 0.0,
@@ -132,6 +139,7 @@ class Relay:
         faults = Faults().changed(
             loss=loss,
             duplicate=duplicate,
+            damage=damage,
             reorder=reorder,
             reorder_delay=reorder_delay,
             delay=delay,
@@ -191,6 +199,22 @@ class Relay:
         for link in self._links.values():
             link.partitioned = False
 
+    def remap(self, client: tuple[str, int] | None = None) -> None:
+        """Show the server one client, or each, at a new port, as a NAT that maps anew.
+
+        What the server still sends to the old port is dropped in silence.
+
+        Args:
+            client: Its host and port, as in `Datagram.client` or `Endpoint.local_address`.
+
+        Raises:
+            ValueError: The relay has closed, or never saw that client.
+        """
+        if client is not None:
+            self._check_client(client)
+        for each in list(self._upstream) if client is None else [client]:
+            self._upstream[each] = self._open(self._source, each)
+
     @contextmanager
     def record(self) -> Iterator[list[Datagram]]:
         """Collect every datagram that reaches the relay during the block, dropped or not."""
@@ -202,14 +226,13 @@ class Relay:
             del self._recordings[key]
 
     def replay(self, *datagrams: Datagram) -> None:
-        """Send datagrams at once, past every fault, from the address that they first came from.
+        """Send datagrams at once, past every fault, from the address that their sender has now.
 
         Raises:
             ValueError: The relay has closed, or never saw a datagram's client.
         """
         for datagram in datagrams:
-            if datagram.client not in self._upstream:
-                raise ValueError(f"{datagram.client} is not a client of this relay, or it closed")
+            self._check_client(datagram.client)
             self._links[datagram.direction].counts["replayed"] += 1
             self._forward(datagram)
 
@@ -217,6 +240,10 @@ class Relay:
         """The counters of one direction, or the sums of both."""
         ways = list(Direction) if direction is None else [Direction(direction)]
         return RelayStats(**sum((self._links[way].counts for way in ways), Counter[str]()))
+
+    def _check_client(self, client: tuple[str, int]) -> None:
+        if client not in self._upstream:
+            raise ValueError(f"{client} is not a client of this relay, or it closed")
 
     def _bound_address(self) -> tuple[str, int]:
         if self._address is None:
@@ -228,8 +255,7 @@ class Relay:
         # Never connected, so that the kernel reports no ICMP error on it.
         sock = self._sockets.enter_context(socket.socket(self._family, socket.SOCK_DGRAM))
         sock.setblocking(False)
-        for option in socket.SO_RCVBUF, socket.SO_SNDBUF:
-            sock.setsockopt(socket.SOL_SOCKET, option, _SOCKET_BUFFER)
+        size_buffers(sock, _SOCKET_BUFFER)
         sock.bind(address)
         self._loop.add_reader(sock.fileno(), self._read, sock, client)
         self._sockets.callback(self._loop.remove_reader, sock.fileno())
@@ -242,21 +268,27 @@ class Relay:
                 if client is None:
                     self._admit(Datagram(data, Direction.TO_SERVER, source[:2]))
                 elif source == self._server:
-                    self._admit(Datagram(data, Direction.TO_CLIENT, client))
+                    mapped = sock is self._upstream[client]
+                    self._admit(Datagram(data, Direction.TO_CLIENT, client), mapped)
 
-    def _admit(self, datagram: Datagram) -> None:
+    def _admit(self, datagram: Datagram, mapped: bool = True) -> None:
         if datagram.client not in self._upstream:
             self._upstream[datagram.client] = self._open(self._source, datagram.client)
         link = self._links[datagram.direction]
         link.counts["received"] += 1
         for recording in self._recordings.values():
             recording.append(datagram)
+        if not mapped:
+            link.counts["unmapped"] += 1
+            return
         if self.drop_if is not None and self.drop_if(datagram):
             link.counts["filtered"] += 1
             return
         now = time.monotonic()  # uvloop's own clock counts whole milliseconds
         for arrival in link.transmit(len(datagram.data), now):
-            heapq.heappush(self._in_flight, (arrival, next(self._order), datagram))
+            data = link.damage(datagram.data)
+            copy = datagram if data is datagram.data else replace(datagram, data=data)
+            heapq.heappush(self._in_flight, (arrival, next(self._order), copy))
         self._forward_due()
 
     def _forward_due(self) -> None:

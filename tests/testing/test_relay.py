@@ -199,3 +199,43 @@ async def test_misuse_is_named():
     with pytest.raises(ConnectError, match=r"'a\.\.b'"):
         async with Relay("a..b", 1):  # malformed, so no resolver is asked
             pass
+
+
+async def test_remapping_moves_a_client_to_a_new_port_and_silences_the_old(udp):
+    server, moved, staying = udp(), udp(), udp()
+
+    async def ports():
+        for client in moved, staying:
+            send(client, relay, b"here")
+        return [(await receive(server))[1] for _ in range(2)]
+
+    async with relay_to(server) as relay:
+        old, same = await ports()
+        relay.remap(moved.getsockname())
+        new, still = await ports()
+        assert (new != old, still) == (True, same)
+        server.sendto(b"too late", old)
+        server.sendto(b"found you", new)
+        assert await receive(moved) == (b"found you", (relay.host, relay.port))
+        await until(lambda: relay.stats().unmapped)
+        assert relay.stats(Direction.TO_CLIENT) == RelayStats(received=2, forwarded=1, unmapped=1)
+        relay.remap()
+        assert not {old, same, new} & set(await ports())
+        with pytest.raises(ValueError, match="not a client"):
+            relay.remap(server.getsockname())
+
+
+async def test_damage_changes_one_byte_and_spares_the_recording(udp):
+    server, client = udp(), udp()
+    async with relay_to(server, damage="100%") as relay:
+        with relay.record() as recording:
+            send(client, relay, b"", *[bytes(4)] * 50)
+            empty, *damaged = await payloads(server, 51)
+        assert empty == b""
+        assert {(len(data), data.count(0)) for data in damaged} == {(4, 3)}
+        assert {len(data.lstrip(b"\0")) for data in damaged} == {1, 2, 3, 4}
+        assert {each.data for each in recording} == {b"", bytes(4)}
+        relay.configure(damage=0)
+        send(client, relay, b"whole")
+        assert await payloads(server, 1) == [b"whole"]
+        assert relay.stats().damaged == 50
