@@ -1,0 +1,27 @@
+"""A release's examples run on today's code."""
+
+import os
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+PATIENCE = 100  # seconds
+AT_ONCE = 3  # several of them mostly wait
+
+
+def test_each_example_runs_to_its_end(release, today):
+    def run(example):
+        with today.start(example, process_group=0) as process:
+            try:
+                output, _ = process.communicate(timeout=PATIENCE)
+            except BaseException:
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+        failed = process.returncode or not output or re.search("Traceback|Warning:", output)
+        return f"{example.name} ended with {process.returncode}:\n{output}" if failed else ""
+
+    examples = sorted((release.root / "examples").glob("*.py"))
+    assert examples
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        failures = "".join(pool.map(run, examples))
+    assert not failures, failures
