@@ -2,12 +2,19 @@
 
 import asyncio
 import contextlib
+import signal
 
 import pytest
 import uvloop
 
 import aioucx
 from aioucx.testing import Relay
+
+
+def pytest_configure():
+    # A script's background job starts with SIGINT ignored, and the programs that the tests
+    # interrupt would inherit that. They do not inherit a handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_asyncio_loop_factories(item):
