@@ -5,9 +5,8 @@ Change `import ucxx` to `import aioucx.integrations.ucxx as ucxx`, in every proc
 
 from importlib.metadata import version
 
-from aioucx.integrations.ucxx import exceptions, types
-from aioucx.integrations.ucxx._address import get_address, get_ucx_address_from_buffer
-from aioucx.integrations.ucxx._functions import (
+from aioucx.integrations.ucxx import core, exceptions, types, utils
+from aioucx.integrations.ucxx.core import (
     continuous_ucx_progress,
     create_endpoint,
     create_endpoint_from_worker_address,
@@ -16,6 +15,7 @@ from aioucx.integrations.ucxx._functions import (
     get_config,
     get_ucp_context_info,
     get_ucp_worker_info,
+    get_ucx_address_from_buffer,
     get_ucx_version,
     get_worker_address,
     init,
@@ -24,12 +24,16 @@ from aioucx.integrations.ucxx._functions import (
     reset,
     stop_notifier_thread,
 )
+from aioucx.integrations.ucxx.utils import get_address
 
 __version__ = version("aioucx")
+__ucx_version__ = ".".join(map(str, get_ucx_version()))
 
 __all__ = [
+    "__ucx_version__",
     "__version__",
     "continuous_ucx_progress",
+    "core",
     "create_endpoint",
     "create_endpoint_from_worker_address",
     "create_listener",
@@ -48,4 +52,5 @@ __all__ = [
     "reset",
     "stop_notifier_thread",
     "types",
+    "utils",
 ]

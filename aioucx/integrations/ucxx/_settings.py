@@ -1,9 +1,11 @@
 """From `init`'s arguments and the `UCX_…` variables to a `Config` and an address to bind."""
 
 import os
+import re
 from collections.abc import Mapping
 
 import aioucx
+from aioucx import units
 from aioucx.config import SETTINGS, mistyped_variables, ucx_arguments
 from aioucx.integrations.ucxx._address import get_address
 from aioucx.integrations.ucxx._log import log
@@ -13,7 +15,7 @@ EVERY_ADDRESS = "0.0.0.0"
 
 _PREFIX = "UCX_"
 _CONNECT_TIMEOUT = 5.0  # seconds; ucxx's default
-_NO_TIMEOUT = 24 * 3600  # seconds; each connect brings a limit of its own
+_RDMA_DEVICE = re.compile(r"\w+_\d+|(rdma|roce|ibp|irdma|rxe|siw|mthca|qedr|bnxt_re|mlx)\w+")
 
 
 class Settings:
@@ -32,7 +34,8 @@ class Settings:
                 "%s sets nothing%s", variable, f"; did you mean {nearest}?" if nearest else ""
             )
         try:
-            self.config = aioucx.Config(**ucx_arguments(environ), connect_timeout=_NO_TIMEOUT)
+            # Each connect brings a time-out of its own.
+            self.config = aioucx.Config(**ucx_arguments(environ), connect_timeout="inf")
             if connect_timeout is None:
                 connect_timeout = SETTINGS["connect_timeout"].parse(
                     environ.get("UCXPY_CONNECT_TIMEOUT", _CONNECT_TIMEOUT), "UCXPY_CONNECT_TIMEOUT"
@@ -58,11 +61,13 @@ class Settings:
 
 def _host(devices: str) -> str:
     """A socket binds one address or all, so only a lone interface narrows it."""
-    name = devices.strip()
+    name = units.unquote(devices)
     # Lists have commas, exclusions start with ^, and RDMA devices are written DEVICE:PORT.
     if name.lower() in ("", "all") or any(mark in name for mark in ",^:"):
         return EVERY_ADDRESS
     try:
         return get_address(name)
     except OSError as error:
+        if _RDMA_DEVICE.fullmatch(name):  # with no port, as in mlx5_0
+            return EVERY_ADDRESS
         raise UCXNoDeviceError(f"UCX_NET_DEVICES={devices}: {error}") from error

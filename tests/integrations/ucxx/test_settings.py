@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 import aioucx.integrations.ucxx as ucxx
@@ -16,10 +18,32 @@ def test_variables_and_options_reach_the_config(monkeypatch):
 
 @pytest.mark.parametrize(
     ("devices", "host"),
-    [(" lo ", "127.0.0.1"), ("ALL", "0.0.0.0"), ("mlx5_0:1", "0.0.0.0"), ("lo,eth0", "0.0.0.0")],
+    [
+        (" lo ", "127.0.0.1"),
+        ("ALL", "0.0.0.0"),
+        ("mlx5_0:1", "0.0.0.0"),
+        ("lo,eth0", "0.0.0.0"),
+        ("mlx5_0", "0.0.0.0"),
+        ("rocep1s0", "0.0.0.0"),
+        ('"lo"', "127.0.0.1"),
+    ],
 )
 def test_only_a_lone_interface_narrows_the_address(devices, host):
     assert Settings({"NET_DEVICES": devices}).host == host
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "setting", "expected"),
+    [
+        ("KEEPALIVE_INTERVAL", "inf", "keepalive", math.inf),
+        ("KEEPALIVE_INTERVAL", "auto", "keepalive", 2),
+        ("RNDV_THRESH", "8192,inter:64k", "rndv_thresh", "intra:8192,inter:65536"),
+        ("RC_TX_QUEUE_LEN", "256", "rx_queue_len", 4095),
+    ],
+)
+def test_what_ucx_accepts_is_accepted_in_silence(option, value, setting, expected, caplog):
+    assert getattr(Settings({option: value}).config, setting) == expected
+    assert not caplog.records
 
 
 def test_unknown_interface_is_named():

@@ -41,6 +41,8 @@ async def main():
     ucxx.continuous_ucx_progress()
     print("progress:", ucxx.progress())
     print("versions:", ucxx.get_ucx_version() >= (1, 19, 0), type(ucxx.__version__).__name__)
+    print("as text:", ucxx.__ucx_version__ == ".".join(map(str, ucxx.get_ucx_version())))
+    print("modules:", ucxx.core.init is ucxx.init, ucxx.utils.get_address is ucxx.get_address)
     print("transports:", len(ucxx.get_active_transports()))
     print("info:", "#" in ucxx.get_ucp_context_info(), "#" in ucxx.get_ucp_worker_info())
     print("loopback:", ucxx.get_address("lo"))
@@ -54,4 +56,6 @@ async def main():
     listener.close()
 
 
+print("info outside a loop:", "#" in ucxx.get_ucp_worker_info())
+ucxx.reset()
 asyncio.run(main())

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aioucx
-from aioucx.integrations.ucxx._address import UCXAddress, get_address
+from aioucx.integrations.ucxx._address import UCXAddress, get_address, get_ucx_address_from_buffer
 from aioucx.integrations.ucxx._buffers import writable
 from aioucx.integrations.ucxx._context import Context
 from aioucx.integrations.ucxx._endpoint import Endpoint
@@ -18,6 +18,25 @@ from aioucx.integrations.ucxx._listener import Handler, Listener
 from aioucx.integrations.ucxx._settings import EVERY_ADDRESS, Settings
 from aioucx.integrations.ucxx._tags import forced_tag
 from aioucx.integrations.ucxx.exceptions import UCXError, UCXInvalidAddrError, UCXNotConnectedError
+
+__all__ = [
+    "continuous_ucx_progress",
+    "create_endpoint",
+    "create_endpoint_from_worker_address",
+    "create_listener",
+    "get_active_transports",
+    "get_config",
+    "get_ucp_context_info",
+    "get_ucp_worker_info",
+    "get_ucx_address_from_buffer",
+    "get_ucx_version",
+    "get_worker_address",
+    "init",
+    "progress",
+    "recv",
+    "reset",
+    "stop_notifier_thread",
+]
 
 _UCX_VERSION = (1, 21, 0)
 _PROGRESS_MODES = ("blocking", "polling", "thread", "thread-polling")
@@ -150,8 +169,20 @@ def get_ucp_context_info() -> str:
 
 
 def get_ucp_worker_info() -> str:
-    """The worker's address, socket and counters, as text for people."""
-    worker = _context().worker
+    """The worker's address, socket and counters, as text for people.
+
+    Outside an event loop, it describes the worker of each loop.
+    """
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        workers = [context.worker for context in _current.copy().values()]
+    else:
+        workers = [_context().worker]
+    return "".join(map(_describe, workers)) or "# no worker yet: each event loop gets its own\n"
+
+
+def _describe(worker: aioucx.Worker) -> str:
     return f"# {worker.host}:{worker.port}\n# {worker.features()}\n# {worker.stats()}\n"
 
 
