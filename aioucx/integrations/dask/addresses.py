@@ -5,7 +5,6 @@ import ipaddress
 import socket
 
 from distributed.comm.addressing import unparse_host_port
-from distributed.utils import ensure_ip
 
 PREFIX = "aioucx://"
 
@@ -14,12 +13,14 @@ def format_address(host: str, port: int) -> str:
     return PREFIX + unparse_host_port(host, port)
 
 
-async def resolve(host: str) -> str:
-    """The IP address that Dask itself would choose for a host."""
+async def resolve(host: str) -> list[str]:
+    """A host's IP addresses, IPv4 first, as Dask prefers."""
     try:
-        return str(ipaddress.ip_address(host))
+        return [str(ipaddress.ip_address(host))]
     except ValueError:
-        return str(await asyncio.to_thread(ensure_ip, host))
+        loop = asyncio.get_running_loop()
+        found = await loop.getaddrinfo(host or "0.0.0.0", None, type=socket.SOCK_DGRAM)
+    return sorted(dict.fromkeys(str(info[4][0]) for info in found), key=lambda ip: ":" in ip)
 
 
 def route(ip: str, port: int) -> tuple[str, str]:

@@ -8,7 +8,6 @@ from distributed.comm.addressing import parse_host_port
 from distributed.comm.core import CommClosedError
 from distributed.comm.tcp import BaseTCPBackend
 
-import aioucx
 from aioucx.integrations.dask.addresses import PREFIX, resolve, route
 from aioucx.integrations.dask.comm import Comm
 from aioucx.integrations.dask.listener import Listener
@@ -19,14 +18,17 @@ class Connector(distributed.comm.core.Connector):
     async def connect(self, address: str, deserialize: bool = True, **arguments: Any) -> Comm:
         _refuse_encryption(address, arguments)
         host, port = parse_host_port(address)
-        source, destination = route(await resolve(host), port)
-        shared = worker_sending_from(source)
-        with shared:
+        failures = []
+        for ip in await resolve(host):
             try:
-                endpoint = await shared.worker.connect(destination, port)
-            except aioucx.ConnectError as error:
-                raise CommClosedError(str(error)) from error
-            return Comm(shared, endpoint, deserialize)
+                source, destination = route(ip, port)
+                shared = worker_sending_from(source)
+                with shared:
+                    endpoint = await shared.worker.connect(destination, port)
+                    return Comm(shared, endpoint, deserialize, PREFIX + address)
+            except OSError as error:
+                failures.append(error)
+        raise CommClosedError("; ".join(map(str, failures))) from failures[0]
 
 
 class Backend(BaseTCPBackend):

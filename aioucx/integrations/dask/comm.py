@@ -10,21 +10,23 @@ import distributed.comm.core
 from dask.utils import parse_bytes
 from distributed.comm.core import CommClosedError
 from distributed.comm.utils import from_frames, to_frames
-from distributed.utils import nbytes
 
 import aioucx
 from aioucx.integrations.dask.addresses import format_address
 from aioucx.integrations.dask.connection import Connection
+from aioucx.integrations.dask.frames import pack_frames
 from aioucx.integrations.dask.workers import SharedWorker
 
 
 class Comm(distributed.comm.core.Comm):
-    def __init__(self, shared: SharedWorker, endpoint: aioucx.Endpoint, deserialize: bool) -> None:
+    def __init__(
+        self, shared: SharedWorker, endpoint: aioucx.Endpoint, deserialize: bool, dialled: str = ""
+    ) -> None:
         super().__init__(deserialize)
         # Dask's `connect` reads these two by name.
         self._local_addr = format_address(*endpoint.local_address)
-        self._peer_addr = format_address(*endpoint.peer_address)
-        self._shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
+        self._peer_addr = dialled or format_address(*endpoint.peer_address)
+        self.max_shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
         self._connection = Connection(shared, endpoint)
         # Dask drops a comm without closing it once `closed()` is true. Alive until we close.
         self._finalizer = weakref.finalize(self, _abort_soon, shared.loop, self._connection)
@@ -49,12 +51,17 @@ class Comm(distributed.comm.core.Comm):
             if isinstance(error, aioucx.Error):
                 raise CommClosedError(f"in {self!r}: {error}") from error
             raise
-        return await from_frames(  # type: ignore[no-untyped-call]
-            frames, self.deserialize, deserializers, self.allow_offload
-        )
+        try:
+            return await from_frames(  # type: ignore[no-untyped-call]
+                frames, self.deserialize, deserializers, self.allow_offload
+            )
+        except EOFError as error:
+            self.abort()
+            raise CommClosedError(f"in {self!r}: aborted on truncated data") from error
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
         """Serialise and queue a message, and return its size. This never waits for the peer."""
+        self._check_writable()
         frames = await to_frames(  # type: ignore[no-untyped-call]
             msg,
             self.allow_offload,
@@ -62,15 +69,14 @@ class Comm(distributed.comm.core.Comm):
             on_error=on_error,
             context={"sender": self.local_info, "recipient": self.remote_info}
             | self.handshake_options,
-            frame_split_size=self._shard_size,
+            frame_split_size=self.max_shard_size,
         )
-        if self.closed():
-            raise CommClosedError(f"cannot write to {self!r}")
-        self._connection.write(frames)
-        return sum(map(nbytes, frames))
+        self._check_writable()  # a large message is serialised in a thread, which takes time
+        self._connection.write(message := pack_frames(frames))
+        return message.size
 
     async def close(self) -> None:
-        """Send what was written, then close. Cancelling this aborts."""
+        """Send what was written, then close. A loss is logged. Cancelling this aborts."""
         if self._finalizer.detach():
             await self._connection.close()
 
@@ -79,6 +85,10 @@ class Comm(distributed.comm.core.Comm):
 
     def closed(self) -> bool:
         return not self._finalizer.alive or self._connection.exhausted
+
+    def _check_writable(self) -> None:
+        if self.closed():
+            raise CommClosedError(f"cannot write to {self!r}")
 
 
 def _abort_soon(loop: asyncio.AbstractEventLoop, connection: Connection) -> None:

@@ -5,11 +5,13 @@ a blocked peer, and on an abort that still delivers the reply written just befor
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable
 from contextlib import suppress
 
 import aioucx
-from aioucx.integrations.dask.frames import Frame, recv_frames, send_frames
+from aioucx.integrations.dask.addresses import format_address
+from aioucx.integrations.dask.frames import Frame, Packed, recv_frames, send_packed
+from aioucx.integrations.dask.log import log
 from aioucx.integrations.dask.workers import SharedWorker
 
 CLOSE_WAIT = 1.0  # seconds that `close` waits for acknowledgement, which then goes on without it
@@ -17,28 +19,32 @@ ABORT_GRACE = 2.0  # seconds that `abort` leaves for what was written to arrive
 
 
 class Connection:
-    """Owns an endpoint, and the task that sends what is written to it and then closes it."""
+    """Owns an endpoint, and the task that sends what is written to it and then closes it.
+
+    Attributes:
+        exhausted: Whether it has ended and left nothing to read. Any thread may look.
+    """
 
     def __init__(self, shared: SharedWorker, endpoint: aioucx.Endpoint) -> None:
+        self.exhausted = False
         self._endpoint = endpoint
-        self._outbox: asyncio.Queue[Sequence[Frame] | None] = asyncio.Queue()  # None ends it
+        self._outbox: asyncio.Queue[Packed | None] = asyncio.Queue()  # None ends it
         self._all_sent = asyncio.Event()
-        self._task = shared.spawn(self._run())
-
-    @property
-    def exhausted(self) -> bool:
-        """Whether the connection has ended and left nothing to read."""
-        return self._endpoint.closed and self._endpoint.probe() is None
+        self._flushed = False
+        self._loss: ConnectionError | None = None
+        self._task = shared.spawn(self._deliver(self._run()))
+        shared.spawn(self._watch())
 
     async def read(self) -> list[Frame]:
-        return await recv_frames(self._endpoint)
+        frames = await recv_frames(self._endpoint)
+        self._note_exhaustion()
+        return frames
 
-    def write(self, frames: Sequence[Frame]) -> None:
-        """Queue a message. Its frames are not copied, so they must stay as they are."""
-        self._outbox.put_nowait(frames)
+    def write(self, message: Packed) -> None:
+        self._outbox.put_nowait(message)
 
     async def close(self) -> None:
-        """Send what was written, then close. Cancelling this aborts."""
+        """Send what was written, then close. A loss is logged. Cancelling this aborts."""
         self._outbox.put_nowait(None)
         discarding = asyncio.create_task(self._discard_input())
         try:
@@ -49,6 +55,7 @@ class Connection:
             raise
         finally:
             discarding.cancel()
+            self._report_undelivered()
 
     def abort(self) -> None:
         """Close in the background, and give up on what takes longer than the grace period."""
@@ -56,22 +63,52 @@ class Connection:
         timer = self._task.get_loop().call_later(ABORT_GRACE, self._endpoint.abort)
         self._task.add_done_callback(lambda _: timer.cancel())
 
+    def _report_undelivered(self) -> None:
+        # Logged and not raised, as Dask's own shutdown counts on a close that does not raise.
+        peer = format_address(*self._endpoint.peer_address)
+        if self._loss is not None:
+            log.warning("Messages to %s may be lost: %s", peer, self._loss)
+        elif not self._flushed:
+            log.warning(
+                "Messages to %s may be lost: the comm closed before the peer acknowledged them, "
+                "and they are sent again only while this event loop runs",
+                peer,
+            )
+
     async def _run(self) -> None:
-        with suppress(ConnectionError):  # nobody is left to tell
-            async with self._endpoint:
-                try:
-                    while await self._send_next():
-                        pass
-                finally:
-                    self._all_sent.set()
+        async with self._endpoint:
+            try:
+                while await self._send_next():
+                    pass
+            finally:
+                self._all_sent.set()
+            # This tells unacknowledged messages from a close that alone is unacknowledged.
+            if not self._endpoint.closed:
+                await self._deliver(self._endpoint.flush())
+            self._flushed = True
 
     async def _send_next(self) -> bool:
         # A method of its own, so that the frames are let go while the outbox is empty.
-        if (frames := await self._outbox.get()) is None:
+        if (message := await self._outbox.get()) is None:
             return False
-        with suppress(ConnectionError):  # the next read reports it, after what has arrived
-            await send_frames(self._endpoint, frames)
+        await self._deliver(send_packed(self._endpoint, message))
         return True
+
+    async def _deliver(self, step: Awaitable[None]) -> None:
+        """Keep a failure for `close` to report. A read meets it too, after what has arrived."""
+        try:
+            await step
+        except aioucx.EndpointClosedError:
+            pass  # the peer wants no more
+        except ConnectionError as error:
+            self._loss = error.with_traceback(None)  # which would hold the frames
+
+    async def _watch(self) -> None:
+        await self._endpoint.wait_closed()
+        self._note_exhaustion()
+
+    def _note_exhaustion(self) -> None:
+        self.exhausted = self._endpoint.closed and self._endpoint.probe() is None
 
     async def _discard_input(self) -> None:
         """Without this, two ends that close with large frames unread would wait for each other."""

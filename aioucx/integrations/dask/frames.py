@@ -1,14 +1,15 @@
 """How the frames of one Dask message travel as aioucx messages.
 
 The head lists every frame and carries the small ones. Each large frame follows as a message of
-its own, tagged with its index, from the sender's memory straight into the array that will keep it.
+its own, tagged with its index. A huge one waits to be read, and then goes from the sender's memory
+straight into the array that will keep it.
 """
 
 import asyncio
 import struct
-from collections.abc import Iterator, Sequence
-from enum import IntEnum
+from collections.abc import Awaitable, Sequence
 from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
 
 from distributed.protocol.utils import host_array
 from distributed.utils import ensure_memoryview
@@ -16,47 +17,57 @@ from distributed.utils import ensure_memoryview
 import aioucx
 
 Frame = bytes | bytearray | memoryview
+T = TypeVar("T")
 
-LARGE_FRAME = 256 * 1024  # bytes; below this, copying costs less than a rendezvous
+LARGE_FRAME = 256 * 1024  # bytes; below this, a place in the head costs less than a message
+HUGE_FRAME = 2 * 1024 * 1024  # bytes; below this, a TCP socket's buffers may take a frame unread
 
 _VERSION = 1
 _HEAD_TAG = 2**64 - 1
 _PREFIX = struct.Struct("<BI")  # version, number of frames
 _ENTRY = struct.Struct("<BQ")  # kind, size
 
-
-class _Kind(IntEnum):
-    SMALL = 0
-    LARGE = 1
-    # Dask cuts a huge buffer into shards, and rejoins them with no copy only if they adjoin.
-    NEXT_SHARD = 2
+# The kinds of frame. Dask cuts a huge buffer into shards, and rejoins them with no copy only if
+# they adjoin.
+_SMALL, _LARGE, _NEXT_SHARD = range(3)
 
 
-def _classify(frames: Sequence[Frame]) -> Iterator[_Kind]:
-    large_buffer = None
-    for frame in frames:
+class Packed(NamedTuple):
+    """One Dask message, ready to send."""
+
+    head: bytes
+    large: dict[int, Frame]  # by index
+    size: int
+
+
+def pack_frames(frames: Sequence[Frame]) -> Packed:
+    """Copy what a socket's buffer would take at once. The other frames must stay as they are."""
+    entries = [_PREFIX.pack(_VERSION, len(frames))]
+    small = []
+    large: dict[int, Frame] = {}
+    large_size = 0
+    last_buffer = None
+    for index, frame in enumerate(frames):
         view = memoryview(frame)
-        if view.obj is large_buffer:
-            yield _Kind.NEXT_SHARD
+        size, buffer = view.nbytes, view.obj
+        if buffer is last_buffer or size >= LARGE_FRAME:
+            entries.append(_ENTRY.pack(_NEXT_SHARD if buffer is last_buffer else _LARGE, size))
+            large_size += size
+            view = ensure_memoryview(view)
+            large[index] = bytes(view) if large_size < HUGE_FRAME else view
         else:
-            yield _Kind.LARGE if view.nbytes >= LARGE_FRAME else _Kind.SMALL
-        large_buffer = view.obj if view.nbytes >= LARGE_FRAME else None
+            entries.append(_ENTRY.pack(_SMALL, size))
+            small.append(frame if type(frame) is bytes else ensure_memoryview(view))
+        last_buffer = buffer if size >= LARGE_FRAME else None
+    head = b"".join([*entries, *small])
+    return Packed(head, large, len(head) + large_size)
 
 
-async def send_frames(endpoint: aioucx.Endpoint, frames: Sequence[Frame]) -> None:
-    """Send one message's frames. With a large one among them, this waits for the peer to read."""
-    head: list[Frame] = [_PREFIX.pack(_VERSION, len(frames))]
-    small, large = [], {}
-    for index, (kind, frame) in enumerate(zip(_classify(frames), frames, strict=True)):
-        view = ensure_memoryview(frame)
-        head.append(_ENTRY.pack(kind, view.nbytes))
-        if kind is _Kind.SMALL:
-            small.append(view)
-        else:
-            large[index] = view
-    await endpoint.send_vectored(head + small, _HEAD_TAG)
-    # All at once, so that a hundred frames wait for one round trip and not for a hundred.
-    await asyncio.gather(*(endpoint.send(view, index) for index, view in large.items()))
+async def send_packed(endpoint: aioucx.Endpoint, message: Packed) -> None:
+    """Send one message. With a huge frame in it, this waits for the peer to read."""
+    await endpoint.send(message.head, _HEAD_TAG)
+    if message.large:
+        await _together([endpoint.send(frame, index) for index, frame in message.large.items()])
 
 
 async def recv_frames(endpoint: aioucx.Endpoint) -> list[Frame]:
@@ -66,23 +77,38 @@ async def recv_frames(endpoint: aioucx.Endpoint) -> list[Frame]:
         DecodeError: The peer is not this backend, or is another version of it.
     """
     entries, small = _parse_head(memoryview((await endpoint.recv(_HEAD_TAG)).data))
-    frames: dict[int, Frame] = {}
+    frames: list[Frame] = [b""] * len(entries)
     buffers: list[dict[int, int]] = []  # for each large buffer, its shards' sizes by index
     for index, (kind, size) in enumerate(entries):
-        if kind == _Kind.SMALL:
+        if kind == _SMALL:
             frames[index], small = bytearray(small[:size]), small[size:]
-        elif kind == _Kind.NEXT_SHARD and buffers:
+        elif kind == _NEXT_SHARD and buffers:
             buffers[-1][index] = size
         else:
             buffers.append({index: size})
-    receives = []
+    if not buffers:
+        return frames
+    receives: dict[int, Awaitable[aioucx.Message[Any]]] = {}
     for shards in buffers:
-        buffer = host_array(sum(shards.values()))
-        for (index, size), end in zip(shards.items(), accumulate(shards.values()), strict=True):
-            frames[index] = shard = buffer[end - size : end]
-            receives.append((shard, index))
-    await asyncio.gather(*(endpoint.recv_into(shard, index) for shard, index in receives))
-    return [frames[index] for index in range(len(entries))]
+        total = sum(shards.values())
+        if len(shards) == 1 and total < HUGE_FRAME:
+            # It may be here already, and then `recv` hands over the memory that it arrived in.
+            [index] = shards
+            receives[index] = endpoint.recv(index, max_size=total)
+        else:
+            array = host_array(total)
+            for (index, size), end in zip(shards.items(), accumulate(shards.values()), strict=True):
+                receives[index] = endpoint.recv_into(array[end - size : end], index)
+    for index, message in zip(receives, await _together([*receives.values()]), strict=True):
+        if len(message.data) != entries[index][1]:
+            raise aioucx.DecodeError(f"frame {index} is shorter than the peer said it would be")
+        frames[index] = message.data
+    return frames
+
+
+async def _together(calls: Sequence[Awaitable[T]]) -> list[T]:
+    """A hundred frames wait for one round trip and not for a hundred, and one needs no task."""
+    return [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
 
 
 def _parse_head(head: memoryview) -> tuple[list[tuple[int, int]], memoryview]:
@@ -92,6 +118,6 @@ def _parse_head(head: memoryview) -> tuple[list[tuple[int, int]], memoryview]:
         end = _PREFIX.size + count * _ENTRY.size
         if version == _VERSION and end <= len(head):
             entries = list(_ENTRY.iter_unpack(head[_PREFIX.size : end]))
-            if sum(size for kind, size in entries if kind == _Kind.SMALL) == len(head) - end:
+            if sum(size for kind, size in entries if kind == _SMALL) == len(head) - end:
                 return entries, head[end:]
     raise aioucx.DecodeError(f"the peer does not speak version {_VERSION} of aioucx's Dask format")

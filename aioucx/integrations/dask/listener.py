@@ -4,14 +4,19 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 
-from distributed.comm.addressing import parse_host_port
+from distributed import Worker
+from distributed.comm.addressing import get_address_host, parse_host_port
 from distributed.comm.core import BaseListener, CommClosedError
 from distributed.comm.utils import ensure_concrete_host
+from distributed.utils import get_ip
 
 import aioucx
 from aioucx.integrations.dask.addresses import PREFIX, format_address, resolve
 from aioucx.integrations.dask.comm import Comm
+from aioucx.integrations.dask.log import log
 from aioucx.integrations.dask.workers import SharedWorker, worker_at
+
+_EVERY_ADDRESS = "0.0.0.0"  # as Dask writes it, whether or not IPv6 is included
 
 
 class Listener(BaseListener):
@@ -37,15 +42,24 @@ class Listener(BaseListener):
 
     @property
     def listen_address(self) -> str:
-        return format_address(self._host, self._port)
+        return format_address(self._host or _EVERY_ADDRESS, self._port)
 
     @property
     def contact_address(self) -> str:
         host = ensure_concrete_host(self._host, self._default_host)  # type: ignore[no-untyped-call]
         return format_address(host, self._port)
 
+    def get_host_port(self) -> tuple[str, int]:
+        """Where it listens."""
+        if not self._started:
+            raise ValueError("the listener has not started, or has stopped")
+        return self._host or _EVERY_ADDRESS, self._port
+
     async def start(self) -> None:
-        self._host = await resolve(self._host or "0.0.0.0")
+        if self._host:
+            self._host, *_ = await resolve(self._host)
+        if self._host in ("", _EVERY_ADDRESS, "::"):
+            self._default_host = self._default_host or _address_facing_scheduler(self._handle_comm)
         shared = worker_at(self._host, self._port)
         self._port = shared.worker.port
         self._started = shared, shared.worker.listen()
@@ -73,6 +87,15 @@ class Listener(BaseListener):
         try:
             await self.on_connection(comm)
         except CommClosedError:
+            log.info("Connection from %s closed during the handshake", comm.peer_address)
             return
         if inspect.isawaitable(handled := self._handle_comm(comm)):
             await handled
+
+
+def _address_facing_scheduler(handle_comm: object) -> str | None:
+    """A Dask worker passes this as `default_host`, but only to `tcp://` and `tls://`."""
+    server = getattr(handle_comm, "__self__", None)
+    if isinstance(server, Worker):
+        return str(get_ip(get_address_host(server.scheduler.address)))  # type: ignore[no-untyped-call]
+    return None

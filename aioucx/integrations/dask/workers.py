@@ -1,6 +1,7 @@
 """The aioucx workers that one loop's listeners and comms share, with their receive budgets."""
 
 import asyncio
+import errno
 import os
 from collections.abc import Coroutine
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import dask.config
 
 import aioucx
-from aioucx.integrations.dask.frames import LARGE_FRAME
+from aioucx.config import SETTINGS
+from aioucx.integrations.dask.frames import HUGE_FRAME
 
 # Loops in several threads change this, so iterate only over a copy.
 _open: list["SharedWorker"] = []
@@ -19,16 +21,12 @@ def _config() -> aioucx.Config:
     settings = {
         # Polling would take the GIL and the core from the threads that run tasks.
         "poll_time": 0,
-        # An eager frame would arrive before its array exists, and be copied.
-        "rndv_thresh": LARGE_FRAME,
+        # As over TCP, a smaller frame is delivered whether or not the peer is reading.
+        "rndv_thresh": HUGE_FRAME,
         "accept_backlog": dask.config.get("distributed.comm.socket-backlog"),
     }
     return aioucx.Config(
-        **{
-            name: value
-            for name, value in settings.items()
-            if not os.environ.get(f"AIOUCX_{name.upper()}", "").strip()
-        }
+        **{name: value for name, value in settings.items() if not SETTINGS[name].source(os.environ)}
     )
 
 
@@ -70,7 +68,17 @@ def _on_this_loop() -> list[SharedWorker]:
 
 
 def worker_at(host: str, port: int) -> SharedWorker:
-    """A worker to listen with: a new one, unless a stopped listener's comms still hold the port."""
+    """A worker to listen with: a new one, unless a stopped listener's comms still hold the port.
+
+    An empty host is every address, of both families if this machine has IPv6.
+    """
+    if not host:
+        try:
+            return worker_at("::", port)
+        except OSError as error:
+            if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                raise
+        host = "0.0.0.0"
     for shared in _on_this_loop():
         if (shared.worker.host, shared.worker.port) == (host, port) and not shared.listening:
             return shared
@@ -79,8 +87,8 @@ def worker_at(host: str, port: int) -> SharedWorker:
 
 def worker_sending_from(source: str) -> SharedWorker:
     """A worker to connect with, from a local IP address: a new one only if none here can."""
-    wildcard = "::" if ":" in source else "0.0.0.0"
+    hosts = (source, "::") if ":" in source else (source, "::", "0.0.0.0")
     for shared in _on_this_loop():
-        if shared.worker.host in (source, wildcard):
+        if shared.worker.host in hosts:
             return shared
     return SharedWorker(source, 0)

@@ -1,9 +1,15 @@
 import asyncio
 import gc
+import logging
 from contextlib import asynccontextmanager
 
 import pytest
 from distributed.comm import connect, listen
+
+
+@pytest.fixture(autouse=True)
+def dask_logs_reach_caplog(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
 
 
 @pytest.fixture

@@ -57,6 +57,26 @@ async def test_connect_takes_a_name():
         await ping(listener.contact_address.replace("127.0.0.1", "localhost"))
 
 
+async def test_connect_tries_each_address_of_a_name_and_keeps_the_name(monkeypatch):
+    async def getaddrinfo(host, port, **_):
+        return [(0, 0, 0, "", (ip, 0)) for ip in ("127.0.0.1", "::1")]
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", getaddrinfo)
+    async with listen("aioucx://[::1]", echo) as listener:
+        address = listener.contact_address.replace("[::1]", "localhost")
+        comm = await connect(address)
+        assert comm.peer_address == address
+        await comm.close()
+
+
+@pytest.mark.parametrize("protocol", ["aioucx", "tcp"])
+async def test_a_listener_has_a_host_and_port_while_it_runs(protocol):
+    async with listen(f"{protocol}://127.0.0.1", echo) as listener:
+        assert listener.get_host_port() == get_address_host_port(listener.listen_address)
+    with pytest.raises(ValueError, match="started"):
+        listener.get_host_port()
+
+
 async def test_a_loops_comms_share_its_listeners_socket():
     before = udp_ports()
     async with listen("aioucx://127.0.0.1", echo) as listener:

@@ -171,6 +171,33 @@ def test_a_wildcard_listener_gives_only_concrete_addresses():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["aioucx", "tcp"])
+def test_a_worker_with_no_host_faces_its_scheduler_and_takes_both_families(protocol):
+    code = f"""if True:
+        import asyncio
+        from distributed import Scheduler, Worker, rpc
+
+        async def main():
+            async with (
+                Scheduler(protocol="{protocol}", host="127.0.0.1", dashboard_address=":0") as s,
+                Worker(s.address, port=7) as worker,
+            ):
+                print(worker.listen_address, worker.address)
+                for host in "127.0.0.1", "[::1]":
+                    async with rpc(f"{protocol}://{{host}}:7") as remote:
+                        print((await remote.identity())["type"])
+
+        asyncio.run(main())
+    """
+    with namespace("loopback") as prefix:
+        # A default route, by which the worker must not be advertised.
+        route = "ip address add 10.77.0.1/32 dev lo && ip route add default dev lo src 10.77.0.1"
+        subprocess.run([*prefix, "sh", "-c", f"PATH=$PATH:/usr/sbin:/sbin; {route}"], check=True)
+        out = subprocess.check_output([*prefix, sys.executable, "-c", code], text=True)
+    assert out.split() == [f"{protocol}://0.0.0.0:7", f"{protocol}://127.0.0.1:7", *["Worker"] * 2]
+
+
+@pytest.mark.slow
 def test_the_benchmark_times_every_job_over_both_protocols():
     arguments = ["--path", "ethernet", "--size", "8MiB", "--rounds", "2", "--json"]
     with process_group(sys.executable, "-m", "bench.dask_jobs", *arguments) as bench:

@@ -3,6 +3,7 @@ import gc
 import threading
 import tracemalloc
 import weakref
+from contextlib import suppress
 
 import dask
 import numpy as np
@@ -12,7 +13,14 @@ from distributed.protocol import Serialized, ToPickle, to_serialize
 
 import aioucx
 from aioucx.integrations.dask import connection
-from aioucx.integrations.dask.frames import LARGE_FRAME
+from aioucx.integrations.dask.frames import (
+    HUGE_FRAME,
+    LARGE_FRAME,
+    pack_frames,
+    recv_frames,
+    send_packed,
+)
+from aioucx.testing import Relay
 
 MIB = 2**20
 
@@ -27,7 +35,7 @@ async def until(condition):
             await asyncio.sleep(0.001)
 
 
-@pytest.mark.parametrize("size", [0, 1, 70_000, LARGE_FRAME - 1, LARGE_FRAME, 5 * MIB])
+@pytest.mark.parametrize("size", [0, 1, 70_000, LARGE_FRAME - 1, LARGE_FRAME, HUGE_FRAME])
 async def test_an_array_arrives_equal_and_writable(pair, size):
     client, server = pair
     written = await client.write({"op": "put", "x": to_serialize(noise(size))})
@@ -86,9 +94,10 @@ async def test_a_sharded_array_is_not_copied_even_when_forwarded(comm_pair):
     assert peak < 2.25 * array.nbytes  # one for each of the two receivers
 
 
-async def test_an_idle_comm_holds_on_to_no_array(pair):
+@pytest.mark.parametrize("size", [MIB, HUGE_FRAME])
+async def test_an_idle_comm_holds_on_to_no_array(pair, size):
     client, server = pair
-    array = noise(MIB)
+    array = noise(size)
     await client.write([to_serialize(array)])
     [received] = await server.read()
     references = [weakref.ref(array), weakref.ref(received)]
@@ -111,9 +120,93 @@ async def test_close_delivers_a_large_message(pair):
     assert np.array_equal(received, noise(8 * MIB))
 
 
+@pytest.mark.parametrize("sizes", [[320_000], [HUGE_FRAME - 1], [100_000] * 10, [320_000] * 5])
+async def test_close_returns_with_frames_unread_which_can_then_be_read(pair, sizes, caplog):
+    client, server = pair
+    arrays = [noise(size, seed) for seed, size in enumerate(sizes)]
+    await client.write([to_serialize(array) for array in arrays])
+    await asyncio.wait_for(client.close(), 10)
+    assert not server.closed()
+    assert np.array_equal(await server.read(), arrays)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("size", [80, 100_000, MIB])
+async def test_an_array_may_be_changed_once_it_is_written(pair, size):
+    client, server = pair
+    array = noise(size)
+    await client.write([to_serialize(array)])
+    array[:] = 0
+    assert np.array_equal(await server.read(), [noise(size)])
+
+
+def raise_eof():
+    raise EOFError
+
+
+class Truncated:
+    def __reduce__(self):
+        return raise_eof, ()
+
+
+async def test_truncated_data_ends_the_comm(pair):
+    client, server = pair
+    await client.write([ToPickle(Truncated())])
+    with pytest.raises(CommClosedError, match="truncated"):
+        await server.read()
+    assert server.closed()
+
+
+async def test_another_thread_may_ask_whether_a_comm_is_closed(pair):
+    client, server = pair
+    await client.write("last")
+    await client.close()
+    assert not await asyncio.to_thread(server.closed)
+    await server.read()
+    await until(server.closed)
+    assert await asyncio.to_thread(server.closed)
+    assert "(closed)" in await asyncio.to_thread(repr, server)
+
+
+@pytest.mark.parametrize("ending", ["the wait ends", "cancelled", "the peer is given up"])
+@pytest.mark.parametrize("written", [True, False])
+async def test_a_close_says_so_if_it_could_not_deliver(
+    ending, written, no_leaks, monkeypatch, caplog
+):
+    monkeypatch.setenv("AIOUCX_PEER_TIMEOUT", "0.3")
+    monkeypatch.setattr(connection, "CLOSE_WAIT", 0.02 if ending == "the wait ends" else 10)
+    accepted = asyncio.Queue()
+    async with (
+        listen("aioucx://127.0.0.1", accepted.put) as listener,
+        Relay(*listener.get_host_port()) as relay,
+    ):
+        client = await connect(f"aioucx://127.0.0.1:{relay.port}")
+        server = await accepted.get()
+        await server.write("this acknowledges the handshake")
+        await client.read()
+        relay.partition()
+        if written:
+            await client.write("stranded")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(client.close(), 0.02 if ending == "cancelled" else 10)
+        assert (f"Messages to {client.peer_address} may be lost" in caplog.text) == written
+        relay.heal()
+        server.abort()
+
+
+async def test_closing_after_the_peers_death_is_silent_if_it_had_everything(pair, caplog):
+    client, server = pair
+    await server.write("this acknowledges the handshake")
+    await client.read()
+    server._connection._endpoint.abort()
+    await until(client.closed)
+    await client.close()
+    assert "Messages to" not in caplog.text
+
+
 async def test_both_sides_may_close_with_large_messages_unread(pair):
     for comm in pair:
-        await comm.write([to_serialize(noise(MIB))])
+        await comm.write([to_serialize(noise(MIB)), to_serialize(noise(HUGE_FRAME))])
     async with asyncio.timeout(10):
         await asyncio.gather(*(comm.close() for comm in pair))
 
@@ -140,7 +233,7 @@ async def test_abort_delivers_the_reply_written_before_it(pair):
 async def test_abort_gives_up_on_a_large_message_that_is_not_read(pair, monkeypatch):
     monkeypatch.setattr(connection, "ABORT_GRACE", 0.01)
     client, _ = pair
-    array = noise(MIB)
+    array = noise(HUGE_FRAME)
     await client.write([to_serialize(array)])
     reference = weakref.ref(array)
     del array
@@ -176,6 +269,14 @@ async def test_dropping_a_comm_closes_it(no_leaks):
         server = await accepted.get()
         gc.collect()
         await until(server.closed)
+
+
+async def test_a_frame_shorter_than_its_entry_is_refused(make_pair):
+    ours, theirs = await make_pair()
+    message = pack_frames([b"header", bytes(LARGE_FRAME)])
+    await send_packed(theirs, message._replace(large={1: b"short"}))
+    with pytest.raises(aioucx.DecodeError, match="frame 1 is shorter"):
+        await recv_frames(ours)
 
 
 @pytest.mark.parametrize("head", [b"", b"\2\0\0\0\0", b"\1\xff\xff\xff\xff", b"\1\0\0\0\0extra"])
