@@ -79,8 +79,9 @@ class Messages:
                 return [self._handled.acquire]
             case "stream":
                 return [self._receiver(partial(self._endpoint.stream_recv_into, exact=True))]
-        receive = self._receive_late if self._plan.unexpected else self._endpoint.recv_into
-        return [self._receiver(receive, _DATA_TAG) for _ in range(self._plan.outstanding)]
+        lanes = range(self._plan.outstanding)
+        steps = [self._receiver(self._endpoint.recv_into, _DATA_TAG) for _ in lanes]
+        return [partial(self._after_probe, s) for s in steps] if self._plan.unexpected else steps
 
     def _receiver(self, receive: Callable[..., Awaitable[object]], *arguments: int) -> Step:
         if not self._plan.validate:
@@ -94,10 +95,10 @@ class Messages:
 
         return receive_next
 
-    async def _receive_late(self, buffer: bytearray, tag: int) -> None:
-        while self._endpoint.probe(tag) is None:
+    async def _after_probe(self, receive: Step) -> None:
+        while self._endpoint.probe(_DATA_TAG) is None:
             await asyncio.sleep(0)
-        await self._endpoint.recv_into(buffer, tag)
+        await receive()
 
     async def _handle(self, message: ActiveMessage) -> None:
         await message.fetch_into(self._buffer)

@@ -41,6 +41,16 @@ async def test_every_test_runs_at_small_and_large_sizes(name, validate):
                 assert (row.size, row.iterations) == (size, iterations)
 
 
+@pytest.mark.parametrize("name", ["tag_bw", "tag_sync_bw"])
+@pytest.mark.parametrize("size", [8, 300_000])
+async def test_lanes_that_wait_for_a_probe_validate_the_right_message(name, size):
+    plan = dataclasses.replace(PLAN, name=name, size=size, outstanding=4, unexpected=True)
+    async with served() as endpoint:
+        client = await session.Client.agree(endpoint, plan)
+        for iterations in 1, 5, 50:
+            assert (await client.run(iterations)).iterations == iterations
+
+
 async def test_the_unexpected_path_queues_each_message_before_its_receive():
     plan = dataclasses.replace(PLAN, name="tag_lat", size=50_000, unexpected=True)
     async with served() as endpoint:
