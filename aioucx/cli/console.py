@@ -6,9 +6,16 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.text import Text
 
+import aioucx
+
 # Markup is off, so that what a peer or a user wrote stays text. Style with `Text`.
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def build_name() -> str:
+    """Which of the two builds this is, since that changes every figure."""
+    return "compiled" if aioucx.COMPILED else "plain Python"
 
 
 def print_note(message: str) -> None:

@@ -13,7 +13,7 @@ from rich.text import Text
 from typer import Option
 
 import aioucx
-from aioucx.cli.console import print_json, stdout
+from aioucx.cli.console import build_name, print_json, stdout
 from aioucx.cli.options import JsonOption, load_config
 from aioucx.config import SETTINGS
 from aioucx.protocol.selection import largest_eager, select
@@ -64,6 +64,7 @@ def info(
 def _versions() -> Section:
     return {
         "aioucx": version("aioucx"),
+        "compiled": aioucx.COMPILED,
         "python": platform.python_version(),
         "uvloop": version("uvloop"),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -72,7 +73,12 @@ def _versions() -> Section:
 
 def _print_versions(section: Section) -> None:
     for name, value in section.items():
-        print(f"  {name:<8} {value}")
+        print(f"  {'build':<8} {build_name()}" if name == "compiled" else f"  {name:<8} {value}")
+    if not section["compiled"]:
+        print(
+            "  Advice: The compiled build is faster. On Linux, install a C compiler and Python's "
+            "headers, then install aioucx again with --force-reinstall --no-cache-dir."
+        )
 
 
 async def _kernel(config: aioucx.Config) -> Section:

@@ -27,6 +27,17 @@ def test_with_no_flag_info_shows_everything(run_command):
     assert all(name in text and setting.doc in text for name, setting in SETTINGS.items())
 
 
+@pytest.mark.parametrize(("compiled", "name"), [(True, "compiled"), (False, "plain Python")])
+def test_info_names_the_build(run_command, monkeypatch, compiled, name):
+    monkeypatch.setattr(aioucx, "COMPILED", compiled)
+    text = run_command("info", "-v").stdout
+    assert f"build    {name}\n" in text
+    assert ("C compiler" in text) != compiled
+    assert (
+        json.loads(run_command("info", "-v", "--json").stdout)["versions"]["compiled"] is compiled
+    )
+
+
 def test_documentation_comes_only_with_f(run_command):
     assert "spares" not in run_command("info", "-c").stdout
     assert "spares" in run_command("info", "-cf").stdout

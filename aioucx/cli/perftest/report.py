@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from aioucx.cli.console import print_json
+import aioucx
+from aioucx.cli.console import build_name, print_json
 from aioucx.cli.perftest.meter import Row
 from aioucx.cli.perftest.plan import Plan
 
@@ -12,7 +13,7 @@ _CSV_HEADER = (
     "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr,size"
 )
 _TABLE_HEADER = """\
-                               latency (us)               bandwidth (MB/s)     messages/s
+{:<31}latency (us)               bandwidth (MB/s)     messages/s
             size iterations    median   average   overall   average   overall   average   overall"""
 _TABLE_ROW = "{:<6}{:>10} {:>10}" + " {:>9.3f}" * 3 + " {:>9.2f}" * 2 + " {:>9.0f}" * 2
 
@@ -40,7 +41,7 @@ class TableReport(Report):
         self._final_only = final_only
 
     def begin(self) -> None:
-        print(_TABLE_HEADER, flush=True)
+        print(_TABLE_HEADER.format(build_name()), flush=True)
 
     def progress(self, row: Row) -> None:
         if not self._final_only:
@@ -77,6 +78,7 @@ class JsonReport(Report):
             "outstanding": self._plan.outstanding,
             "unexpected": self._plan.unexpected,
             "validate": self._plan.validate,
+            "compiled": aioucx.COMPILED,
             "results": [dataclasses.asdict(row) for row in self._rows],
         }
         print_json(document, version=_JSON_VERSION)

@@ -7,6 +7,7 @@ import socket
 import psutil
 import pytest
 
+import aioucx
 from aioucx.cli.options import parse_sizes
 
 
@@ -14,6 +15,7 @@ def test_a_loopback_run_prints_a_final_line_for_each_size(run_command):
     children = set(psutil.Process().children())  # Dask leaves multiprocessing's resource tracker
     result = run_command("perftest", "-l", "-t", " Tag_BW", "-s", "1k..4k", "--duration", "10ms")
     assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("compiled " if aioucx.COMPILED else "plain Python ")
     rows = [line.split() for line in result.stdout.splitlines()[2:]]
     assert [row[:2] for row in rows] == [["Final:", size] for size in ("1024", "2048", "4096")]
     assert set(psutil.Process().children()) <= children
@@ -24,6 +26,7 @@ def test_json_is_all_that_goes_to_stdout(run_command, monkeypatch):
     result = run_command("perftest", "-l", "-n", 50, "-w", 0, "--json")
     document = json.loads(result.stdout)
     assert (document["version"], document["test"]) == (1, "tag_lat")
+    assert document["compiled"] is aioucx.COMPILED
     assert [(row["size"], row["iterations"]) for row in document["results"]] == [(8, 50)]
     assert "did you mean UCX_RNDV_THRESH" in result.stderr
 
