@@ -1,9 +1,21 @@
 """The `aioucx` command. Nothing in this package is public Python API."""
 
+import sys
+
+_PACKAGES = ("matplotlib", "psutil", "rich", "typer", "uvloop")  # which the library does without
+
 
 def main() -> None:
     """Run the command line."""
-    # Imported here, so that child processes can import their part without loading every command.
-    from aioucx.cli.app import run_app
+    try:
+        # Imported here, so that a child process can import its part without loading every command.
+        from aioucx.cli.app import run_app
 
-    run_app()
+        run_app()
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _PACKAGES:
+            raise
+        sys.exit(
+            f"error: the aioucx command needs {package}, which is not installed. "
+            f"For all that it needs: pip install {' '.join(_PACKAGES)}"
+        )
