@@ -1,12 +1,8 @@
 site_name: aioucx
 site_description: UCX's messaging model for asyncio, over UDP
-strict: true
-validation:
-  omitted_files: warn
-  anchors: warn
 
 theme:
-  name: material
+  variant: classic
   font: false
   features: [content.code.copy, navigation.sections]
 

@@ -26,6 +26,11 @@ def test_each_program_runs_and_prints_the_text_below_it(page):
             assert result.stdout == output
 
 
+def test_every_page_is_in_the_navigation():
+    listed = set(re.findall(r"\S+\.md", (ROOT / "mkdocs.yml").read_text()))
+    assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+
+
 @pytest.mark.parametrize("package", [aioucx, aioucx.testing])
 def test_the_reference_has_every_public_name(package):
     reference = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
