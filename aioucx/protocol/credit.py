@@ -287,7 +287,10 @@ class PooledSendCredit(SendCredit):
         self.available -= cost
         return 0
 
-    def pay_announcement(self) -> int | None:
+    def pay_push(self, cost: int, keep: int) -> bool:
+        return cost + keep <= self.available and self.pay(cost) is not None
+
+    def pay_announcement(self, channel: int) -> int | None:
         # Slots come last, being for when the budget is full, and the least allowance is spared.
         if self.available >= MESSAGE_OVERHEAD + LEAST_CREDIT or not self._slots:
             return self.pay(MESSAGE_OVERHEAD)

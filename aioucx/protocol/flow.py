@@ -1,6 +1,6 @@
 """The interface of a flow-control policy, and the budget that every policy draws on.
 
-A policy has two halves: an `SendCredit` at the sender and an `ReceiveCredit` at the receiver. The
+A policy has two halves: a `SendCredit` at the sender and a `ReceiveCredit` at the receiver. The
 receiver's setting picks the pair, since it is the receiver's memory.
 """
 
@@ -12,13 +12,15 @@ from aioucx.protocol.outbox import Outbox
 from aioucx.wire.frames import BrokenStreamError
 
 MESSAGE_OVERHEAD = 448  # bytes of objects and index entries that an unread message takes
-FLOOR = 3 * 1024  # reserved for each endpoint on admission: its slots and its least allowance
+FLOOR = 3 * 1024  # reserved for each endpoint on admission: its slots and its least credit
 SLOTS = 8  # announcements that an endpoint can make however full the budget is
 LEAST_CREDIT = 512
 
 
 class Budget:
-    """The message room of one worker, in bytes."""
+    """The memory that one worker has for unread messages, in bytes."""
+
+    __slots__ = ("endpoints", "free", "peak", "queued", "queued_messages", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -29,7 +31,7 @@ class Budget:
         self.peak = 0
 
     def admit(self) -> bool:
-        """Reserve a new endpoint's floor, if there is room for it."""
+        """Reserve a new endpoint's floor, if the budget has one left."""
         if self.free < FLOOR:
             return False
         self.free -= FLOOR
@@ -55,8 +57,12 @@ class SendCredit(ABC):
     def pay(self, cost: int) -> int | None:
         """Pay for an eager message."""
 
+    def pay_push(self, cost: int, keep: int) -> bool:
+        """Pay for an eager message whose chunks follow unasked, if that leaves `keep`."""
+        return False
+
     @abstractmethod
-    def pay_announcement(self) -> int | None: ...
+    def pay_announcement(self, channel: int) -> int | None: ...
 
     @abstractmethod
     def handle_frame(self, code: int, word: int) -> None: ...
@@ -105,7 +111,7 @@ class ReceiveCredit(ABC):
 
     @abstractmethod
     def reserve(self, cost: int) -> bool:
-        """Charge for the bytes of a deferred message, if there is room."""
+        """Charge for the bytes of a deferred message, if they fit."""
 
     @abstractmethod
     def release(self, cost: int) -> None:

@@ -1,53 +1,29 @@
-"""Frames that wait for the transport, which pulls control first, then messages, then chunks."""
+"""Frames that wait for the transport, and who among them gets the link.
 
-from collections import deque
-from collections.abc import Callable, Iterable
+Control frames go first. Messages keep their order, and share the link equally with the chunks of
+transfers. A few small messages never wait for the chunks' turn.
+"""
 
+from bisect import insort
+from collections.abc import Callable
+from operator import itemgetter
+
+from aioucx.protocol.transfers import OutgoingTransfer, TransferQueue
 from aioucx.wire.datagrams import Buffer
-from aioucx.wire.frames import FRAME, FRAME_SIZE, copy_of
+from aioucx.wire.frames import FRAME, FRAME_SIZE, GRANT
 
-TURN_SIZE = 4 * 1024 * 1024  # bytes of one transfer before the next gets its turn
-SMALL_TRANSFER = 64 * 1024  # bytes up to which a transfer goes ahead of the others
-FEW_MESSAGES = 16 * 1024  # bytes of messages that never wait for the chunks' turn
+FEW_MESSAGES = 16 * 1024  # bytes of messages that do not wait for the chunks' turn
+MAX_AHEAD = 64 * 1024  # bytes that may go ahead in that way, during one turn of the chunks
 MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
 _NOTHING = memoryview(b"")
-
-
-class OutgoingTransfer:
-    """The bytes of one transfer that have yet to be cut into chunks."""
-
-    __slots__ = ("behind", "id", "kind", "on_acked", "parts", "remaining")
-
-    def __init__(
-        self, kind: int, id: int, parts: Iterable[Buffer], on_acked: Callable[[], None] | None
-    ) -> None:
-        self.kind = kind
-        self.id = id
-        self.parts = [memoryview(part) for part in parts if len(part)][::-1]  # the next one last
-        self.remaining = sum(map(len, self.parts))
-        self.on_acked = on_acked
-        self.behind: bytearray | None = None  # queued messages, which may hold its announcement
-
-    def cut(self, limit: int, into: list[Buffer]) -> int:
-        """Add a chunk with up to `limit` bytes to `into`, and return how many it has."""
-        part = self.parts.pop()
-        if len(part) > limit:
-            self.parts.append(part[limit:])
-            part = part[:limit]
-        self.remaining -= len(part)
-        into += FRAME.pack(self.kind, len(part), self.id), part
-        return len(part)
-
-    def own(self) -> None:
-        """Go on from a copy."""
-        if self.parts:
-            self.parts = [memoryview(copy_of(reversed(self.parts)))]
+_offset = itemgetter(0)
 
 
 class Outbox:
     """The source of one epoch's outgoing stream."""
 
     __slots__ = (
+        "_ahead",
         "_control",
         "_data_end",
         "_front",
@@ -55,12 +31,13 @@ class Outbox:
         "_messages_end",
         "_owed",
         "_transfers",
-        "_turn",
+        "_unannounced",
         "_unplaced",
         "acked",
         "awaited",
         "backlog",
         "expects_bulk",
+        "held_grant",
         "messages",
         "pulled",
         "urgent",
@@ -72,20 +49,22 @@ class Outbox:
         self.backlog = self.pulled = self.acked = self.awaited = 0
         self.urgent = self.expects_bulk = False
         self.messages = bytearray()  # who appends to it adds to `backlog`
+        self.held_grant = 0  # credit that is not worth a datagram, and goes with the next frame
         self._control = bytearray()
         self._front = _NOTHING  # frames that the transport has begun to pull
-        self._transfers: deque[OutgoingTransfer] = deque()
-        self._turn = TURN_SIZE
+        self._transfers = TransferQueue()
+        self._unannounced: dict[OutgoingTransfer, None] = {}  # they must follow `messages`
         self._owed = 0  # to the chunks: as many bytes as the last messages took
+        self._ahead = 0  # bytes of messages that went ahead of that debt
         self._data_end = 0  # the stream offset past the last message or chunk that has its place
         self._messages_end = 0  # and past the last message
-        self._marks: list[tuple[int, Callable[[], None]]] = []
+        self._marks: list[tuple[int, Callable[[], None]]] = []  # by offset
         self._unplaced: list[Callable[[], None]] = []  # marks for the end of `messages`
 
     @property
     def is_flushed(self) -> bool:
         """Whether every message and chunk is acknowledged."""
-        return not (self.messages or self._transfers) and self.acked >= self._data_end
+        return not (self.messages or self._transfers.count) and self.acked >= self._data_end
 
     @property
     def messages_acked(self) -> bool:
@@ -97,23 +76,39 @@ class Outbox:
         return len(self._front) + len(self.messages)
 
     def write_control(self, code: int, word: int = 0, body: bytes = b"") -> None:
+        if self.held_grant:
+            self.write_grant(self._control)
         self._control += FRAME.pack(code, len(body), word) + body
         self.backlog += FRAME_SIZE + len(body)
         self.urgent = True
         self.wake()
 
     def write_message(self, frame: Buffer) -> None:
+        if self.held_grant:
+            self.write_grant(self.messages)
         self.messages += frame
         self.backlog += len(frame)
         self.wake()
 
-    def add_transfer(self, transfer: OutgoingTransfer) -> None:
+    def write_grant(self, frames: bytearray) -> None:
+        """Put the held grant ahead of a frame that is about to be written."""
+        frames += FRAME.pack(GRANT, 0, self.held_grant)
+        self.backlog += FRAME_SIZE
+        self.held_grant = 0
+
+    def send_grant(self) -> None:
+        """Send the held grant now."""
+        if self.held_grant:
+            grant, self.held_grant = self.held_grant, 0
+            self.write_control(GRANT, grant)
+
+    def add_transfer(self, transfer: OutgoingTransfer, *, asked_for: bool) -> None:
+        """Queue a transfer. Unless the peer asked for it, it stays behind the messages so far."""
         if transfer.remaining:
-            transfer.behind = self.messages or None
-            if transfer.remaining <= SMALL_TRANSFER:  # a small message that had to be announced
-                self._transfers.appendleft(transfer)
+            if asked_for or not self.messages:
+                self._transfers.add(transfer)
             else:
-                self._transfers.append(transfer)
+                self._unannounced[transfer] = None
             self.backlog += FRAME_SIZE + transfer.remaining
             self.wake()
         elif transfer.on_acked is not None:
@@ -121,7 +116,10 @@ class Outbox:
 
     def remove_transfer(self, transfer: OutgoingTransfer) -> None:
         """Cut no more chunks from a transfer that has some left."""
-        self._transfers.remove(transfer)
+        if transfer in self._unannounced:
+            del self._unannounced[transfer]
+        else:
+            self._transfers.remove(transfer)
         self.backlog -= FRAME_SIZE + transfer.remaining
         transfer.parts.clear()
 
@@ -129,12 +127,17 @@ class Outbox:
         """Call back once the peer has every message written, and every chunk cut, so far."""
         if self.messages:
             self._unplaced.append(callback)
-        elif self.acked < self._data_end:
-            self._mark(callback)
+            self.wake()
+        else:
+            self.after_offset(self._data_end, callback)
+
+    def after_offset(self, offset: int, callback: Callable[[], None]) -> None:
+        """Call back once the transport has let go of the stream up to this offset."""
+        if self.acked < offset:
+            self._mark(offset, callback)
+            self.wake()
         else:
             callback()
-            return
-        self.wake()
 
     def pull_lone(self) -> bytearray | None:
         messages, size = self.messages, self.backlog
@@ -151,7 +154,6 @@ class Outbox:
         end = self.pulled + limit
         if self._front:
             self._pull_front(end, parts)
-            self._pull_chunks(end, parts)
         if self.pulled < end and self._refill_front():
             self._pull_front(end, parts)
         self._pull_chunks(end, parts)
@@ -165,15 +167,19 @@ class Outbox:
 
     def clear(self) -> None:
         """Let go of every buffer."""
-        for transfer in self._transfers:
+        self._transfers.clear()
+        for transfer in self._unannounced:
             transfer.parts.clear()
-        for each in (self._transfers, self._marks, self._unplaced, self._control, self.messages):
+        for each in (self._unannounced, self._marks, self._unplaced, self._control, self.messages):
             each.clear()
-        self._front, self.backlog = _NOTHING, 0
+        self._front, self.backlog, self.held_grant = _NOTHING, 0, 0
 
-    def _mark(self, callback: Callable[[], None]) -> None:
-        self._marks.append((self._data_end, callback))
-        self.awaited = self._data_end
+    def _mark(self, offset: int, callback: Callable[[], None]) -> None:
+        if offset < self.awaited:
+            insort(self._marks, (offset, callback), key=_offset)
+        else:
+            self._marks.append((offset, callback))
+            self.awaited = offset
 
     def _refill_front(self) -> bool:
         """Say whether any frames may go. A flood of messages takes turns with the chunks."""
@@ -181,16 +187,24 @@ class Outbox:
         if not (control or messages):
             return False
         self._control, self.urgent = bytearray(), False
-        chunks_wait = self._owed > 0 and transfers and transfers[0].behind is not messages
-        if not messages or (chunks_wait and len(messages) > FEW_MESSAGES):
+        in_debt = self._owed > 0 and transfers.count > 0
+        if not messages or (in_debt and (len(messages) > FEW_MESSAGES or self._ahead > MAX_AHEAD)):
             self._front = memoryview(control)
             return bool(control)
         self._front = memoryview(control + messages if control else messages)
         self._data_end = self._messages_end = self.pulled + len(self._front)
-        self._owed = len(messages) if transfers else 0
         self.messages, self.expects_bulk = bytearray(), False
+        if self._unannounced:
+            for transfer in self._unannounced:
+                transfers.add(transfer)
+            self._unannounced.clear()
+        if in_debt:
+            self._owed += len(messages)
+            self._ahead += len(messages)
+        else:
+            self._owed, self._ahead = len(messages) if transfers.count else 0, 0
         for callback in self._unplaced:
-            self._mark(callback)
+            self._mark(self._data_end, callback)
         self._unplaced.clear()
         return True
 
@@ -204,23 +218,15 @@ class Outbox:
     def _pull_chunks(self, end: int, parts: list[Buffer]) -> None:
         transfers = self._transfers
         while (
-            transfers and (limit := end - self.pulled - FRAME_SIZE) > 0 and len(parts) < MAX_PARTS
+            transfers.count
+            and (limit := end - self.pulled - FRAME_SIZE) > 0
+            and len(parts) < MAX_PARTS
         ):
-            transfer = transfers[0]
-            if transfer.behind is self.messages:
-                break
-            transfer.behind = None
-            size = transfer.cut(limit, parts)
-            self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
+            transfer, size = transfers.cut(limit, parts)
+            transfer.end_offset = self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
             self.backlog -= size
             self._owed -= size
-            self._turn -= size
             if not transfer.remaining:
                 self.backlog -= FRAME_SIZE
-                self._turn = TURN_SIZE
-                transfers.popleft()
                 if transfer.on_acked is not None:
-                    self._mark(transfer.on_acked)
-            elif self._turn <= 0:
-                self._turn = TURN_SIZE
-                transfers.rotate(-1)
+                    self._mark(self.pulled, transfer.on_acked)

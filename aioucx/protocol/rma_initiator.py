@@ -1,11 +1,13 @@
 """Remote memory access, at the side that asks."""
 
 from collections import OrderedDict
+from functools import partial
 
 from aioucx.errors import Error, RemoteAccessError
 from aioucx.protocol.operations import Operation, PendingWork
-from aioucx.protocol.outbox import Outbox, OutgoingTransfer
+from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.rma_target import MAX_ACCESSES
+from aioucx.protocol.transfers import OutgoingTransfer
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import (
     FRAME,
@@ -26,7 +28,6 @@ class Access(Operation):
     """A put, get or atomic. It is done when the peer has carried it out."""
 
     __slots__ = (
-        "fenced",
         "id",
         "name",
         "offset",
@@ -34,6 +35,7 @@ class Access(Operation):
         "request",
         "size",
         "source",
+        "stage",
         "target",
         "transfer",
         "value",
@@ -52,7 +54,7 @@ class Access(Operation):
         self.value = 0  # that an atomic found
         self.transfer: OutgoingTransfer | None = None
         self.id = self.received = 0
-        self.fenced = False
+        self.stage = 0  # how many fences came before it
 
     def finish(self, error: Error | None = None) -> None:
         self.source, self.target = b"", None
@@ -62,7 +64,17 @@ class Access(Operation):
 class Initiator:
     """One epoch's accesses, which start in the order in which they were given."""
 
-    __slots__ = ("_fenced", "_outbox", "_outstanding", "_peer", "_pending", "_waiting", "received")
+    __slots__ = (
+        "_answered",
+        "_fences",
+        "_outbox",
+        "_outstanding",
+        "_peer",
+        "_pending",
+        "_stage",
+        "_waiting",
+        "received",
+    )
 
     def __init__(self, outbox: Outbox, pending: PendingWork, peer: str) -> None:
         self.received = 0  # bytes of all gets
@@ -71,30 +83,26 @@ class Initiator:
         self._peer = peer
         self._waiting: OrderedDict[Access, None] = OrderedDict()
         self._outstanding: dict[int, Access] = {}
-        self._fenced = False
+        self._answered: dict[Access, Error | None] = {}  # puts whose buffer is still in flight
+        self._fences = 0
+        self._stage = 0  # of the outstanding accesses
 
     def fence(self) -> None:
-        self._fenced = True
+        self._fences += 1
 
     def start(self, access: Access) -> None:
         access.id = self._pending.enter()
-        access.fenced, self._fenced = self._fenced, False
+        access.stage = self._fences
         self._waiting[access] = None
         self._start_waiting()
 
     def cancel(self, access: Access, error: Error | None = None) -> None:
         """Drop an access that has not started. One that has goes on, without its buffer."""
         if access in self._waiting:
-            if access.fenced:  # the fence passes to whatever comes next
-                later = next((each for each in self._waiting if each.id > access.id), None)
-                if later is None:
-                    self._fenced = True
-                else:
-                    later.fenced = True
             del self._waiting[access]
             self._pending.retire(access.id)
         elif access.transfer is not None:
-            access.transfer.own()
+            access.transfer.copy_borrowed_buffers()
         access.finish(error)
 
     def handle_chunk(self, operation_id: int, chunk: memoryview) -> None:
@@ -109,7 +117,7 @@ class Initiator:
             self._complete(access, None)
 
     def handle_reply(self, operation_id: int, body: bytearray) -> bool:
-        """Finish an access. Return whether chunks of its buffer may still be in flight."""
+        """Finish an access. Return whether what is in flight must be copied for that."""
         status, value = unpack_body(REPLY, body)
         if (access := self._outstanding.get(operation_id)) is None:
             raise BrokenStreamError("a reply to no request")
@@ -117,32 +125,44 @@ class Initiator:
         if access.transfer is not None and access.transfer.remaining:
             self._outbox.remove_transfer(access.transfer)
         self._complete(access, None if status == OK else self._explain(access, status))
-        return status != OK and access.transfer is not None
+        return False
 
     def fail(self, error: Error) -> None:
         for access in [*self._waiting, *self._outstanding.values()]:
             access.finish(error)
         self._waiting.clear()
         self._outstanding.clear()
+        for access in list(self._answered):
+            self._finish_answered(access)
 
     def _start_waiting(self) -> None:
         while self._waiting and len(self._outstanding) < MAX_ACCESSES:
             access = next(iter(self._waiting))
-            if access.fenced and self._outstanding:
+            if access.stage != self._stage and self._outstanding:
                 break
+            self._stage = access.stage
             del self._waiting[access]
             self._outstanding[access.id] = access
             header = FRAME.pack(RMA_REQUEST, REQUEST.size, access.id)
             self._outbox.write_message(header + access.request)
             if access.name == "put":
                 access.transfer = OutgoingTransfer(PUT_CHUNK, access.id, [access.source], None)
-                self._outbox.add_transfer(access.transfer)
+                self._outbox.add_transfer(access.transfer, asked_for=False)
 
     def _complete(self, access: Access, error: Error | None) -> None:
         del self._outstanding[access.id]
-        access.finish(error)
+        if access.transfer is None:
+            access.finish(error)
+        else:
+            # The reply can come before the ACK of the whole batch that holds the last chunk.
+            self._answered[access] = error
+            finish = partial(self._finish_answered, access)
+            self._outbox.after_offset(access.transfer.end_offset, finish)
         self._pending.retire(access.id)
         self._start_waiting()
+
+    def _finish_answered(self, access: Access) -> None:
+        access.finish(self._answered.pop(access))
 
     def _explain(self, access: Access, status: int) -> RemoteAccessError:
         if status == OUT_OF_BOUNDS:

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from aioucx.protocol.outbox import Outbox, OutgoingTransfer
+from aioucx.protocol.outbox import Outbox
+from aioucx.protocol.transfers import OutgoingTransfer
 from aioucx.wire.frames import (
     GET_CHUNK,
     NO_RIGHT,
@@ -34,6 +35,8 @@ _ATOMICS: dict[str, Callable[[int, int], int]] = {
 
 class Mapping:
     """A buffer that peers may reach, and the targets that are at work on it."""
+
+    __slots__ = ("memory", "readable", "users", "writable")
 
     def __init__(self, memory: memoryview, readable: bool, writable: bool) -> None:
         self.memory = memory
@@ -101,7 +104,7 @@ class Target:
             )
             transfer = OutgoingTransfer(GET_CHUNK, operation_id, [part], on_acked)
             self._gets[operation_id] = mapping, transfer
-            self._outbox.add_transfer(transfer)
+            self._outbox.add_transfer(transfer, asked_for=True)
 
     def handle_chunk(self, operation_id: int, chunk: memoryview) -> None:
         if operation_id not in self._puts:
@@ -123,7 +126,8 @@ class Target:
         if transfer is None or transfer.remaining:
             self._reply(operation_id, UNKNOWN_KEY)
         if transfer is not None:
-            self._copy_borrowed_buffers()
+            if transfer.end_offset > self._outbox.acked:
+                self._copy_borrowed_buffers()
             if transfer.remaining:
                 self._outbox.remove_transfer(transfer)
 

@@ -58,11 +58,13 @@ def largest_eager(recv_budget: int) -> int:
 
 
 @lru_cache(64)
-def select(config: Config, same_host: bool, datagram_size: int, max_eager: int) -> Selection:
-    """The table for a peer. Peers that are alike share one."""
+def select(
+    config: Config, same_host: bool, datagram_size: int, max_eager: int, round_trip: float = 0.0
+) -> Selection:
+    """The table for a peer. Peers that are alike share one. A short `round_trip` counts as 0."""
     threshold = config.rndv_threshold(same_host)
     if threshold is None:
-        switches = _envelope(config, same_host, datagram_size >= JUMBO_DATAGRAM)
+        switches = _envelope(config, same_host, datagram_size >= JUMBO_DATAGRAM, round_trip)
     else:
         switches = [(threshold, True, "rndv_thresh")]
     single_end = datagram_size - HEADER_SIZE - FRAME_SIZE + 1
@@ -87,7 +89,9 @@ def select(config: Config, same_host: bool, datagram_size: int, max_eager: int) 
     )
 
 
-def _envelope(config: Config, same_host: bool, jumbo: bool) -> list[tuple[float, bool, str]]:
+def _envelope(
+    config: Config, same_host: bool, jumbo: bool, round_trip: float
+) -> list[tuple[float, bool, str]]:
     """The sizes at which the cheaper protocol changes, each with whether it is rendezvous."""
     given = (
         config.eager_overhead,
@@ -99,6 +103,7 @@ def _envelope(config: Config, same_host: bool, jumbo: bool) -> list[tuple[float,
         default if value == "auto" else value
         for value, default in zip(given, DEFAULT_LINES[same_host, jumbo], strict=True)
     )
+    rndv_overhead += 2 * round_trip  # for the RTR, and for the ACK of the last chunk
     tilt = 1 - config.rndv_perf_diff / 100
     penalty = tilt * rndv_overhead - eager_overhead  # of rendezvous, for each message
     saving = 1 / eager_bandwidth - tilt / rndv_bandwidth  # and for each byte

@@ -1,16 +1,20 @@
-"""Sends messages: eagerly while there is room, and otherwise by announcing them."""
+"""Sends messages: whole while the credit and the queue allow, and otherwise by announcing them."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 
 from aioucx.errors import Error
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, SendCredit
 from aioucx.protocol.operations import Operation, PendingWork
-from aioucx.protocol.outbox import Outbox, OutgoingTransfer
+from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.selection import Selection
+from aioucx.protocol.transfers import OutgoingTransfer
 from aioucx.stats import Counters
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import (
+    AM_CHANNEL,
+    AM_DATA_CHANNEL,
     ANNOUNCEMENT,
     CHUNK,
     DEFERRED,
@@ -24,8 +28,12 @@ from aioucx.wire.frames import (
     copy_of,
 )
 
-MAX_QUEUED = 512 * 1024  # bytes of small messages that wait for the transport, before `send` does
-MAX_COPIED = 4 * 1024 * 1024  # bytes of large eager messages that are not yet acknowledged
+QUEUE_TIME = 0.01  # seconds of the link that whole messages may queue for, within these bounds:
+MIN_QUEUED = 64 * 1024  # bytes
+MAX_QUEUED = 512 * 1024
+SMALL_MESSAGE = 1024  # bytes up to which an announcement would save too little of the link
+MAX_COPIED = 4 * 1024 * 1024  # bytes of copies that travel as chunks, until they are acknowledged
+MAX_COPIED_FAR = 32 * 1024 * 1024  # the same on a long path, which holds that much more
 _pack = FRAME.pack
 
 
@@ -53,17 +61,36 @@ class Send(Operation):
 
 
 class Sender:
-    """One epoch's outgoing messages, which start in the order in which they were given."""
+    """One epoch's outgoing messages. Those of a channel start in the order of giving.
+
+    Whole messages wait for the transport in a short queue. One that finds it full waits too, which
+    is the cheapest way to push back. But if it holds up others for long, it is announced in its
+    place, and its bytes follow as a transfer from the caller's buffer.
+
+    Attributes:
+        waiting: The sends that have not started.
+        refusal: Why no new message is taken.
+        copies: Messages that travel as chunks after their send has returned, until acknowledged.
+    """
 
     __slots__ = (
         "_announced",
+        "_clock",
         "_copied",
         "_counters",
         "_credit",
         "_inline_end",
+        "_lines",
+        "_max_copied",
+        "_max_queued",
         "_outbox",
+        "_pace",
+        "_paced_at",
+        "_paced_backlog",
+        "_paced_offset",
         "_pending",
         "_selection",
+        "_waiting_size",
         "copies",
         "refusal",
         "waiting",
@@ -76,18 +103,26 @@ class Sender:
         pending: PendingWork,
         selection: Selection,
         counters: Counters,
+        clock: Callable[[], float] = float,
     ) -> None:
-        self.waiting: OrderedDict[Send, None] = OrderedDict()
-        self.refusal: Error | None = None  # why no new message is taken
-        self.copies = PendingWork()  # large eager messages, until they are acknowledged
+        self.waiting: dict[Send, None] = {}
+        self.refusal: Error | None = None
+        self.copies = PendingWork()
         self._outbox = outbox
         self._credit = credit
         self._pending = pending
         self._selection = selection
         self._counters = counters
+        self._clock = clock
         self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
+        self._lines: dict[int, OrderedDict[Send, None]] = {}  # `waiting`, by channel, in turn
+        self._waiting_size = 0  # of the eager ones
         self._announced: dict[int, Send] = {}  # until they are done
         self._copied = 0
+        self._max_copied = MAX_COPIED
+        self._pace = self._max_queued = MAX_QUEUED  # what the link carries in `QUEUE_TIME`
+        self._paced_at = 0.0
+        self._paced_offset = self._paced_backlog = 0
 
     def send_inline(self, channel: int, tag: int, data: Buffer) -> int:
         """Queue a small message and return the backlog, or 0 if something stands in its way.
@@ -99,10 +134,13 @@ class Sender:
         credit, outbox = self._credit, self._outbox
         available = credit.available - size - MESSAGE_OVERHEAD
         backlog = outbox.backlog + FRAME_SIZE + size
-        if available < 0 or size >= self._inline_end or self.waiting or backlog > MAX_QUEUED:
+        if available < 0 or size >= self._inline_end or self.waiting or backlog > self._max_queued:
             return 0
-        messages = outbox.messages
-        messages += _pack(EAGER | channel, size, tag)
+        header, messages = _pack(EAGER | channel, size, tag), outbox.messages
+        if outbox.held_grant:
+            outbox.write_grant(messages)
+            backlog += FRAME_SIZE
+        messages += header
         messages += data
         outbox.backlog = backlog
         credit.available = available
@@ -116,20 +154,40 @@ class Sender:
         if send.rendezvous is None:
             send.rendezvous = self._selection.is_rendezvous(send.size)
         send.id = self._pending.enter()
-        self.waiting[send] = None
-        self.start_waiting()
+        if self.waiting:
+            self._enqueue(send)
+            self.start_waiting()
+            return
+        self._measure_pace()
+        if not (self._outbox.queued < self._max_queued and self._fits(send) and self._try(send)):
+            self._enqueue(send)
 
     def start_waiting(self) -> bool:
-        """Start the waiting sends that can, and say whether any could."""
-        started = False
-        while self.waiting and self._outbox.queued < MAX_QUEUED:
-            send = next(iter(self.waiting))
-            if not self._try(send):
-                break
-            del self.waiting[send]
-            self._counters["rndv_sends" if send.rendezvous else "eager_sends"] += send.counted
-            started = True
+        """Start the waiting sends that can, from each channel in turn. Say whether any could."""
+        self._measure_pace()
+        lines, started, unpaid = self._lines, False, 0
+        while len(lines) > unpaid and self._outbox.queued < self._max_queued:
+            channel, line = next(iter(lines.items()))
+            send = next(iter(line))
+            if self._fits(send):
+                paid = self._try(send)
+            elif self._holds_up_others(send):
+                paid = self._try_as_transfer(send)
+            else:
+                break  # it keeps its turn, so that smaller messages cannot starve it
+            lines[channel] = lines.pop(channel)
+            if paid:
+                self._dequeue(send)
+                started, unpaid = True, 0
+            else:
+                unpaid += 1
         return started
+
+    def handle_long_path(self, selection: Selection) -> None:
+        """The round trip has proved long, so take a table that counts it."""
+        self._selection, self._max_copied = selection, MAX_COPIED_FAR
+        if self.refusal is None:
+            self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
 
     def handle_answer(self, transfer_id: int, wanted: bool) -> None:
         """Take an RTR or a DECLINE. One for a withdrawn message finds nothing."""
@@ -138,14 +196,11 @@ class Sender:
             return
         if not wanted:
             self._complete(send)
-        elif send.rendezvous:
-            send.transfer = OutgoingTransfer(
-                CHUNK, send.id, send.parts, partial(self._complete, send)
-            )
-            self._outbox.add_transfer(send.transfer)
+        elif send.rendezvous or self._copied >= self._max_copied:
+            self._send_in_place(send, asked_for=True)
         else:
             del self._announced[send.id]
-            self._push(send)
+            self._send_copy(send, asked_for=True)
 
     def handle_hold(self, transfer_id: int) -> bool:
         """Make the rest of a rendezvous wait for another answer. Say whether that stopped it."""
@@ -162,7 +217,7 @@ class Sender:
         if send.done:
             return
         if send in self.waiting:
-            del self.waiting[send]
+            self._dequeue(send)
             self._outbox.wake()
         elif send.transfer is None or send.transfer.remaining:
             if send.transfer is not None:
@@ -185,7 +240,7 @@ class Sender:
         """The peer receives no more."""
         self.refuse_new(error)
         unmatched = self.unmatched
-        self.waiting.clear()
+        self._clear_waiting()
         for send in unmatched:
             self._complete(send, error)
 
@@ -198,23 +253,87 @@ class Sender:
         self.refusal, self._inline_end = error, 0
         for send in [*self.waiting, *self._announced.values()]:
             send.finish(error)
-        self.waiting.clear()
+        self._clear_waiting()
         self._announced.clear()
 
-    def _try(self, send: Send) -> bool:
+    def _enqueue(self, send: Send) -> None:
+        line = self._lines.get(channel := _line_of(send))
+        if line is None:
+            line = self._lines[channel] = OrderedDict()
+        line[send] = self.waiting[send] = None
         if not send.rendezvous:
-            if send.size > MAX_BODY and self._copied >= MAX_COPIED:
-                return False
-            if (flags := self._credit.pay(send.size + MESSAGE_OVERHEAD)) is not None:
-                if send.size > MAX_BODY:
-                    self._announce(send, flags | PUSHED)
-                    self._push(send)
-                else:
-                    header = _pack(EAGER | send.channel | flags, send.size, send.tag)
-                    self._credit.write(copy_of((header, *send.parts)))
-                    self._complete(send)
-                return True
-        if (flags := self._credit.pay_announcement()) is None:
+            self._waiting_size += send.size
+
+    def _dequeue(self, send: Send) -> None:
+        line = self._lines[channel := _line_of(send)]
+        del line[send], self.waiting[send]
+        if not send.rendezvous:
+            self._waiting_size -= send.size
+        if not self.waiting:
+            self._clear_waiting()  # only `clear` gives the table of a long line back
+        elif not line:
+            del self._lines[channel]
+
+    def _clear_waiting(self) -> None:
+        self.waiting.clear()
+        self._lines.clear()
+        self._waiting_size = 0
+
+    def _measure_pace(self) -> None:
+        """A link shows that it is slow only if it moves, yet leaves bytes waiting all along."""
+        now, outbox = self._clock(), self._outbox
+        if (elapsed := now - self._paced_at) < QUEUE_TIME:
+            return
+        moved = outbox.pulled - self._paced_offset
+        pace = int(moved * QUEUE_TIME / elapsed)
+        if pace > self._pace or 0 < moved < self._paced_backlog:
+            self._pace = max(pace, MIN_QUEUED)
+            self._max_queued = min(self._pace, MAX_QUEUED)
+        self._paced_at, self._paced_offset, self._paced_backlog = now, outbox.pulled, outbox.backlog
+
+    def _fits(self, send: Send) -> bool:
+        """Whether a message may start in its usual way, given that the queue is not full."""
+        if send.rendezvous:
+            return True
+        if send.size > MAX_BODY:
+            return self._copied < self._max_copied
+        queued = self._outbox.queued
+        return not queued or queued + send.size <= self._max_queued + SMALL_MESSAGE
+
+    def _holds_up_others(self, send: Send) -> bool:
+        return len(self.waiting) > 1 and (send.size > MAX_BODY or self._waiting_size > self._pace)
+
+    def _try(self, send: Send) -> bool:
+        """Start a message, if it or its announcement can be paid for."""
+        cost = send.size + MESSAGE_OVERHEAD
+        if send.rendezvous:
+            return self._try_announcing(send)
+        if send.size > MAX_BODY:
+            if not self._credit.pay_push(cost, self._credit_to_keep()):
+                return self._try_announcing(send)
+            self._announce(send, PUSHED)
+            self._send_copy(send, asked_for=False)
+        elif (flags := self._credit.pay(cost)) is not None:
+            header = _pack(EAGER | send.channel | flags, send.size, send.tag)
+            self._credit.write(copy_of((header, *send.parts)))
+            self._counters["eager_sends"] += send.counted
+            self._complete(send)
+        else:
+            return self._try_announcing(send)
+        return True
+
+    def _try_as_transfer(self, send: Send) -> bool:
+        """Start an eager message that does not fit, without copying it."""
+        if not self._credit.pay_push(send.size + MESSAGE_OVERHEAD, self._credit_to_keep()):
+            return self._try_announcing(send)
+        self._announced[send.id] = send
+        self._announce(send, PUSHED)
+        self._send_in_place(send, asked_for=False)
+        return True
+
+    def _try_announcing(self, send: Send) -> bool:
+        """Announce a message whose bytes wait until they are asked for."""
+        if (flags := self._credit.pay_announcement(send.channel)) is None:
             return False
         if not send.rendezvous:
             flags |= DEFERRED
@@ -223,21 +342,33 @@ class Sender:
         self._announce(send, flags)
         return True
 
+    def _credit_to_keep(self) -> int:
+        """Enough to announce all the others that wait."""
+        return max(len(self.waiting) - 1, 0) * MESSAGE_OVERHEAD
+
     def _announce(self, send: Send, flags: int) -> None:
         header = _pack(RTS | send.channel | flags, ANNOUNCEMENT.size, send.tag)
         self._credit.write(header + ANNOUNCEMENT.pack(send.id, send.size))
         self._outbox.expects_bulk = True
+        self._counters["rndv_sends" if send.rendezvous else "eager_sends"] += send.counted
 
-    def _push(self, send: Send) -> None:
+    def _send_in_place(self, send: Send, *, asked_for: bool) -> None:
+        """Send chunks from the caller's buffer, which is free again when they are acknowledged."""
+        on_acked = partial(self._complete, send)
+        send.transfer = OutgoingTransfer(CHUNK, send.id, send.parts, on_acked, send.channel)
+        self._outbox.add_transfer(send.transfer, asked_for=asked_for)
+
+    def _send_copy(self, send: Send, *, asked_for: bool) -> None:
         """Send an eager message's chunks from a copy, so that its caller need not wait."""
-        copy = copy_of(send.parts)
-        self._copied += send.size
-        on_acked = partial(self._handle_pushed, send.id, self.copies.enter(), send.size)
+        copy, cost = copy_of(send.parts), send.size + MESSAGE_OVERHEAD
+        self._copied += cost
+        on_acked = partial(self._handle_copy_acked, send.id, self.copies.enter(), cost)
         send.finish()
-        self._outbox.add_transfer(OutgoingTransfer(CHUNK, send.id, [copy], on_acked))
+        transfer = OutgoingTransfer(CHUNK, send.id, [copy], on_acked, send.channel)
+        self._outbox.add_transfer(transfer, asked_for=asked_for)
 
-    def _handle_pushed(self, transfer_id: int, copy_id: int, size: int) -> None:
-        self._copied -= size
+    def _handle_copy_acked(self, transfer_id: int, copy_id: int, cost: int) -> None:
+        self._copied -= cost
         self.copies.retire(copy_id)
         self._pending.retire(transfer_id)
 
@@ -245,3 +376,8 @@ class Sender:
         self._announced.pop(send.id, None)
         send.finish(error)
         self._pending.retire(send.id)
+
+
+def _line_of(send: Send) -> int:
+    """An active message's data must be announced before the message, so they wait in one line."""
+    return AM_CHANNEL if send.channel == AM_DATA_CHANNEL else send.channel

@@ -1,8 +1,8 @@
 """UCX's RC flow control, and its absence: the policies `"window"` and `"none"`.
 
-A grant here checks no resource, so a message may find no room. The receiver then refuses it with
-an RNR NAK, and ignores the messages behind it. The sender keeps each until it is taken, pauses,
-and goes back to the refused one.
+A grant here checks no resource, so a message may find the queue full. The receiver then refuses it
+with an RNR NAK, and ignores the messages behind it. The sender keeps each until it is taken,
+pauses, and goes back to the refused one.
 """
 
 import math
@@ -69,26 +69,10 @@ class WindowSendCredit(SendCredit):
     def pay(self, cost: int) -> int | None:
         # Only a whole frame can be refused and sent again, and it must fit the least budget. So a
         # larger message is announced.
-        return self.pay_announcement() if cost <= LEAST_BUDGET else None
+        return self._pay_frame() if cost <= LEAST_BUDGET else None
 
-    def pay_announcement(self) -> int | None:
-        if self.window == 0 or self._kept_cost >= MAX_KEPT:
-            return None
-        flags = 0
-        if self.owes_grant:
-            self.owes_grant, flags = False, CARRIES_GRANT
-            self._counters["tx_grant"] += 1
-        if self.window is not None and self._size is not None:
-            self.window -= 1
-            if self.window == int(self._size * self._config.fc_hard_thresh):
-                flags |= HARD_REQUEST
-                self._counters["tx_hard_req"] += 1
-            elif self.window == int(self._size * self._config.fc_soft_thresh):
-                flags |= SOFT_REQUEST
-                self._counters["tx_soft_req"] += 1
-            if not self.window:
-                self._counters["no_cred"] += 1
-        return flags
+    def pay_announcement(self, channel: int) -> int | None:
+        return self._pay_frame()
 
     def write(self, frame: bytes) -> None:
         self._kept.append(frame)
@@ -140,6 +124,25 @@ class WindowSendCredit(SendCredit):
         elif self.paused:
             self._resume_at = min(self._resume_at, now + self._config.rnr_timeout)
         return self._resume_at
+
+    def _pay_frame(self) -> int | None:
+        if self.window == 0 or self._kept_cost >= MAX_KEPT:
+            return None
+        flags = 0
+        if self.owes_grant:
+            self.owes_grant, flags = False, CARRIES_GRANT
+            self._counters["tx_grant"] += 1
+        if self.window is not None and self._size is not None:
+            self.window -= 1
+            if self.window == int(self._size * self._config.fc_hard_thresh):
+                flags |= HARD_REQUEST
+                self._counters["tx_hard_req"] += 1
+            elif self.window == int(self._size * self._config.fc_soft_thresh):
+                flags |= SOFT_REQUEST
+                self._counters["tx_soft_req"] += 1
+            if not self.window:
+                self._counters["no_cred"] += 1
+        return flags
 
 
 class WindowReceiveCredit(ReceiveCredit):

@@ -21,8 +21,7 @@ def scene():
 
 
 def flood(scene, size):
-    for _ in range(30_000_000 // size):
-        send(scene.near, bytes(size))
+    return [send(scene.near, bytes(size)) for _ in range(30_000_000 // size)]
 
 
 @each_size
@@ -34,8 +33,10 @@ def test_a_flood_of_messages_leaves_a_transfer_about_half_of_the_link(scene, siz
 
 
 @each_size
-def test_the_queue_of_messages_is_bounded_while_it_is_being_sent(scene, size):
-    flood(scene, size)
-    for _ in range(300):
-        scene.run(0.001)
-        assert 0 < scene.near.session.outbox.backlog < MAX_QUEUED + FRAME_SIZE + size
+def test_the_copies_of_a_flood_are_bounded_while_it_is_being_sent(scene, size):
+    sends, outbox = flood(scene, size), scene.near.session.outbox
+    for _ in range(100):
+        scene.run(0.003)
+        assert outbox.backlog > 0
+        assert outbox.queued < MAX_QUEUED + FRAME_SIZE + size
+        assert sum(each.done for each in sends) * size - outbox.pulled < MAX_QUEUED + size
