@@ -1,7 +1,7 @@
-"""The compiled build under AddressSanitizer: `python -m tests.fuzz.sanitized [SECONDS]`.
+"""Fuzzing under AddressSanitizer: `python -m tests.fuzz.sanitized [SECONDS] [CORPUS]`.
 
 It compiles a copy of the tree with GCC, runs the tests of the C code there, and then fuzzes.
-A finding of the fuzzer is saved in the current directory.
+The fuzzer sees no coverage inside compiled modules, so give it a corpus from the plain build.
 """
 
 import os
@@ -12,11 +12,13 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
+import atheris
 import typer
 
 ROOT = Path(__file__).parents[2]
 TESTS = ("tests/net/test_io.py", "tests/wire", "tests/fuzz")
-FLAGS = "-fsanitize=address -fno-omit-frame-pointer -O1 -g1"
+# `-static-libasan` leaves GCC's runtime out of a module: under it the fuzzer sees no coverage.
+FLAGS = "-fsanitize=address -static-libasan -fno-omit-frame-pointer -O1 -g1"
 
 
 def python(*arguments, cwd, **environment):
@@ -25,7 +27,12 @@ def python(*arguments, cwd, **environment):
         raise typer.Exit(status)
 
 
-def main(seconds: Annotated[int, typer.Argument(min=1, help="How long to fuzz.")] = 60):
+def main(
+    seconds: Annotated[int, typer.Argument(min=1, help="How long to fuzz.")] = 60,
+    corpus: Annotated[
+        Path | None, typer.Argument(exists=True, help="A directory that keeps inputs between runs.")
+    ] = None,
+):
     """Test and fuzz the compiled modules, with every access to memory checked."""
     with tempfile.TemporaryDirectory() as tree:
         for name in "aioucx", "bench", "tests":
@@ -33,17 +40,16 @@ def main(seconds: Annotated[int, typer.Argument(min=1, help="How long to fuzz.")
         for name in "build_extensions.py", "pyproject.toml":
             shutil.copy(ROOT / name, tree)
         python("build_extensions.py", cwd=tree, CC="gcc", CFLAGS=FLAGS)
-        runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True)
         checked = {
-            # The sanitizer must find C++'s library at its start, as atheris throws exceptions.
-            "LD_PRELOAD": f"{runtime.strip()} libstdc++.so.6",
+            "LD_PRELOAD": str(Path(atheris.path(), "asan_with_fuzzer.so")),
             "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64",
             "PYTHONMALLOC": "malloc",  # Python's own pools would hide an overrun
             "PYTHONPATH": tree,
         }
         python("-c", "import aioucx; assert aioucx.COMPILED", cwd=tree, **checked)
         python("-m", "pytest", "-q", "--capture=sys", *TESTS, cwd=tree, **checked)
-        python("-P", "-m", "tests.fuzz.run", str(seconds), cwd=None, **checked)
+        directories = [corpus] if corpus else []
+        python("-P", "-m", "tests.fuzz.run", str(seconds), *directories, cwd=None, **checked)
 
 
 if __name__ == "__main__":
