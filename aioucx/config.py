@@ -15,6 +15,7 @@ LEAST_BUDGET = 64 * KIB
 
 _PREFIX = "AIOUCX_"
 _UCX_PREFIX = "UCX_"
+_BUILD_SWITCH = "AIOUCX_NO_EXTENSIONS"  # meant for the install, but it may well stay set
 _MAX_SIZE = 2**63 - 1  # what a 64-bit field on the wire can carry
 _MAX_COUNT = 2**31 - 1
 _MAX_SECONDS = 365 * 24 * 3600  # event loops overflow on far longer timers
@@ -327,7 +328,7 @@ def mistyped_variables(environ: Mapping[str, str]) -> dict[str, str | None]:
     ours = {name.upper(): setting.variable for name, setting in SETTINGS.items()}
     ucx = [variable for setting in SETTINGS.values() for variable in setting.ucx_variables]
     mistyped: dict[str, str | None] = {}
-    for variable in sorted(environ.keys() - {*ours.values(), *ucx}):
+    for variable in sorted(environ.keys() - {*ours.values(), *ucx, _BUILD_SWITCH}):
         name = variable.upper()
         if name.startswith(_PREFIX):
             mistyped[variable] = ours.get(_nearest(name.removeprefix(_PREFIX), ours) or "")

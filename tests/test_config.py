@@ -159,7 +159,7 @@ def test_mistyped_variables_get_the_nearest_spelling():
     }
     harmless = ["AIOUCX_MTU", "UCX_RNDV_THRESH", "UCX_TLS", "UCX_ZCOPY_THRESH", "PATH"]
     harmless += ["UCX_RC_TX_QUEUE_LEN", "UCX_DC_FC_WND_SIZE", "UCX_RC_RETRY_COUNT"]
-    harmless += ["UCX_UD_RX_QUEUE_LEN", "UCX_RC_MLX5_RNR_RETRY_COUNT"]
+    harmless += ["UCX_UD_RX_QUEUE_LEN", "UCX_RC_MLX5_RNR_RETRY_COUNT", "AIOUCX_NO_EXTENSIONS"]
     assert mistyped_variables(dict.fromkeys([*nearest, *harmless], "1")) == nearest
 
 
