@@ -55,7 +55,7 @@ def check_compiler() -> None:
 def build(work: Path, into: Path) -> None:
     """Put all the modules under `into`, or none."""
     check_compiler()
-    jobs = os.cpu_count() or 1
+    jobs = len(os.sched_getaffinity(0))
     extensions = cythonize(
         find_extensions(),
         build_dir=str(work / "c"),

@@ -1,7 +1,13 @@
-"""From hosts and ports, as people give them, to socket addresses."""
+"""From hosts and ports, as people give them, to socket addresses.
+
+Python would import two modules at the first look-up, which fails if no descriptor is left then.
+So they are imported here.
+"""
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401
 import contextlib
+import encodings.idna  # noqa: F401
 import errno
 import ipaddress
 import operator

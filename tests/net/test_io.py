@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 
 import aioucx
-from aioucx.net import io, udp
+from aioucx.net import io, routes, udp
 from tests.api.messages import payload
 from tests.twins import compiled_only, plain_twin
 
@@ -144,6 +144,23 @@ def test_closing_sends_what_is_held_and_lets_go_of_the_descriptor(make_socket):
     sender.io.send(b"from beyond", receiver.address, ())
     assert (sender.io.read(), read(successor)) == (False, b"for the successor")
     assert (read(receiver), receiver.io.read()) == (b"last words", False)
+
+
+def test_packet_info_gives_the_source_to_answer_from(make_socket, twin):
+    client, server = make_socket(plain=True), make_socket()
+    assert server._ask_for_pktinfo()
+    server.io = TWINS[twin](server._socket, True, True)
+    client.io.send(b"hello", server.address, ())
+    read(server)
+    sender, source = server.io.sender, server.io.source
+    assert source == routes.find_route(server.family, server.address, sender, pin=True).source != ()
+    route = server.io.route(sender, source)
+    assert (route.address is sender, route.local_host) == (True, server.address[0])
+    server.io.cork()
+    for _ in range(2):
+        server.io.send(b"held", sender, source)
+    server.io.send_train(TRAIN, STRIDE, sender, source)
+    assert [read(client) for _ in range(2 + len(SEGMENTS))] == [b"held", b"held", *SEGMENTS]
 
 
 def test_a_send_lets_go_of_its_buffers(make_socket):

@@ -1,6 +1,8 @@
 """Hosts as people write them."""
 
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -41,3 +43,25 @@ async def test_a_name_is_looked_up_off_the_loop_and_gives_ipv4_first(monkeypatch
 def test_an_ipv4_peer_of_an_ipv6_socket_is_shown_as_ipv4():
     assert names.plain_address(("::ffff:10.0.0.1", 7, 0, 0)) == ("10.0.0.1", 7)
     assert names.plain_address(("::ffff:1", 7, 0, 0)) == ("::ffff:1", 7)
+
+
+NO_DESCRIPTOR_LEFT = """
+import asyncio, resource
+from aioucx import ConnectError
+from aioucx.net import names
+
+async def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+    print(await names.resolve("127.0.0.1", 7) == [(2, ("127.0.0.1", 7))])
+    try:
+        await names.resolve("example.invalid", 7)
+    except ConnectError as error:
+        print(error)
+
+asyncio.run(main())
+"""
+
+
+def test_with_no_descriptor_left_a_name_is_not_called_unknown():
+    said = subprocess.check_output([sys.executable, "-c", NO_DESCRIPTOR_LEFT], text=True)
+    assert said == "True\n[Errno 24] cannot look up 'example.invalid': Too many open files\n"
