@@ -25,6 +25,7 @@ from aioucx.errors import (
     PeerTimeoutError,
     RemoteAccessError,
     TruncatedError,
+    UnsupportedError,
     WithdrawnError,
 )
 from aioucx.net.udp import SocketFeatures
@@ -55,6 +56,7 @@ __all__ = [
     "SocketFeatures",
     "Stats",
     "TruncatedError",
+    "UnsupportedError",
     "WithdrawnError",
     "Worker",
     "connect",

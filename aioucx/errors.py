@@ -41,6 +41,10 @@ class WithdrawnError(Error):
     """The sender cancelled a message after a probe or an active-message handler claimed it."""
 
 
+class UnsupportedError(Error):
+    """The peer runs an older release, which lacks a feature that the call needs."""
+
+
 class ForkedError(Error, RuntimeError):
     """A forked child tried to use a worker or endpoint of its parent."""
 

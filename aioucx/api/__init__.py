@@ -1,11 +1,10 @@
 """The asyncio face of the engine. Import its names from `aioucx`.
 
-Behind the public classes, from the top down:
+The classes here are one family, and may use each other's underscore names.
 
-    Worker     Roster      its endpoints, listener and tasks
-    Listener   Reception   runs a handler for each new endpoint, or queues it
-    Endpoint   Conduit     turns the engine's operations into awaits that can be cancelled
-               Runtime     owns the socket and the engine, and the ways in which they end
-               Driver      what tasks do to the engine: coalescing, polling, yielding
-               Reactor     what the loop does to it: the reader, the timer, ICMP errors
+    Worker         its endpoints, its listener and their tasks
+    ├─ Listener    runs a handler for each new endpoint, or queues it
+    ├─ Endpoint    gives commands to one connection
+    └─ Host        the socket, the read loop and the timer
+       └─ Scheduler    how tasks wait: turns, packing, polling
 """

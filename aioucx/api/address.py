@@ -4,7 +4,7 @@ import msgpack
 
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
-from aioucx.engine.admission import WORKER_ID_SIZE
+from aioucx.engine import WORKER_ID_SIZE
 from aioucx.errors import DecodeError
 
 MAGIC = b"aUCXa"

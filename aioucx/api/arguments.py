@@ -1,5 +1,6 @@
 """Checks of what callers pass in. Each fails before anything is sent or consumed."""
 
+import math
 import operator
 import re
 from typing import Any
@@ -18,6 +19,10 @@ def readable(data: BufferLike, name: str = "data") -> memoryview:
         view = memoryview(data)
     except TypeError:
         raise TypeError(f"{name} must be a bytes-like object, not {type(data).__name__}") from None
+    except ValueError:  # NumPy has no format for its dates, but they are plain bytes all the same
+        if getattr(getattr(data, "dtype", None), "hasobject", True):
+            raise
+        view = memoryview(data.view(f"V{data.itemsize}"))
     with view:
         if not view.c_contiguous:
             raise ValueError(
@@ -61,6 +66,14 @@ def size_limit(max_size: Any, default: int) -> int:
         except ValueError as error:
             raise ValueError(f"max_size={max_size!r}: {error}") from None
     return default if max_size is None else unsigned(max_size, "max_size")
+
+
+def duration(value: Any, name: str) -> float:
+    """Seconds, from a number or from text such as `"500ms"`."""
+    try:
+        return math.inf if value is None or value == math.inf else units.parse_time(value)
+    except ValueError as error:
+        raise ValueError(f"{name}={value!r}: {error}") from None
 
 
 def function(value: object, name: str) -> None:

@@ -1,66 +1,77 @@
 """Connecting, to one address or to the first that answers of a name's several."""
 
 import asyncio
+import math
 import socket
 from collections.abc import Callable, Coroutine, Sequence
 from copy import copy
 from time import monotonic
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.runtime import HandshakeLimiter, Runtime
-from aioucx.engine.dial import Dial
-from aioucx.errors import ConnectError
+from aioucx.engine import Dial, format_address
+from aioucx.errors import ConnectError, Error
 from aioucx.net.names import Candidate
-from aioucx.transport.link import format_address
+
+if TYPE_CHECKING:
+    from aioucx.api.worker import Worker
 
 HEAD_START = 0.25  # seconds that one address has before the next is tried as well (RFC 8305)
+MAX_HANDSHAKES = 64
+FIRST_PAUSE = 0.01  # seconds between tries while nobody listens
+LONGEST_PAUSE = 0.25
 
 Attempt = Callable[[], Coroutine[Any, Any, Endpoint]]
+
+
+class HandshakeLimiter:
+    """Limits the handshakes with one address, as thousands at once drown in their own retries."""
+
+    def __init__(self) -> None:
+        self.places = asyncio.Semaphore(MAX_HANDSHAKES)
+        self.opened_at = -math.inf  # when a handshake last succeeded
 
 
 def unreachable(candidate: Candidate, cause: str) -> ConnectError:
     return ConnectError(f"cannot connect to {format_address(candidate[1])}: {cause}")
 
 
-async def dial(runtime: Runtime, candidate: Candidate, worker_id: bytes) -> Endpoint:
-    udp, (family, address) = runtime.driver.socket, candidate
-    if runtime.closing:
+async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, wait: bool) -> Endpoint:
+    host = worker._host
+    udp, (family, address) = host.socket, candidate
+    if host.closing:
         raise unreachable(candidate, "the worker was closed")
     if not address[1]:
         raise unreachable(candidate, "port 0 is only for binding, where it picks a free port")
     if family == socket.AF_INET and udp.address[0] == "::":
         address = (f"::ffff:{address[0]}", address[1])
     elif family != udp.family:
-        raise unreachable(candidate, f"the worker on {runtime.name} is of another address family")
+        raise unreachable(candidate, f"the worker on {host.name} is of another address family")
     try:
         route = udp.find_route(address)
     except OSError as error:
-        raise unreachable(candidate, f"no route from {runtime.name}: {error.strerror}") from error
-    gate = runtime.gates.setdefault(route.address, HandshakeLimiter())
-    called_at = monotonic()
-    async with gate.places:
-        if runtime.closing:
-            raise unreachable(candidate, "the worker was closed")
-        now = monotonic()
-        waited = now - max(called_at, gate.opened_at)  # time in a line that moves does not count
-        attempt = runtime.engine.connect(route, now, worker_id, waited)
-        endpoint = await _shake_hands(runtime, attempt)
-        gate.opened_at = monotonic()
-        return endpoint
-
-
-async def _shake_hands(runtime: Runtime, attempt: Dial) -> Endpoint:
-    try:
-        await runtime.driver.wait(attempt)
-    except BaseException:
-        attempt.fail("cancelled")
-        if attempt.connection is not None:
-            attempt.connection.abort()
-        raise
-    if attempt.connection is None:
-        raise copy(cast(ConnectError, attempt.error))
-    return cast(Endpoint, attempt.connection.endpoint())
+        raise unreachable(candidate, f"no route from {host.name}: {error.strerror}") from error
+    limiter = worker._limiters.setdefault(route.address, HandshakeLimiter())
+    called_at, pause = monotonic(), FIRST_PAUSE
+    while True:
+        async with limiter.places:
+            if host.closing:
+                raise unreachable(candidate, "the worker was closed")
+            now = monotonic()
+            waited = now - max(called_at, limiter.opened_at)  # a line that moves does not count
+            attempt: Dial = host.barrier.run(host.engine.connect, route, now, worker_id, waited)
+            await host.scheduler.wait(attempt, host.engine)
+        if attempt.error is None and attempt.connection is not None:
+            limiter.opened_at = monotonic()
+            return worker._endpoint_of(attempt.connection)
+        left = called_at + worker.config.connect_timeout - monotonic()
+        if not (wait and attempt.nobody_listens):
+            raise copy(cast(Error, attempt.error))
+        if left <= FIRST_PAUSE:
+            limit = f"connect_timeout={worker.config.connect_timeout:g} s"
+            raise ConnectError(f"{attempt.error}, and nobody listened within {limit}")
+        await asyncio.sleep(min(pause, left - FIRST_PAUSE))
+        pause = min(2 * pause, LONGEST_PAUSE)
 
 
 async def first_success(attempts: Sequence[Attempt]) -> Endpoint:
@@ -73,9 +84,11 @@ async def first_success(attempts: Sequence[Attempt]) -> Endpoint:
         while winner is None and (untried or not all(task.done() for task in tasks)):
             if untried:
                 tasks.append(asyncio.create_task(untried.pop(0)()))
-            running = [task for task in tasks if not task.done()]
-            timeout = HEAD_START if untried else None
-            await asyncio.wait(running, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            # An eager task may be done already.
+            if running := [task for task in tasks if not task.done()]:
+                won = any(task.done() and not task.exception() for task in tasks)
+                timeout = 0 if won else HEAD_START if untried else None
+                await asyncio.wait(running, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             winner = next((task for task in tasks if task.done() and not task.exception()), None)
     finally:
         for task in tasks:

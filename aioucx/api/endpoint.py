@@ -1,30 +1,45 @@
 """The endpoint: one side of a connection."""
 
-import struct
+import asyncio
+import contextlib
+import math
 from collections.abc import Iterable
-from functools import cached_property
+from copy import copy
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
-from aioucx.api import arguments, objects, rma
-from aioucx.api.active import ActiveMessages
+from aioucx import objects
+from aioucx.api import active, arguments, rma
 from aioucx.api.arguments import BufferLike
-from aioucx.api.conduit import Conduit
-from aioucx.api.driver import BATCH_SIZE
+from aioucx.api.host import GRACE
 from aioucx.api.message import Message
 from aioucx.api.probe import Probe
-from aioucx.api.runtime import GRACE
+from aioucx.api.scheduler import BURST_GAP
 from aioucx.api.stream import StreamReader
-from aioucx.engine.snapshots import connection_stats
-from aioucx.errors import EndpointClosedError, Error
+from aioucx.engine import (
+    ALL_BITS,
+    HELD_UP,
+    STREAM_CHANNEL,
+    TAG_CHANNEL,
+    Access,
+    Buffer,
+    Connection,
+    Operation,
+    ProtocolRange,
+    Sighting,
+)
+from aioucx.errors import (
+    EndpointClosedError,
+    EndpointResetError,
+    Error,
+    PeerLostError,
+    UnsupportedError,
+)
 from aioucx.net.names import plain_address
-from aioucx.protocol.selection import ProtocolRange
-from aioucx.protocol.sender import Send
 from aioucx.stats import Stats
-from aioucx.wire.datagrams import Buffer
-from aioucx.wire.frames import ALL_BITS, STREAM_CHANNEL, TAG_CHANNEL
 
 if TYPE_CHECKING:
+    from aioucx.api.listener import Listener
     from aioucx.api.worker import Worker
 
 _new = object.__new__  # three times as fast as calling a class
@@ -40,13 +55,21 @@ class Endpoint:
         worker: The worker that it belongs to.
     """
 
-    def __init__(self, worker: "Worker", conduit: Conduit, active: ActiveMessages) -> None:
+    def __init__(self, worker: "Worker", connection: Connection) -> None:
         self.worker = worker
-        self._conduit = conduit
-        self._connection = conduit.connection
-        self._driver = conduit.driver
-        self._active = active
+        self._connection = connection
+        self._host = worker._host
+        self._barrier = worker._host.barrier
+        self._scheduler = worker._host.scheduler
         self._max_size = worker.config.max_message_size
+        self._listener: Listener | None = None  # that it came through, while it lives
+        self._am_task: asyncio.Task[None] | None = None
+        self._stream: StreamReader | None = None
+
+    def __del__(self) -> None:
+        # Nobody can read what an ended connection left in its stream, so its credit must come back.
+        if self._connection.ended and self._connection.holds_credit and not self._host.stopped:
+            self._host.tidy_later(self._connection.abort)
 
     def __repr__(self) -> str:
         return f"<Endpoint to {self._connection.name}{', closed' if self.closed else ''}>"
@@ -64,7 +87,7 @@ class Endpoint:
     @property
     def uid(self) -> int:
         """A random 64-bit number that is the same at both ends of this connection."""
-        return self._connection.id ^ self._connection.peer.connection_id
+        return self._connection.uid
 
     @property
     def closed(self) -> bool:
@@ -73,7 +96,7 @@ class Endpoint:
 
     def stats(self) -> Stats:
         """A snapshot of this endpoint's counters."""
-        return connection_stats(self._connection)
+        return self._connection.stats()
 
     def protocol_table(self) -> tuple[ProtocolRange, ...]:
         """Which protocol carries which sizes of message to this peer."""
@@ -87,47 +110,77 @@ class Endpoint:
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
-        # The common case is spelt out here, as each call saved is a tenth of a message's cost.
-        driver, connection, now = self._driver, self._connection, monotonic()
-        overdue = now > driver.sending_ends and driver.turn_is_over()
-        if type(data) is not bytes and type(data) is not bytearray:
-            data = arguments.readable(data)
-        try:
-            backlog = connection.unreported_reset is None and connection.session.sender.send_inline(
-                TAG_CHANNEL, tag, data
-            )
-        except struct.error:
-            backlog = 0  # the tag is bad, and the long way says how
-        if not backlog:
-            view = memoryview(data) if type(data) is bytearray else data  # locks its size
-            await self._conduit.send(_tagged(tag, [view]))
+        scheduler, now = self._scheduler, monotonic()
+        overdue = now > scheduler.turn_ends and scheduler.turn_is_over(now)
+        if type(data) is bytes and type(tag) is int and 0 <= tag <= ALL_BITS:
+            # `try_send`, less two calls: each is a tenth of a small message's cost.
+            packed = now < scheduler.burst_ends or scheduler.runnable > 0
+            outcome = self._barrier.run(self._connection.try_send, tag, data, packed, now)
+            if outcome:
+                scheduler.burst_ends = now + BURST_GAP
+        else:
+            outcome = self._try_send(data, tag, now)
+        if not outcome:
+            await self._send(TAG_CHANNEL, tag, [data])
             return
-        if driver.packing is not connection or backlog >= BATCH_SIZE:
-            driver.dispatch(connection, len(data), now)
+        if outcome == HELD_UP:
+            self._host.read(True)
+            scheduler.burst_ends = monotonic() + BURST_GAP
         if overdue:
-            await driver.pause()
+            await scheduler.pause()
+
+    def try_send(self, data: BufferLike, tag: int = 0) -> bool:
+        """Send, if that needs no waiting, and say whether it did. The buffer may be reused at once.
+
+        A message that would go by rendezvous is never sent. It raises as `send` does.
+        """
+        if self._try_send(data, tag, monotonic()):
+            return True
+        if (error := self._usable().refusal) is not None:
+            self._raise_error(error)
+        return False
 
     async def send_sync(self, data: BufferLike, tag: int = 0) -> None:
         """As `send`, but return only when a receive has matched the message.
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
-        await self._conduit.send(_tagged(tag, [arguments.readable(data)], rendezvous=True))
+        await self._send(TAG_CHANNEL, tag, [data], sync=True)
 
     async def send_vectored(self, buffers: Iterable[BufferLike], tag: int = 0) -> None:
         """Send several buffers as one message. A rendezvous does not join them first.
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
-        parts = [arguments.readable(each, "each of buffers") for each in buffers]
-        await self._conduit.send(_tagged(tag, parts))
+        await self._send(TAG_CHANNEL, tag, buffers, name="each of buffers")
 
     async def send_obj(self, value: object, tag: int = 0) -> None:
-        """Send a value that msgpack can hold. A tuple arrives as a list.
+        """Send a value that msgpack can hold, with NumPy arrays anywhere in it.
+
+        A tuple arrives as a list, except as a key.
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
-        await self.send(objects.encode(value), tag)
+        parts = objects.encode(value)
+        await (
+            self.send(parts[0], tag)
+            if len(parts) == 1
+            else self._send(TAG_CHANNEL, tag, parts, own=True)
+        )
+
+    async def send_eof(self) -> None:
+        """Send no more messages or stream bytes. The peer can still send, and we can receive.
+
+        It reads what came before, and then its receives end as at a clean close. Cancelling this
+        only stops the waiting for earlier sends to start.
+
+        Raises:
+            UnsupportedError: The peer runs a release that lacks this.
+        """
+        connection = self._usable()
+        if not connection.offers_eof:
+            raise UnsupportedError(f"{connection.name} runs a release of aioucx without send_eof")
+        await self._finish(self._barrier.run(connection.send_eof, monotonic()))
 
     async def recv(
         self, tag: int | None = None, *, mask: int = ALL_BITS, max_size: int | None = None
@@ -141,21 +194,35 @@ class Endpoint:
             TruncatedError: The message is larger than `max_size`, which defaults to
                 `max_message_size`. It is consumed.
         """
-        # As in `send`, the common case is spelt out.
-        driver, connection = self._driver, self._connection
-        if mask == ALL_BITS and max_size is None and connection.unreported_reset is None:
-            inbox = connection.session.receiver.tags
-            while monotonic() <= driver.turn_ends or not driver.turn_is_over():
-                if arrival := inbox.take_next(tag, self._max_size):
-                    message: Message[bytearray] = _new(Message)
+        connection, scheduler = self._connection, self._scheduler
+        message: Message[Any]
+        if (
+            mask is ALL_BITS
+            and max_size is None
+            and (tag is None or (type(tag) is int and 0 <= tag <= ALL_BITS))
+        ):
+            limit = self._max_size
+            if connection.unread and (
+                monotonic() <= scheduler.turn_ends or not scheduler.must_pause()
+            ):
+                arrival = self._barrier.run(connection.try_recv, TAG_CHANNEL, tag, limit)
+                if arrival is not None:
+                    message = _new(Message)
                     message.tag, message.data, _ = arrival
                     message.endpoint = self
                     return message
-                if inbox.queue.recent or inbox.queue.indexed or inbox.end or not driver.poll():
-                    break
-        tag, mask = arguments.tag_and_mask(tag, mask)
-        limit = arguments.size_limit(max_size, self._max_size)
-        return await self._conduit.receive(self._conduit.session().receiver.tags, tag, mask, limit)
+            if tag is None:
+                tag = mask = 0
+        else:
+            tag, mask = arguments.tag_and_mask(tag, mask)
+            limit = arguments.size_limit(max_size, self._max_size)
+        receive = self._barrier.run(connection.recv, TAG_CHANNEL, tag, mask, limit, None)
+        await scheduler.wait(receive, connection)
+        if receive.error is not None:
+            self._raise_error(receive.error)
+        message = _new(Message)
+        message.tag, message.data, message.endpoint = receive.tag, receive.data, self
+        return message
 
     async def recv_into(
         self, buffer: BufferLike, tag: int | None = None, *, mask: int = ALL_BITS
@@ -168,24 +235,19 @@ class Endpoint:
         Raises:
             TruncatedError: The message is larger than the buffer. It is consumed.
         """
-        view = memoryview(buffer) if type(buffer) is bytearray else arguments.writable(buffer)
-        driver, connection = self._driver, self._connection
-        if mask == ALL_BITS and connection.unreported_reset is None:
-            inbox = connection.session.receiver.tags
-            while monotonic() <= driver.turn_ends or not driver.turn_is_over():
-                if arrival := inbox.take_next(tag, len(view)):
-                    message: Message[memoryview] = _new(Message)
-                    message.tag, data, _ = arrival
-                    message.data = filled = view[: len(data)]
-                    message.endpoint = self
-                    filled[:] = data
-                    return message
-                if inbox.queue.recent or inbox.queue.indexed or inbox.end or not driver.poll():
-                    break
-        with view:
-            tag, mask = arguments.tag_and_mask(tag, mask)
-            inbox = self._conduit.session().receiver.tags
-            return await self._conduit.receive(inbox, tag, mask, len(view), view)
+        connection = self._connection
+        with (
+            memoryview(buffer) if type(buffer) is bytearray else arguments.writable(buffer) as view
+        ):
+            if mask is not ALL_BITS or type(tag) is not int or not 0 <= tag <= ALL_BITS:
+                tag, mask = arguments.tag_and_mask(tag, mask)
+            receive = self._barrier.run(connection.recv, TAG_CHANNEL, tag, mask, len(view), view)
+            await self._scheduler.wait(receive, connection)
+        if receive.error is not None:
+            self._raise_error(receive.error)
+        message: Message[Any] = _new(Message)
+        message.tag, message.data, message.endpoint = receive.tag, receive.data, self
+        return message
 
     async def recv_obj(
         self, tag: int | None = None, *, mask: int = ALL_BITS, max_size: int | None = None
@@ -195,7 +257,7 @@ class Endpoint:
         Raises:
             DecodeError: The message is not msgpack. It is consumed, and the endpoint lives on.
         """
-        return objects.decode(await self.recv(tag, mask=mask, max_size=max_size))
+        return (await self.recv(tag, mask=mask, max_size=max_size)).obj()
 
     def probe(
         self, tag: int | None = None, *, mask: int = ALL_BITS, remove: bool = False
@@ -205,9 +267,8 @@ class Endpoint:
         With `remove`, no other receive can match it, and the probe receives it.
         """
         tag, mask = arguments.tag_and_mask(tag, mask)
-        inbox = self._conduit.session().receiver.tags
-        arrival = inbox.queue.find(tag, mask)
-        return None if arrival is None else Probe(self._driver, inbox, arrival, remove)
+        sighting = self._barrier.run(self._usable().probe, TAG_CHANNEL, tag, mask, bool(remove))
+        return None if sighting is None else Probe(self, sighting)
 
     async def send_am(self, id: int, data: BufferLike = b"", *, header: BufferLike = b"") -> None:
         """Send an active message to the peer's handler for `id`, which has 16 bits.
@@ -215,15 +276,30 @@ class Endpoint:
         The header may have 8 KiB. Data that goes by rendezvous waits until the handler fetches or
         declines it. If this is cancelled, the handler gets all of the data or none of it.
         """
-        await self._active.send(id, data, header)
+        id = arguments.unsigned(id, "id", active.ID_BITS)
+        head = header if type(header) is bytes else bytes(arguments.readable(header, "header"))
+        if len(head) > active.MAX_HEADER:
+            raise ValueError(f"header has {len(head)} bytes, and the limit is {active.MAX_HEADER}")
+        with arguments.readable(data) as view:
+            now = monotonic()
+            packed = self._scheduler.packs(now)
+            sends = self._barrier.run(self._connection.send_am, id, head, view, packed, now)
+            try:
+                for send in sends:
+                    await self._finish(send)
+            except BaseException:
+                for send in sends:
+                    self._host.tidy(self._connection.cancel, send)
+                raise
 
     async def stream_send(self, data: BufferLike) -> None:
         """Append bytes to the stream, and return when the buffer may be reused.
 
         If this is cancelled, the stream gets all of them or none.
         """
-        if view := arguments.readable(data):
-            await self._conduit.send(Send(STREAM_CHANNEL, 0, [view]))
+        with arguments.readable(data) as view:
+            if view:
+                await self._send(STREAM_CHANNEL, 0, [view], own=True)
 
     async def stream_recv(self, size: int, *, exact: bool = False) -> bytearray:
         """Read from 1 to `size` bytes of the stream, or none at its clean end.
@@ -231,14 +307,13 @@ class Endpoint:
         With `exact`, wait for all of them; if the stream ends first, raise, and leave the rest
         for a short read. Cancelling loses nothing.
         """
-        return cast(
-            bytearray, await self._stream.read(arguments.unsigned(size, "size"), exact, None)
-        )
+        size = arguments.unsigned(size, "size")
+        return cast(bytearray, await self._stream_reader().read(self, size, exact, None))
 
     async def stream_recv_into(self, buffer: BufferLike, *, exact: bool = False) -> int:
         """As `stream_recv`, but into a buffer; return the count. Cancelling loses nothing."""
         with arguments.writable(buffer) as view:
-            return cast(int, await self._stream.read(len(view), exact, view))
+            return cast(int, await self._stream_reader().read(self, len(view), exact, view))
 
     async def put(self, data: BufferLike, key: BufferLike, offset: int = 0) -> None:
         """Write into a region of the peer, and return when the bytes are there.
@@ -249,14 +324,16 @@ class Endpoint:
         Raises:
             RemoteAccessError: It is out of bounds or lacks the right, or the key has ended.
         """
-        await rma.put(self._conduit, data, key, offset)
+        with arguments.readable(data) as view:
+            await self._access(rma.transfer("put", view, key, offset))
 
     async def get(self, buffer: BufferLike, key: BufferLike, offset: int = 0) -> None:
         """Fill a buffer from a region of the peer. It raises as `put` does.
 
         If this is cancelled, the buffer may be partly filled, and is not touched again.
         """
-        await rma.get(self._conduit, buffer, key, offset)
+        with arguments.writable(buffer) as view:
+            await self._access(rma.transfer("get", view, key, offset))
 
     async def atomic(
         self,
@@ -274,14 +351,13 @@ class Endpoint:
         value equals `compare`. It needs both rights, and raises as `put` does. If this is
         cancelled, it applies once or not at all.
         """
-        return await rma.atomic(self._conduit, op, key, offset, value, width, compare)
+        return await self._access(rma.atomic(op, key, offset, value, width, compare))
 
     def fence(self) -> None:
         """Make later puts, gets and atomics take effect after those begun so far, in any task."""
-        initiator = self._conduit.session().initiator
-        initiator.fence()
+        self._barrier.run(self._usable().fence)
         # Again between the tasks created before this call and after it, none of which has begun.
-        self._driver.loop.call_soon(initiator.fence)
+        self._host.loop.call_soon(self._host.tidy, self._connection.fence)
 
     async def flush(self) -> None:
         """Return when the peer's worker has everything that was sent before.
@@ -289,7 +365,9 @@ class Endpoint:
         Data moves only while both loops run, so flush before you block yours. Cancelling this
         only stops the waiting.
         """
-        await self._conduit.flush()
+        now = monotonic()
+        packed = self._scheduler.packs(now)
+        await self._finish(self._barrier.run(self._connection.flush, packed, now))
 
     async def drain(self) -> None:
         """Return when the messages of earlier sends that have returned are on the network.
@@ -297,7 +375,7 @@ class Endpoint:
         Unlike `flush`, this takes no round trip unless they wait for the peer's acknowledgements,
         and it does not see a loss repaired. Cancelling it only stops the waiting.
         """
-        await self._conduit.drain()
+        await self._finish(self._barrier.run(self._connection.drain, monotonic()))
 
     async def reset(self) -> None:
         """Discard what is in flight or unread, on both sides, and start a new epoch.
@@ -305,7 +383,7 @@ class Endpoint:
         Pending operations raise `EndpointResetError`; a peer with none is told by its next. This
         returns when the peer has joined the new epoch. Cancelling it only stops the waiting.
         """
-        await self._conduit.reset()
+        await self._finish(self._barrier.run(self._connection.reset, monotonic()))
 
     async def close(self) -> None:
         """Discard unread messages, flush, and end the connection. Cancelling it aborts.
@@ -314,22 +392,22 @@ class Endpoint:
             ConnectionError: The peer may lack something that was sent, and no earlier call has
                 said so. The endpoint is closed all the same.
         """
-        await self._conduit.close()
+        await self._close()
 
     def abort(self) -> None:
         """End the connection at once. The peer gets `PeerLostError`."""
-        self._conduit.abort()
+        self._host.tidy(self._connection.abort)
 
     async def wait_closed(self) -> Error:
         """Wait for the connection's end, and return its cause. Cancelling changes nothing."""
-        await self._conduit.wait_ended()
+        await self._wait_ended()
         return cast(Error, self._connection.cause)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await (self.close() if error_type is None else self._conduit.close(GRACE))
+        await self._close(math.inf if error_type is None else GRACE, patient=True)
 
     def __aiter__(self) -> Self:
         return self
@@ -338,12 +416,118 @@ class Endpoint:
         try:
             return await self.recv()
         except EndpointClosedError:
+            if self._connection.dropped_unread:
+                raise
             raise StopAsyncIteration from None
 
-    @cached_property
-    def _stream(self) -> StreamReader:
-        return StreamReader(self._conduit)
+    def _usable(self) -> Connection:
+        """The connection, after raising any reset that the application has not heard of."""
+        self._host.check_caller()
+        if self._connection.unreported_reset is not None:
+            self._raise_error(self._connection.unreported_reset)
+        return self._connection
 
+    def _raise_error(self, error: Error) -> NoReturn:
+        self._connection.note_reported(error)
+        raise copy(error) from None  # one error may fail many calls, each with its own traceback
 
-def _tagged(tag: int, parts: Iterable[Buffer], rendezvous: bool | None = None) -> Send:
-    return Send(TAG_CHANNEL, arguments.unsigned(tag, "tag"), list(parts), rendezvous)
+    def _log(self, level: str, event: str, **fields: object) -> None:
+        self._host.log(level, event, **self._connection.log_fields, **fields)
+
+    async def _finish(self, operation: Operation) -> None:
+        await self._scheduler.wait(operation, self._connection)
+        if operation.error is not None:
+            self._raise_error(operation.error)
+
+    def _try_send(self, data: BufferLike, tag: int, now: float) -> int:
+        tag = arguments.unsigned(tag, "tag")
+        command, scheduler = self._connection.try_send, self._scheduler
+        packed = now < scheduler.burst_ends or scheduler.runnable > 0
+        if type(data) is bytes or type(data) is bytearray:
+            outcome = self._barrier.run(command, tag, data, packed, now)
+        else:
+            with arguments.readable(data) as view:
+                outcome = self._barrier.run(command, tag, view, packed, now)
+        if outcome:
+            scheduler.burst_ends = now + BURST_GAP
+        return outcome
+
+    async def _send(
+        self,
+        channel: int,
+        tag: int,
+        buffers: Iterable[BufferLike],
+        *,
+        sync: bool = False,
+        own: bool = False,
+        name: str = "data",
+    ) -> None:
+        """Lend buffers to the engine for one message. If they are our `own`, they are checked."""
+        tag, parts = arguments.unsigned(tag, "tag"), list[Buffer]()
+        try:
+            for each in buffers:
+                parts.append(each if own or type(each) is bytes else arguments.readable(each, name))
+            now = monotonic()
+            packed = self._scheduler.packs(now)
+            send = self._barrier.run(
+                self._connection.send, channel, tag, [*parts], sync, packed, now
+            )
+            await self._finish(send)
+        finally:
+            for part in parts:  # or a traceback would keep a bytearray from being resized
+                if isinstance(part, memoryview):
+                    part.release()
+
+    async def _fetch(
+        self, claim: Sighting, limit: int, buffer: memoryview | None = None, *, told: bool = True
+    ) -> Message[Any]:
+        """Receive a claimed message. An error counts as reported if the application is `told`."""
+        receive = self._barrier.run(claim.recv, limit, buffer)
+        await self._scheduler.wait(receive, self._connection)
+        self._host.tidy(claim.drop)
+        if receive.error is None:
+            return Message(cast(Any, receive.data), receive.tag, self)
+        stale = isinstance(receive.error, EndpointResetError) and (
+            receive.error is not self._connection.unreported_reset
+        )
+        if told and not stale:
+            self._raise_error(receive.error)
+        raise copy(receive.error)
+
+    async def _access(self, access: Access) -> int:
+        now = monotonic()
+        self._barrier.run(self._connection.access, access, self._scheduler.packs(now), now)
+        await self._finish(access)
+        return access.value
+
+    def _stream_reader(self) -> StreamReader:
+        self._stream = self._stream or StreamReader()
+        return self._stream
+
+    async def _close(self, grace: float = math.inf, *, patient: bool = False) -> None:
+        """Close. Without a `grace` to keep to, raise any loss that is news.
+
+        Cancelling aborts, unless it is `patient`: then the close goes on in the background.
+        """
+        connection, host = self._connection, self._host
+        host.check_caller()
+        # By now: another task's error does not excuse a close that is under way.
+        told = connection.end_reported or connection.aborted
+        host.tidy(connection.close, monotonic() + grace)
+        try:
+            await self._wait_ended()
+        except BaseException:
+            if patient:
+                host.tidy(connection.close, monotonic() + GRACE)
+            else:
+                self.abort()
+            raise
+        if connection.loss is not None and grace == math.inf and not told:
+            connection.end_reported = True
+            self._raise_error(connection.loss)
+
+    async def _wait_ended(self) -> None:
+        if not self._connection.ended:
+            with contextlib.suppress(PeerLostError):  # the worker has failed, which is an end too
+                watcher = self._barrier.run(self._connection.watch_end)
+                await self._scheduler.wait(watcher, self._connection)

@@ -1,37 +1,45 @@
 """Structured logs, through the standard `aioucx` logger."""
 
 import logging
+import sys
+import traceback
 from collections import Counter
 from collections.abc import MutableMapping
+from functools import cache
 from time import monotonic
 from typing import Any
 
 PERIOD = 10.0  # seconds
 MAX_EVENTS = 20  # of one kind in a period, as a peer can cause most of them at will
+# With errors, these reach stderr even if logging is not configured, as asyncio's own do.
+LOSSES = frozenset(
+    {
+        "messages may be lost",
+        "a handler returned with messages unread, which are discarded",
+        "aborting endpoints that outlast the shutdown",
+    }
+)
 
 _logger = logging.getLogger("aioucx")
-_logger.addHandler(logging.NullHandler())
 
 
 class Log:
     """One worker's log. A record has its fields as attributes, and as text in its message."""
 
     def __init__(self, worker: str) -> None:
-        import structlog  # not at the top, as it imports Rich wherever that is installed
-
-        self._render = structlog.processors.KeyValueRenderer(sort_keys=True)
-        self._log = structlog.wrap_logger(
-            _logger,
-            processors=[self._add_text, structlog.stdlib.render_to_log_kwargs],
-            wrapper_class=structlog.stdlib.BoundLogger,
-            context_class=dict,
-        ).bind(worker=worker)
+        self._worker = worker
         self._period_ends = 0.0
         self._counts: Counter[str] = Counter()
         self._suppressed: Counter[str] = Counter()
 
+    @property
+    def is_configured(self) -> bool:
+        return _logger.hasHandlers()
+
     def __call__(self, level: str, event: str, **fields: object) -> None:
         if not _logger.isEnabledFor(getattr(logging, level.upper())):
+            return
+        if not (level == "error" or event in LOSSES or self.is_configured):
             return
         if (now := monotonic()) > self._period_ends:
             self._period_ends = now + PERIOD
@@ -42,10 +50,25 @@ class Log:
             return
         if suppressed := self._suppressed.pop(event, 0):
             fields["suppressed"] = suppressed
-        getattr(self._log, level)(event, **fields)
+        try:
+            getattr(_structured(), level)(event, worker=self._worker, **fields)
+        except Exception:  # a user's handler or filter, which `logging` would report like this
+            traceback.print_exc(file=sys.stderr)
 
-    def _add_text(
-        self, logger: object, level: str, event: MutableMapping[str, Any]
-    ) -> MutableMapping[str, Any]:
+
+@cache
+def _structured() -> Any:
+    import structlog  # only for the first record, as it imports Rich wherever that is installed
+
+    render = structlog.processors.KeyValueRenderer(sort_keys=True)
+
+    def add_text(logger: object, level: str, event: MutableMapping[str, Any]) -> dict[str, Any]:
         fields = {key: event[key] for key in event.keys() - {"event", "exc_info"}}
-        return {**event, "event": f"{event['event']} {self._render(logger, level, fields)}"}
+        return {**event, "event": f"{event['event']} {render(logger, level, fields)}"}
+
+    return structlog.wrap_logger(
+        _logger,
+        processors=[add_text, structlog.stdlib.render_to_log_kwargs],
+        wrapper_class=structlog.stdlib.BoundLogger,
+        context_class=dict,
+    ).bind()

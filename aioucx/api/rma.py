@@ -1,15 +1,12 @@
-"""Remote memory access: mapped regions and their keys, and put, get and atomics."""
+"""Remote memory access: mapped regions, their keys, and the arguments of each access."""
 
 from typing import Self, SupportsIndex
 
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
-from aioucx.api.conduit import Conduit
-from aioucx.engine.context import Context
+from aioucx.api.host import Host
+from aioucx.engine import ATOMIC_WIDTHS, KEY_SIZE, RMA_OPERATIONS, Access
 from aioucx.errors import DecodeError
-from aioucx.protocol.rma_initiator import Access
-from aioucx.protocol.rma_target import ATOMIC_WIDTHS, Mapping
-from aioucx.wire.frames import KEY_SIZE, RMA_OPERATIONS
 
 KEY_MAGIC = b"aUCXk"
 KEY_VERSION = 1
@@ -23,17 +20,15 @@ class Region:
         key: The packed key, which is unguessable. Send it to peers in any way.
     """
 
-    def __init__(self, context: Context, buffer: BufferLike, read: bool, write: bool) -> None:
+    def __init__(self, host: Host, buffer: BufferLike, read: bool, write: bool) -> None:
         view = arguments.writable(buffer) if write else arguments.readable(buffer, "buffer")
-        self._secret = context.random_bytes(KEY_SIZE)
-        self._mappings = context.domain.mappings
-        self._mappings[self._secret] = Mapping(view, read, write)
+        self._host = host
+        self._secret = host.barrier.run(host.engine.map, view, read, write)
         self.key: bytes = KEY_MAGIC + bytes([KEY_VERSION]) + self._secret
 
     def unmap(self) -> None:
         """End the key, fail accesses that are under way, and never touch the buffer again."""
-        if mapping := self._mappings.pop(self._secret, None):
-            mapping.end()
+        self._host.tidy(self._host.engine.unmap, self._secret)
 
     def __enter__(self) -> Self:
         return self
@@ -42,29 +37,19 @@ class Region:
         self.unmap()
 
 
-async def put(conduit: Conduit, data: BufferLike, key: BufferLike, offset: int) -> None:
-    with arguments.readable(data) as view:
-        access = Access("put", _unpack_key(key), arguments.unsigned(offset, "offset"), len(view))
+def transfer(name: str, view: memoryview, key: BufferLike, offset: int) -> Access:
+    """A put from this view, or a get into it."""
+    access = Access(name, _unpack_key(key), arguments.unsigned(offset, "offset"), len(view))
+    if name == "put":
         access.source = view
-        await _perform(conduit, access)
-
-
-async def get(conduit: Conduit, buffer: BufferLike, key: BufferLike, offset: int) -> None:
-    with arguments.writable(buffer) as view:
-        access = Access("get", _unpack_key(key), arguments.unsigned(offset, "offset"), len(view))
+    else:
         access.target = view
-        await _perform(conduit, access)
+    return access
 
 
-async def atomic(
-    conduit: Conduit,
-    op: str,
-    key: BufferLike,
-    offset: int,
-    value: int,
-    width: int,
-    compare: int | None,
-) -> int:
+def atomic(
+    op: str, key: BufferLike, offset: int, value: int, width: int, compare: int | None
+) -> Access:
     name = str(op).strip().lower()
     if name not in _ATOMICS:
         raise ValueError(f"op must be one of {', '.join(_ATOMICS)}, not {op!r}")
@@ -73,24 +58,7 @@ async def atomic(
     if (name == "cswap") != (compare is not None):
         raise ValueError("compare goes with cswap, and with no other op")
     operands = _word(value, "value", width), _word(compare or 0, "compare", width)
-    access = Access(name, _unpack_key(key), arguments.unsigned(offset, "offset"), width, *operands)
-    await _perform(conduit, access)
-    return access.value
-
-
-async def _perform(conduit: Conduit, access: Access) -> None:
-    session = conduit.session()
-    if session.sender.refusal is not None:
-        conduit.tell(session.sender.refusal)
-    session.initiator.start(access)
-    try:
-        conduit.dispatch()
-        await conduit.wait(access)
-    except BaseException:
-        session.initiator.cancel(access)
-        if access.transfer is not None:
-            conduit.connection.copy_borrowed_buffers()
-        raise
+    return Access(name, _unpack_key(key), arguments.unsigned(offset, "offset"), width, *operands)
 
 
 def _word(value: int, name: str, width: int) -> int:

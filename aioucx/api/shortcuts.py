@@ -4,15 +4,10 @@ from functools import partial
 
 from aioucx.api.dialing import first_success, unreachable
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.listener import Listener
-from aioucx.api.reception import Handler, Screen
+from aioucx.api.listener import Handler, Listener, Screen
 from aioucx.api.worker import Worker
 from aioucx.config import Config
 from aioucx.net import names
-
-
-class _PrivateWorker(Worker):
-    _private = True
 
 
 async def listen(
@@ -22,37 +17,46 @@ async def listen(
     *,
     config: Config | None = None,
     screen: Screen | None = None,
+    auto_accept: bool = False,
 ) -> Listener:
     """`Worker.listen` on a private worker, which ends with its last listener or endpoint.
 
     Cancelling it leaves nothing behind.
     """
     _, address = (await names.resolve(host, port))[0]
-    worker = _PrivateWorker(names.numeric_host(address), port, config=config)
+    worker = _private_worker(names.numeric_host(address), port, config)
     try:
-        return worker.listen(handler, screen=screen)
+        return worker.listen(handler, screen=screen, auto_accept=auto_accept)
     except BaseException:
         worker.abort()
         raise
 
 
-async def connect(host: str, port: int, *, config: Config | None = None) -> Endpoint:
+async def connect(
+    host: str, port: int, *, config: Config | None = None, wait: bool = False
+) -> Endpoint:
     """`Worker.connect` from a private worker, which is bound to suit the destination.
 
     The worker ends with its last listener or endpoint. Cancelling this leaves nothing behind.
     """
     candidates = await names.resolve(host, port)
-    return await first_success([partial(_connect, each, config) for each in candidates])
+    return await first_success([partial(_connect, each, config, wait) for each in candidates])
 
 
-async def _connect(candidate: names.Candidate, config: Config | None) -> Endpoint:
+async def _connect(candidate: names.Candidate, config: Config | None, wait: bool) -> Endpoint:
     try:
         source = names.source_for(candidate)
     except OSError as error:
         raise unreachable(candidate, f"no route: {error.strerror}") from error
-    worker = _PrivateWorker(source, config=config)
+    worker = _private_worker(source, 0, config)
     try:
-        return await worker.connect(names.numeric_host(candidate[1]), candidate[1][1])
+        return await worker.connect(names.numeric_host(candidate[1]), candidate[1][1], wait=wait)
     except BaseException:
         worker.abort()
         raise
+
+
+def _private_worker(host: str, port: int, config: Config | None) -> Worker:
+    worker = Worker(host, port, config=config)
+    worker._private = True
+    return worker

@@ -1,1 +1,53 @@
-"""Internal: one worker's connections, with no socket, clock or event loop."""
+"""Internal: one worker's protocol, with no socket, clock or event loop.
+
+These names are all that its users need: the asyncio API, the blocking one, and the simulator.
+"""
+
+from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, Knock
+from aioucx.engine.barrier import Barrier
+from aioucx.engine.connection import BATCH_SIZE, HELD_UP, SENT, Connection
+from aioucx.engine.dial import Dial
+from aioucx.engine.engine import Engine
+from aioucx.protocol.matching.receive import ALL_PEERS, COPY_STEP, Receive
+from aioucx.protocol.matching.sighting import Sighting
+from aioucx.protocol.operations import Operation
+from aioucx.protocol.rma_initiator import Access
+from aioucx.protocol.rma_target import ATOMIC_WIDTHS
+from aioucx.protocol.selection import ProtocolRange
+from aioucx.protocol.sender import Send
+from aioucx.protocol.upcalls import Upcalls
+from aioucx.transport.link import Address, format_address
+from aioucx.wire.datagrams import Buffer
+from aioucx.wire.frames import ALL_BITS, KEY_SIZE, RMA_OPERATIONS, STREAM_CHANNEL, TAG_CHANNEL
+
+__all__ = [
+    "ALL_BITS",
+    "ALL_PEERS",
+    "ATOMIC_WIDTHS",
+    "BATCH_SIZE",
+    "CLOSING",
+    "COPY_STEP",
+    "HELD_UP",
+    "KEY_SIZE",
+    "NOT_LISTENING",
+    "RMA_OPERATIONS",
+    "SENT",
+    "STREAM_CHANNEL",
+    "TAG_CHANNEL",
+    "WORKER_ID_SIZE",
+    "Access",
+    "Address",
+    "Barrier",
+    "Buffer",
+    "Connection",
+    "Dial",
+    "Engine",
+    "Knock",
+    "Operation",
+    "ProtocolRange",
+    "Receive",
+    "Send",
+    "Sighting",
+    "Upcalls",
+    "format_address",
+]

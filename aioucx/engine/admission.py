@@ -1,5 +1,7 @@
 """The listener's side of the handshake: who gets a connection."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aioucx.engine.connection import Connection
@@ -11,6 +13,23 @@ from aioucx.wire.datagrams import MalformedError
 from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters
 
 WORKER_ID_SIZE = 8
+# Clients that wait for a listener know these reasons by their text, in every release.
+NOT_LISTENING = "the worker there is not listening"
+CLOSING = "the worker is closing"
+
+
+@dataclass(frozen=True, slots=True)
+class Knock:
+    """A client that has shown its address to be real, and waits to be let in or refused."""
+
+    peer: Parameters
+    address: Address
+    source: Any
+    round_trip: float
+
+    @property
+    def by_packed_address(self) -> bool:
+        return bool(self.peer.worker_id)
 
 
 class Admission:
@@ -45,8 +64,7 @@ class Admission:
             peer = Parameters.unpack(body[COOKIE_SIZE:])
             if peer.connection_id != client_id:
                 raise MalformedError("a handshake with two ids")
-            kind, body = self._decide(peer, address, source, round_trip, now)
-            self._context.link.send(handshake.pack(kind, client_id, body), address, source)
+            self._handle_knock(Knock(peer, address, source, round_trip), now)
             return
         else:
             answer = datagrams.CHALLENGE, self._cookies.make(address, client_id, now)
@@ -54,28 +72,31 @@ class Admission:
             raise MalformedError("a handshake without its padding")
         self._context.link.send(handshake.pack(answer[0], client_id, answer[1]), address, source)
 
-    def _decide(
-        self, peer: Parameters, address: Address, source: Any, round_trip: float, now: float
-    ) -> tuple[int, bytes]:
-        context = self._context
-        refusal = self._cookies.verdict(peer.connection_id)
-        if refusal is None:
-            refusal = self._screen(peer, address)
-            self._cookies.spend(peer.connection_id, refusal or "that connection is already over")
-            if refusal is not None:
-                context.host.log("info", "refused", peer=format_address(address), cause=refusal)
-        if refusal is not None:
-            return datagrams.REJECT, handshake.pack_reason(refusal)
-        route = context.link.route(address, source)
-        connection = Connection(context, route, context.parameters(route), peer, round_trip, now)
-        context.host.handle_opened(connection, accepted=True)
-        return datagrams.ACCEPT, connection.local.pack()
+    def answer(self, knock: Knock, refusal: str | None, now: float) -> None:
+        """Refuse a client, or let it in if there is credit for it. Only a first answer counts."""
+        context, client_id = self._context, knock.peer.connection_id
+        if (knock.address, client_id) in context.by_peer:
+            return
+        if (verdict := self._cookies.verdict(client_id)) is None:
+            verdict = refusal or context.admit()
+            self._cookies.spend(client_id, verdict or "that connection is already over")
+            if verdict is not None:
+                context.log("info", "refused", peer=format_address(knock.address), cause=verdict)
+        if verdict is None:
+            route = context.link.route(knock.address, knock.source)
+            local = context.parameters(route)
+            connection = Connection(context, route, local, knock.peer, knock.round_trip, now)
+            context.announce(connection, accepted=True)
+            kind, body = datagrams.ACCEPT, local.pack()
+        else:
+            kind, body = datagrams.REJECT, handshake.pack_reason(verdict)
+        context.link.send(handshake.pack(kind, client_id, body), knock.address, knock.source)
 
-    def _screen(self, peer: Parameters, address: Address) -> str | None:
-        if peer.worker_id not in (b"", self.worker_id):
-            return "the packed address is that of another worker, which had this port before"
-        return (
-            peer.objection()
-            or self._context.host.screen(address, by_worker_address=bool(peer.worker_id))
-            or self._context.admit()
-        )
+    def _handle_knock(self, knock: Knock, now: float) -> None:
+        refusal = self._cookies.verdict(knock.peer.connection_id) or knock.peer.objection()
+        if knock.peer.worker_id not in (b"", self.worker_id):
+            refusal = "the packed address is that of another worker, which had this port before"
+        if refusal is None:
+            self._context.events.append((partial(self._context.host.handle_knock, knock), False))
+        else:
+            self.answer(knock, refusal, now)

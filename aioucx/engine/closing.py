@@ -1,12 +1,15 @@
-"""How far a close has come, and how long it may still take."""
+"""How far a close or a shutdown has come, and how long it may still take."""
 
 import math
 
+from aioucx.engine.epoch import Epoch
+from aioucx.engine.timers import Timer, Timers
 from aioucx.errors import Error
 from aioucx.transport.rtt import RoundTrip
 
 LINGER_PROBES = 128  # probe time-outs for the last ACK: with back-off, seven tries
 MAX_LINGER = 2.0  # seconds
+LEAST_QUIET = 0.05  # seconds; a peer's loop may take that long to send what it has accepted
 
 
 class Closing:
@@ -57,3 +60,36 @@ class Closing:
         """A new epoch needs its own end marker."""
         self.end_sent = self.lingering = False
         self._progress = None
+
+
+class QuietWatch:
+    """Stands in for the EOF of a peer that lacks the feature, and was sent a STOP instead.
+
+    Its messages end once it has acknowledged that, and then been quiet for two round trips.
+    """
+
+    __slots__ = ("_epoch", "_progress", "_rtt", "_stop_end", "_timer", "_timers")
+
+    def __init__(self, timers: Timers, epoch: Epoch, rtt: RoundTrip) -> None:
+        self._timers = timers
+        self._epoch = epoch
+        self._rtt = rtt
+        self._timer = Timer(self._handle_timer)
+        self._stop_end = epoch.session.outbox.pulled + epoch.session.outbox.backlog  # at most
+        self._progress: int | None = None
+
+    def start(self, now: float) -> None:
+        self._timers.arm(self._timer, now + max(2 * self._rtt.probe_timeout, LEAST_QUIET))
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _handle_timer(self, now: float, late: float) -> None:
+        session = self._epoch.session
+        outbox, receiver = session.outbox, session.receiver
+        told = outbox.acked >= min(self._stop_end, outbox.pulled + outbox.backlog)
+        if told and receiver.progress == self._progress and not receiver.is_fetching:
+            receiver.handle_eof(session.eof_error(), fetchable=False)
+            return
+        self._progress = receiver.progress if told else None
+        self.start(now)

@@ -1,11 +1,13 @@
-"""The life of a connection: its epochs, its keepalives and its end."""
+"""A connection: its commands, its epochs, its keepalives and its end."""
 
 import math
-from typing import Any
+from collections.abc import Collection
+from functools import partial
 
-from aioucx.engine.closing import Closing
+from aioucx.engine.closing import Closing, QuietWatch
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
+from aioucx.engine.snapshots import connection_stats
 from aioucx.engine.timers import Timer
 from aioucx.errors import (
     EndpointClosedError,
@@ -14,28 +16,48 @@ from aioucx.errors import (
     PeerLostError,
     PeerTimeoutError,
 )
+from aioucx.protocol import active_messages
+from aioucx.protocol.matching.arrivals import Whole
+from aioucx.protocol.matching.receive import Receive
+from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation
+from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import select
-from aioucx.stats import Counters
+from aioucx.protocol.sender import Send
+from aioucx.stats import Counters, Stats
 from aioucx.transport.inflow import AT_ONCE
 from aioucx.transport.link import Route, format_address
 from aioucx.transport.liveness import STALL, Liveness
 from aioucx.transport.path import Path
-from aioucx.wire import datagrams
-from aioucx.wire.datagrams import HALF_WRAP, WRAP
-from aioucx.wire.handshake import Parameters
+from aioucx.wire import datagrams, frames
+from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
+from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
+from aioucx.wire.handshake import EOF_FEATURE, Parameters
+
+BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
+LARGEST_BATCH = 440 * 1024  # bytes: within one batch of the largest datagrams, and the queue
+# What became of a `try_send`.
+NOT_SENT = 0
+SENT = 1
+HELD_UP = 2  # it is taken, but the transport waits, perhaps for an ACK that lies in the socket
 
 
 class Connection:
-    """One peer, bound to one address.
+    """One peer.
+
+    No command raises for anything that a peer or the network did: its operation has the error.
 
     Attributes:
         cause: Why it takes no more work, once that is so.
         loss: Set at the end if the peer may lack data that was given to us.
-        news: A reset by the peer that the application has not heard of.
+        unreported_reset: A reset by the peer that the application has not heard of.
         ended: Whether nothing of the connection is left in the engine.
-        end_watchers: Operations to finish then.
-        endpoint: For the host to use.
+        end_reported: Whether the application knows of that end.
+        aborted: Whether the application has aborted it.
+        dropped_unread: Whether that discarded anything.
+        read_out: Whether it sends no more, and the worker's receives have nothing left to take.
+        unread: True, at least, whenever `try_recv` may succeed.
+        holder: For the host: what is to live for as long as this does.
     """
 
     def __init__(
@@ -59,9 +81,15 @@ class Connection:
         self.loss: Error | None = None
         self.unreported_reset: Error | None = None
         self._reset_lost_messages = False  # that reset took messages which `send` had accepted
-        self.ended = False
-        self.end_watchers: set[Operation] = set()
-        self.endpoint: Any = None
+        self.ended = self.end_reported = self.aborted = self.dropped_unread = False
+        self.read_out = False
+        self.holder: object = None
+        self._end_watchers: dict[Operation, None] = {}
+        self._sending_ended: Error | None = None  # this and the next outlast a reset
+        self._wants_eof = False
+        self._quiet_watch: QuietWatch | None = None
+        self._data_tags = 0
+        self._ended_flushed = False
         size = min(local.max_datagram, peer.max_datagram)
         self.path = Path(route, rtt, size)
         self.selection = select(context.config, route.same_host, size, peer.max_eager)
@@ -81,8 +109,195 @@ class Connection:
     def peer_has_ended(self) -> bool:
         return self.ended or (self._closing is not None and self._closing.peer_ended)
 
+    @property
+    def has_eof(self) -> bool:
+        """Whether the peer sends no more messages."""
+        return self.session.receiver.has_eof
+
+    @property
+    def has_unread(self) -> bool:
+        return self.session.receiver.has_unread
+
+    @property
+    def has_active_messages(self) -> bool:
+        return self.session.receiver.has_unread_on(frames.AM_CHANNEL)
+
+    @property
+    def is_fetching(self) -> bool:
+        """Whether an announced message is not yet whole."""
+        return self.session.receiver.has_transfers
+
+    @property
+    def holds_credit(self) -> bool:
+        return self.session.receiver.credit.queued > 0
+
+    @property
+    def discarded(self) -> bool:
+        """Whether we have closed or aborted, and so read no more."""
+        return self._tags.discarded
+
+    @property
+    def discarded_messages(self) -> int:
+        return self.session.receiver.dropped
+
+    @property
+    def refusal(self) -> Error | None:
+        """Why no new message is taken, if that is so."""
+        return self._sender.refusal
+
+    @property
+    def offers_eof(self) -> bool:
+        return EOF_FEATURE in self.peer.features
+
+    @property
+    def uid(self) -> int:
+        return self.id ^ self.peer.connection_id
+
+    @property
+    def log_fields(self) -> dict[str, object]:
+        epoch = f"{self.id:016x}.{self.generation}"
+        return {"peer": self.name, "uid": f"{self.uid:016x}", "epoch": epoch}
+
+    def stats(self) -> Stats:
+        return connection_stats(self)
+
+    def note_reported(self, error: Error) -> None:
+        """The application has been given this error."""
+        if isinstance(error, EndpointResetError):
+            self.unreported_reset = None
+        elif self.cause is not None and error.args == self.cause.args:
+            self.end_reported = True
+
+    # Commands. With `packed`, what they write waits for company until the next `transmit`.
+
+    def try_send(self, tag: int, data: Buffer, packed: bool, now: float) -> int:
+        """Copy a small tagged message if nothing stands in its way, and say what became of it."""
+        if self.unreported_reset is not None:
+            return NOT_SENT
+        try:
+            backlog = self._sender.send_inline(TAG_CHANNEL, tag, data)
+        except MemoryError:
+            self.give_up("there is no memory for a message")
+            return NOT_SENT
+        if not backlog:
+            return NOT_SENT
+        if packed:
+            if backlog < BATCH_SIZE and self in self._context.dirty:
+                return SENT
+        elif not self._resets and self.epoch.outflow.send_lone(now):
+            if self.epoch.outflow.probe_at < self._timer.at:
+                self._context.timers.arm(self._timer, self.epoch.outflow.probe_at)
+            return SENT
+        return self._dispatch(len(data), packed, now)
+
+    def send(
+        self, channel: int, tag: int, parts: list[Buffer], sync: bool, packed: bool, now: float
+    ) -> Send:
+        """Start a message. Its buffers are borrowed until it is done or cancelled."""
+        send = Send(channel, tag, parts, sync or None)
+        self._start_sends([send], packed, now)
+        return send
+
+    def send_am(self, id: int, header: bytes, data: Buffer, packed: bool, now: float) -> list[Send]:
+        data_tag = 0
+        if self.selection.is_rendezvous(len(data)):
+            data_tag = self._data_tags = self._data_tags + 1
+        sends = active_messages.compose(id, header, data, data_tag)
+        self._start_sends(sends, packed, now)
+        return sends
+
+    def send_eof(self, now: float) -> Operation:
+        """Send no more messages. It is done when the EOF has its place behind the others."""
+        if self.unreported_reset is not None or self.cause is not None:
+            return self._refused(self.unreported_reset or self.cause)
+        self._end_sending(
+            EndpointClosedError(f"send_eof was called on the endpoint to {self.name}")
+        )
+        self.transmit(now)
+        return self.session.watch_eof()
+
+    def request_eof(self, now: float) -> None:
+        """Ask the peer to send no more. Our receives end behind what it had accepted."""
+        if self.cause is None and not self._wants_eof:
+            self._wants_eof, self._context.now = True, now
+            self._ask_for_eof()
+
+    def try_recv(self, channel: int, tag: int | None, limit: int) -> Whole | None:
+        """Consume the oldest message, if it is whole, fits and has this tag (`None` is any)."""
+        if self.unreported_reset is not None:
+            return None
+        inbox = self.session.receiver.inbox(channel) if channel else self._tags
+        return inbox.try_recv(tag, limit)
+
+    def recv(
+        self, channel: int, tag: int, mask: int, limit: int, buffer: memoryview | None
+    ) -> Receive:
+        """Receive up to `limit` bytes: into `buffer` if they fit there, and else into a new one."""
+        inbox = self.session.receiver.inbox(channel) if channel else self._tags
+        if self.unreported_reset is None:
+            return inbox.recv(tag, mask, limit, buffer)
+        receive = Receive(inbox, 0, tag, mask, limit, None)
+        receive.finish(self.unreported_reset)
+        return receive
+
+    def probe(self, channel: int, tag: int, mask: int, claim: bool) -> Sighting | None:
+        inbox = self.session.receiver.inbox(channel)
+        arrival = inbox.queue.find(tag, mask)
+        return None if arrival is None else Sighting(inbox, arrival, claim)
+
+    def take_am(self, ids: Collection[int]) -> Whole | Sighting | None:
+        """The next active message with one of these ids, or a claim on it."""
+        return active_messages.take_next(self.session.receiver, ids)
+
+    def unpack_am(self, payload: bytearray) -> tuple[bytes, bytearray | Sighting] | None:
+        return active_messages.unpack(self.session.receiver, payload)
+
+    def access(self, access: Access, packed: bool, now: float) -> Access:
+        """Start a put, get or atomic."""
+        if (error := self.unreported_reset or self.session.refusal) is not None:
+            access.finish(error)
+        else:
+            self.session.initiator.start(access)
+            self._dispatch(0, packed, now)
+        return access
+
+    def fence(self) -> None:
+        self.session.initiator.fence()
+
+    def flush(self, packed: bool, now: float) -> Operation:
+        flush = self._flush_at_once()
+        if flush is None:
+            flush = self.session.flush()
+            self._dispatch(0, packed, now)
+        return flush
+
+    def drain(self, now: float) -> Operation:
+        self.transmit(now)
+        return self._flush_at_once() or self.session.drain()
+
+    def cancel(self, operation: Operation) -> None:
+        """Take an operation back as far as it can be, and let go of its caller's buffer."""
+        if isinstance(operation, Receive):
+            operation.cancel()
+        elif operation.done:
+            return
+        elif isinstance(operation, Send | Access):
+            try:
+                if isinstance(operation, Send):
+                    self._sender.cancel(operation)
+                else:
+                    self.session.initiator.cancel(operation)
+            except BrokenStreamError as error:
+                self.give_up(error)
+            if operation.transfer is not None:
+                self.copy_borrowed_buffers()
+        else:
+            self._end_watchers.pop(operation, None)
+
     def reset(self, now: float) -> Operation:
         """Start a new epoch. The operation is done when the peer has joined it."""
+        if self.cause is not None:
+            return self._refused(self.cause)
         error = EndpointResetError(f"the endpoint to {self.name} was reset")
         self._enter_generation((self.generation + 1) & WRAP, error)
         self._resets.append(reset := Operation())
@@ -102,14 +317,36 @@ class Connection:
             self.session.stop(error)
         if deadline < math.inf:
             self._closing.limit_to(deadline)
-            self.session.sender.withdraw_pending(error)
+            self._sender.withdraw_pending(error)
             self.copy_borrowed_buffers()
         self.wake()
 
+    def watch_end(self) -> Operation:
+        """An operation that is done when the connection has ended."""
+        if self.ended:
+            return self._refused(None)
+        self._end_watchers[watcher := Operation()] = None
+        return watcher
+
     def abort(self) -> None:
         error = self._closed_here()
+        self.aborted = True
+        self.dropped_unread |= self.has_unread
         self.session.receiver.discard(error)
         self.fail(error)
+
+    # What the rest of the engine calls.
+
+    def give_up(self, reason: object) -> None:
+        self.fail(PeerLostError(f"gave up on {self.name}: {reason}"))
+
+    def abandon(self, error: Error) -> None:
+        """End without trusting any state: tell the peer, and only let go of borrowed buffers."""
+        self.cause = self.loss = error
+        self.ended = True
+        self.epoch.emitter.send(datagrams.ABORT)
+        self.session.outbox.clear()
+        self.epoch.outflow.window.batches.clear()
 
     def fail(self, error: Error, *, tell_peer: bool = True, peer_is_gone: bool = False) -> None:
         """End at once. If a clean end had been reached already, it stands."""
@@ -129,21 +366,24 @@ class Connection:
         earlier_loss = closing.error if closing and closing.error else self._untold_loss()
         self.loss = error if lost else earlier_loss
         self.cause = error if lost else self.cause or error
+        self._ended_flushed = session.is_flushed and isinstance(self.cause, EndpointClosedError)
         self._context.pool.dismiss()
         self.epoch.end(self.cause)
         self.ended = True
         self._timer.cancel()
+        if self._quiet_watch is not None:
+            self._quiet_watch.cancel()
         self._finish_resets(self.cause)
         self._context.retire(self, peer_is_gone)
-        while self.end_watchers:
-            self.end_watchers.pop().finish()
+        while self._end_watchers:
+            self._end_watchers.popitem()[0].finish()
 
     def handle_data(
         self,
         kind: int,
         psn: int,
         ack: int,
-        room: int,
+        lease: int,
         data: bytearray,
         start: int,
         end: int,
@@ -155,17 +395,20 @@ class Connection:
         self._liveness.heard_at = now
         if session.receiver.stalled:
             session.receiver.revive()
-        epoch.outflow.handle_ack(ack, room, now)
+        epoch.outflow.handle_ack(ack, lease, now)
         epoch.inflow.handle_data(kind, psn, data, start, end, step, now)
         sending = session.outbox.backlog or session.sender.waiting or epoch.outflow.window.lost
-        if sending or self._closing or self._resets:
+        if sending or self._closing or self._resets or session.eof is not None:
             self._finish_resets(None)
             self.wake()
-        elif now < epoch.inflow.ack_at < self._timer.at:
-            self._context.timers.arm(self._timer, epoch.inflow.ack_at)
+        ack_at = epoch.inflow.ack_at
+        if ack_at <= now:
+            self._context.answer_due = True
+        elif ack_at < self._timer.at:
+            self._context.timers.arm(self._timer, ack_at)
 
     def handle_control(
-        self, kind: int, psn: int, ack: int, room: int, body: bytearray, now: float
+        self, kind: int, psn: int, ack: int, lease: int, body: bytearray, now: float
     ) -> None:
         """Take any other datagram of this epoch."""
         self._liveness.heard_at = now
@@ -177,7 +420,7 @@ class Connection:
         if kind == datagrams.RESET:
             self.epoch.emitter.send(datagrams.RESET_ACK)
         elif kind != datagrams.RESET_ACK:
-            self.epoch.handle_control(kind, psn, ack, room, body, now)
+            self.epoch.handle_control(kind, psn, ack, lease, body, now)
         self._finish_resets(None)
         self.wake()
 
@@ -198,12 +441,14 @@ class Connection:
 
         Bytes of the stream wait until `least` of them are ready.
         """
-        if self._resets or self._closing or self.cause:
-            deadline = self._transmit_in_transition(now)
-        else:
-            if least == 1:
-                self.epoch.outflow.send_lone(now)  # the rest can be done while the peer is at work
-            deadline = self.epoch.transmit(now, least)
+        try:
+            if self._resets or self._closing or self.cause:
+                deadline = self._transmit_in_transition(now)
+            else:
+                deadline = self.epoch.transmit(now, least)
+        except BrokenStreamError as error:
+            self.give_up(error)
+            return False
         if deadline == AT_ONCE:
             self.wake()
             return True
@@ -214,7 +459,7 @@ class Connection:
     def wake(self) -> None:
         dirty = self._context.dirty
         if not dirty:
-            self._context.host.request_transmit()
+            self._context.driver.request_transmit()
         dirty[self] = None
 
     def watch_closely(self) -> None:
@@ -222,13 +467,19 @@ class Connection:
         self._context.timers.arm(self._timer, max(self._liveness.deadline, self._context.now))
 
     def copy_borrowed_buffers(self) -> None:
-        self.epoch.outflow.copy_borrowed_buffers()
+        try:
+            self.epoch.outflow.copy_borrowed_buffers()
+        except BrokenStreamError as error:
+            self.give_up(error)
 
     def handle_active_message(self) -> None:
-        self._context.host.handle_active_message(self)
+        context = self._context
+        context.events.append((partial(context.host.handle_active_message, self), True))
+
+    def handle_shutdown(self) -> None:
+        self._end_sending(EndpointClosedError(f"{self.name} is shutting down, and takes no more"))
 
     def handle_end(self) -> None:
-        """The peer's end marker has come, after all of its messages."""
         error = EndpointClosedError(f"{self.name} closed the endpoint")
         self.cause = self.cause or error
         self._closing = self._closing or Closing()
@@ -237,8 +488,63 @@ class Connection:
         self.epoch.inflow.ack_soon()
 
     def log(self, level: str, event: str, **fields: object) -> None:
-        epoch = f"{self.id:016x}.{self.generation}"
-        self._context.host.log(level, event, peer=self.name, epoch=epoch, **fields)
+        self._context.log(level, event, **self.log_fields, **fields)
+
+    def _refused(self, error: Error | None) -> Operation:
+        operation = Operation()
+        operation.finish(error)
+        return operation
+
+    def _start_sends(self, sends: list[Send], packed: bool, now: float) -> None:
+        try:
+            for send in sends:
+                if self.unreported_reset is None:
+                    self._sender.start(send)
+                else:
+                    send.finish(self.unreported_reset)
+        except BrokenStreamError as error:
+            self.give_up(error)
+            for send in sends:
+                send.finish(self.cause)
+        self._dispatch(0, packed, now)
+
+    def _dispatch(self, size: int, packed: bool, now: float) -> int:
+        """Send at once, or leave it to the next `transmit` unless a whole batch is ready."""
+        if not packed:
+            self.transmit(now)
+            return SENT
+        self.wake()
+        outbox = self.session.outbox
+        # Larger messages are less work for each byte, so their batches can be larger.
+        if outbox.backlog < min(BATCH_SIZE + 16 * size, LARGEST_BATCH):
+            return SENT
+        self.transmit(now, BATCH_SIZE)
+        return HELD_UP if outbox.backlog >= BATCH_SIZE else SENT
+
+    def _flush_at_once(self) -> Operation | None:
+        """A flush that is over already, if nothing can be waited for."""
+        if self.unreported_reset is not None:
+            return self._refused(self.unreported_reset)
+        if self.ended or (self._tags.discarded and self.cause is not None):
+            return self._refused(
+                None if self._ended_flushed and not self._tags.discarded else self.cause
+            )
+        return None
+
+    def _end_sending(self, error: Error) -> None:
+        if self._sending_ended is None and self.cause is None:
+            self._sending_ended = error
+            self.session.end_sending(error)
+
+    def _ask_for_eof(self) -> None:
+        if self.offers_eof:
+            self.session.outbox.write_control(frames.SHUTDOWN)
+            return
+        self.session.outbox.write_control(frames.STOP)
+        if self._quiet_watch is not None:
+            self._quiet_watch.cancel()
+        self._quiet_watch = QuietWatch(self._context.timers, self.epoch, self.path.rtt)
+        self._quiet_watch.start(self._context.now)
 
     def _closed_here(self) -> Error:
         return EndpointClosedError(f"the endpoint to {self.name} is closed")
@@ -249,7 +555,13 @@ class Connection:
     def _begin_epoch(self) -> None:
         self.path.restart()
         self.epoch = Epoch(self._context, self, self.generation, self.path)
-        self.session = self.epoch.session
+        self.session = session = self.epoch.session
+        self._sender, self._tags = session.sender, session.receiver.tags
+        self.unread = self._tags.queue.recent
+        if self._sending_ended is not None:
+            session.end_sending(self._sending_ended)
+        if self._wants_eof:
+            self._ask_for_eof()
 
     def _enter_generation(self, generation: int, error: Error) -> None:
         closing = self._closing

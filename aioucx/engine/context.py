@@ -1,12 +1,15 @@
 """What the parts of an engine share, and what an engine needs of whoever runs it."""
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from aioucx.config import Config
+from aioucx.engine.barrier import Event
 from aioucx.engine.keepalive_group import KeepaliveGroup
 from aioucx.engine.timers import Timer, Timers
+from aioucx.errors import Error
 from aioucx.protocol import credit
 from aioucx.protocol.flow import FLOOR
 from aioucx.protocol.matching import matcher
@@ -16,15 +19,18 @@ from aioucx.stats import Counters
 from aioucx.transport import leases
 from aioucx.transport.link import Address, Link, Route
 from aioucx.wire import datagrams
-from aioucx.wire.handshake import Parameters
+from aioucx.wire.handshake import FEATURES, Parameters
 from aioucx.wire.trains import TrainWriter
 
 if TYPE_CHECKING:
+    from aioucx.engine.admission import Knock
     from aioucx.engine.connection import Connection
 
+_OFFERED = tuple(sorted(FEATURES))
 
-class Host(Protocol):
-    """The event loop's driver, or a simulator. None of these may call back into the engine."""
+
+class Driver(Protocol):
+    """What an engine asks of an event loop, or of a simulator. Neither may enter the engine."""
 
     def set_deadline(self, at: float) -> None:
         """Call `Engine.handle_timers` no later than this."""
@@ -32,14 +38,24 @@ class Host(Protocol):
     def request_transmit(self) -> None:
         """Call `Engine.transmit` soon."""
 
-    def screen(self, address: Address, by_worker_address: bool) -> str | None:
-        """Why this client is refused, if it is."""
+
+class Host(Protocol):
+    """Whoever runs an engine. The barrier calls it from outside, so it may give commands."""
+
+    def check_caller(self) -> bool:
+        """Raise if this thread may not use the engine now. Say whether it always may."""
+
+    def handle_knock(self, knock: "Knock") -> None:
+        """A client asks to come in. Call `Engine.answer`."""
 
     def handle_opened(self, connection: "Connection", accepted: bool) -> None: ...
 
     def handle_closed(self, connection: "Connection") -> None: ...
 
     def handle_active_message(self, connection: "Connection") -> None: ...
+
+    def handle_failure(self, error: Error) -> None:
+        """The engine has failed, and every operation that is awaited must end with this."""
 
     def log(self, level: str, event: str, **fields: object) -> None: ...
 
@@ -52,6 +68,7 @@ class Context:
         config: Config,
         link: Link,
         host: Host,
+        driver: Driver,
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int,
@@ -59,10 +76,13 @@ class Context:
         self.config = config
         self.link = link
         self.host = host
+        self.driver = driver
+        self.events: deque[Event] = deque()  # for the host, when the barrier is left
+        self.answer_due = False  # a peer waits for something that the next transmit sends
         self.random_bytes = random_bytes
         self.first_psn = first_psn
         self.now = 0.0  # as last told
-        self.timers = Timers(host.set_deadline)
+        self.timers = Timers(driver.set_deadline)
         self.trains = TrainWriter()
         self.counters = Counters(int)  # the worker's own, and those of its past connections
         self.connections: dict[int, Connection] = {}
@@ -104,7 +124,15 @@ class Context:
             flow_control=config.flow_control,
             fc_wnd_size=config.fc_wnd_size,
             worker_id=worker_id,
+            features=_OFFERED,
         )
+
+    def log(self, level: str, event: str, **fields: object) -> None:
+        self.events.append((partial(self.host.log, level, event, **fields), False))
+
+    def announce(self, connection: "Connection", accepted: bool) -> None:
+        # Ahead of other knocks, whose answer may depend on how many connections there are.
+        self.events.appendleft((partial(self.host.handle_opened, connection, accepted), True))
 
     def retire(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Forget a connection that has ended, all but its counts."""
@@ -116,7 +144,7 @@ class Context:
             del self.keepalive_groups[connection.address]
         for name, count in connection.counters.items():
             self.counters[name] += count
-        self.host.handle_closed(connection)
+        self.events.append((partial(self.host.handle_closed, connection), True))
 
     def _sweeper(self, interval: float, sweep: Callable[[], None]) -> Callable[[], None]:
         """A function that schedules `sweep`, unless it is scheduled already."""
@@ -124,7 +152,7 @@ class Context:
         return lambda: self.timers.arm(timer, self.now + interval)
 
     def _report_stall(self) -> None:
-        self.host.log(
+        self.log(
             "warning",
             "senders are stalled: unread messages fill their share of recv_budget",
             recv_budget=self.pool.size,

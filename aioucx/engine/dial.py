@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from aioucx.engine.admission import CLOSING, NOT_LISTENING
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
@@ -18,7 +19,11 @@ FIRST_RETRY = 0.05  # seconds
 
 
 class Dial(Operation):
-    """One attempt to connect. On success it has a `connection`."""
+    """One attempt to connect. On success it has a `connection`.
+
+    Attributes:
+        nobody_listens: It failed in a way that a server's start would mend.
+    """
 
     def __init__(
         self,
@@ -32,6 +37,7 @@ class Dial(Operation):
         self.route = route
         self.local = context.parameters(route, worker_id)
         self.connection: Connection | None = None
+        self.nobody_listens = False
         self._context = context
         self._on_done = on_done
         self._timer = Timer(self._handle_timer)
@@ -51,7 +57,9 @@ class Dial(Operation):
 
     def handle_answer(self, kind: int, version: int, body: bytes, now: float) -> None:
         if kind == datagrams.REJECT:
-            self.fail(f"it refused: {handshake.unpack_reason(body)}")
+            reason = handshake.unpack_reason(body)
+            self.nobody_listens = reason in (NOT_LISTENING, CLOSING)
+            self.fail(f"it refused: {reason}")
         elif version != VERSION:
             self.fail(f"it speaks wire version {version}, and this side version {VERSION}")
         elif kind == datagrams.ACCEPT:
@@ -71,6 +79,12 @@ class Dial(Operation):
             ConnectError(f"cannot connect to {format_address(self.route.address)}: {cause}")
         )
 
+    def cancel(self) -> None:
+        """Leave no connection behind."""
+        self.fail("cancelled")
+        if self.connection is not None:
+            self.connection.abort()
+
     def finish(self, error: Error | None = None) -> None:
         if not self.done:
             self._timer.cancel()
@@ -85,7 +99,7 @@ class Dial(Operation):
             return
         rtt = now - self._asked_at
         self.connection = Connection(self._context, self.route, self.local, peer, rtt, now)
-        self._context.host.handle_opened(self.connection, accepted=False)
+        self._context.announce(self.connection, accepted=False)
         self.finish()
 
     def _send(self, now: float) -> None:

@@ -1,33 +1,49 @@
-"""The engine's front: datagrams and the time go in, and each finds its connection."""
+"""The engine's front: a worker's commands, and the way of each datagram to its connection."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from aioucx.config import Config
-from aioucx.engine.admission import Admission
+from aioucx.engine.admission import Admission, Knock
+from aioucx.engine.barrier import Barrier
 from aioucx.engine.connection import Connection
-from aioucx.engine.context import Context, Host
+from aioucx.engine.context import Context, Driver, Host
 from aioucx.engine.dial import Dial
-from aioucx.errors import PeerLostError
+from aioucx.engine.snapshots import worker_stats
+from aioucx.errors import Error, PeerLostError
+from aioucx.protocol.matching.arrivals import Whole
+from aioucx.protocol.matching.receive import ALL_PEERS, Receive
+from aioucx.protocol.matching.sighting import Sighting
+from aioucx.protocol.operations import Operation
+from aioucx.protocol.rma_target import Mapping
+from aioucx.protocol.upcalls import Upcalls
+from aioucx.stats import Stats
 from aioucx.transport.link import Address, Link, Route
+from aioucx.transport.outflow import ACK_INTERVAL
 from aioucx.wire import datagrams, handshake
+from aioucx.wire.codec import unpack_header
 from aioucx.wire.datagrams import DATA, HEADER, HEADER_SIZE, KIND_MASK, WRAP, MalformedError
-from aioucx.wire.frames import BrokenStreamError
+from aioucx.wire.frames import KEY_SIZE, BrokenStreamError
 from aioucx.wire.trains import TrainReader
 
-BUFFER_SIZE = 64 * 1024  # holds any datagram, and any batch that GRO makes
-MAX_SENDERS = 64  # in one `transmit`, which also stops after one that is in full flow
+MAX_SENDERS = 128  # in one `transmit`, which also stops after one that is in full flow
 NOTICE_INTERVAL = 0.001  # seconds between notices of an unknown id, on average
 NOTICE_BURST = 100
-_unpack_header = HEADER.unpack_from
 
 
 class Engine:
     """One worker, without its socket, clock or event loop.
 
-    Read into `buffer` and call `handle_read`. Call `transmit` and `handle_timers` when the host
-    is asked to.
+    Its methods and its connections' are *commands*: give each to `barrier.run`. Properties and
+    `stats` only look, and need no barrier.
+
+    Attributes:
+        dirty: True whenever `transmit` has anything to look at.
+        unread: True, at least, whenever `try_recv` may succeed.
+        worker_id: What a packed address names this worker by.
+        batch_size: Reading this many bytes before a `transmit` saves ACKs, and lets no sender's
+            lease run dry.
     """
 
     def __init__(
@@ -35,52 +51,157 @@ class Engine:
         config: Config,
         link: Link,
         host: Host,
+        driver: Driver,
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int = 1,
     ) -> None:
-        self.context = Context(config, link, host, receive_buffer, random_bytes, first_psn)
-        self.buffer = bytearray(BUFFER_SIZE)
-        self.admission = Admission(self.context)
-        self.dials: dict[int, Dial] = {}
-        self._connections = self.context.connections
-        self._counters = self.context.counters
-        self._trains = TrainReader(self.buffer)
+        context = Context(config, link, host, driver, receive_buffer, random_bytes, first_psn)
+        self._context = context
+        self._admission = Admission(context)
+        self._dials: dict[int, Dial] = {}
+        self._connections = context.connections
+        self._counters = context.counters
+        self._matcher = context.matcher
+        self._trains = TrainReader()
         self._noticed_at = -math.inf
+        self.barrier = Barrier(context.events, host.check_caller, self._fail)
+        self.dirty = context.dirty
+        self.unread = context.matcher.ready
+        self.worker_id = self._admission.worker_id
+        self.batch_size = min(context.socket_pool.size // 8, ACK_INTERVAL)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has no connection, and is making none."""
+        return not (self._connections or self._dials)
+
+    @property
+    def is_receiving(self) -> bool:
+        """Whether a worker's receive waits."""
+        return self._matcher.posted.count > 0
+
+    @property
+    def deadline(self) -> float:
+        """No timer is due before this."""
+        return self._context.timers.earliest
+
+    @property
+    def unread_bytes(self) -> int:
+        return self._context.pool.queued
+
+    @property
+    def first_loss(self) -> Error | None:
+        """The error of the first connection that was lost, once its messages are read."""
+        return self._matcher.loss
+
+    def stats(self, socket_drops: int) -> Stats:
+        return worker_stats(self._context, socket_drops)
+
+    # Commands.
 
     def connect(self, route: Route, now: float, worker_id: bytes = b"", waited: float = 0) -> Dial:
         """Start a handshake, whose `connect_timeout` began `waited` seconds ago."""
-        dial = Dial(self.context, route, worker_id, self._forget_dial, now)
-        self.dials[dial.local.connection_id] = dial
+        dial = Dial(self._context, route, worker_id, self._forget_dial, now)
+        self._dials[dial.local.connection_id] = dial
         dial.start(now, waited)
         return dial
 
+    def answer(self, knock: Knock, refusal: str | None, now: float) -> None:
+        self._admission.answer(knock, refusal, now)
+
+    def try_recv(
+        self, tag: int | None, limit: int, peers: int = ALL_PEERS
+    ) -> tuple[Upcalls, Whole] | None:
+        """`Connection.try_recv` for the connection whose turn it is."""
+        if self._matcher.read_out >= peers:
+            return None
+        found = self._matcher.try_recv(tag, limit)
+        return None if found is None else (found[0].connection, found[1])
+
+    def recv(
+        self, tag: int, mask: int, limit: int, buffer: memoryview | None, peers: int = ALL_PEERS
+    ) -> Receive:
+        """Receive from any connection, unless `peers` of them have ended and are read out."""
+        return self._matcher.recv(tag, mask, limit, buffer, peers)
+
+    def probe(self, tag: int, mask: int, claim: bool) -> Sighting | None:
+        if (found := self._matcher.find(tag, mask)) is None:
+            return None
+        inbox, arrival = found
+        if claim:
+            self._matcher.ready.move_to_end(inbox)
+        return Sighting(inbox, arrival, claim)
+
+    def cancel(self, operation: Operation) -> None:
+        """Take back a receive or a dial, even if it is done."""
+        assert isinstance(operation, Receive | Dial)
+        operation.cancel()
+
+    def map(self, memory: memoryview, readable: bool, writable: bool) -> bytes:
+        """Let peers reach this memory by the secret that is returned."""
+        secret = self._context.random_bytes(KEY_SIZE)
+        self._context.domain.mappings[secret] = Mapping(memory, readable, writable)
+        return secret
+
+    def unmap(self, secret: bytes) -> None:
+        if mapping := self._context.domain.mappings.pop(secret, None):
+            mapping.end()
+
+    def refuse_more(self, error: Error) -> None:
+        """End the worker's receives, once nothing is left for them, and its dials."""
+        self._matcher.finish(error)
+        for dial in list(self._dials.values()):
+            dial.fail("the worker was closed")
+
+    def close(self, deadline: float = math.inf) -> None:
+        """Start to close every connection."""
+        for connection in list(self._connections.values()):
+            connection.close(deadline)
+
+    def discard_unread(self) -> None:
+        """Drop the messages that ended connections left for the worker's receives."""
+        for inbox in list(self._matcher.ready):
+            inbox.connection.abort()
+
+    def unmap_all(self) -> None:
+        for secret in list(self._context.domain.mappings):
+            self.unmap(secret)
+
+    # Input and output.
+
     def transmit(self, now: float) -> None:
-        """Let the connections send in turn. If there is too much, the host is asked again."""
-        dirty = self.context.dirty
-        self.context.now = now
+        """Let the connections send in turn. If there is too much, the driver is asked again."""
+        context = self._context
+        context.now, context.answer_due = now, False
+        dirty = context.dirty
         for _ in range(MAX_SENDERS):
             if not dirty:
                 return
-            # It stays marked meanwhile, so that its own wake-ups ask nothing of the host.
+            # It stays marked meanwhile, so that its own wake-ups ask nothing of the driver.
             connection = next(iter(dirty))
             if connection.transmit(now):
                 dirty.move_to_end(connection)
                 break
             del dirty[connection]
         if dirty:
-            self.context.host.request_transmit()
+            context.driver.request_transmit()
 
     def handle_timers(self, now: float) -> None:
-        self.context.now = now
-        self.context.timers.fire(now)
+        self._context.now = now
+        self._context.timers.fire(now)
 
-    def handle_read(self, size: int, address: Address, source: Any, now: float) -> None:
-        """Take the first `size` bytes of `buffer`: one datagram, or several that GRO joined."""
-        buffer, at = self.buffer, 0
-        self.context.now = now
+    def handle_read(
+        self, buffer: bytearray, size: int, address: Address, source: Any, now: float
+    ) -> bool:
+        """Take the first `size` bytes of `buffer`: one datagram, or several that GRO joined.
+
+        Return whether a peer waits for the next `transmit`, so that it should not be put off.
+        """
+        context, at = self._context, 0
+        context.now = now
         while size - at >= HEADER_SIZE:
-            index, length, kind, generation, id, psn, ack, room = _unpack_header(buffer, at)
+            index, length, kind, generation, id, psn, ack, lease = unpack_header(buffer, at)
             start, end = at + HEADER_SIZE, at + length
             if not start <= end <= size:
                 break
@@ -92,31 +213,34 @@ class Engine:
                     or connection.generation != generation
                     or connection.address != address
                 ):
-                    header = kind, generation, id, psn, ack, room
+                    header = kind, generation, id, psn, ack, lease
+                    context.answer_due = True
                     self._handle_other(header, buffer[start:end], address, source, now)
                 elif start == end:
                     break
-                elif end < size and not at and (train := self._trains.read(size, length)):
+                elif end < size and not at and (train := self._trains.read(buffer, size, length)):
                     psn, step, end = (psn + index) & WRAP, end - start, size
                     kind, data = train
-                    connection.handle_data(kind, psn, ack, room, data, 0, len(data), step, now)
+                    connection.handle_data(kind, psn, ack, lease, data, 0, len(data), step, now)
                 else:
                     psn, step = (psn + index) & WRAP, end - start
-                    connection.handle_data(kind, psn, ack, room, buffer, start, end, step, now)
+                    connection.handle_data(kind, psn, ack, lease, buffer, start, end, step, now)
             except MalformedError:
                 break
             except BrokenStreamError as error:
                 assert connection is not None
-                connection.fail(PeerLostError(f"gave up on {connection.name}: {error}"))
+                connection.give_up(error)
             if end == size:
-                return
+                return context.answer_due
             at = end
         self._counters["malformed_drops"] += 1
+        return context.answer_due
 
     def handle_unreachable(self, quote: bytes, address: Address, cause: str, dead: bool) -> None:
         """Take an ICMP error about a datagram of ours. `dead` says that the port is closed."""
-        dial = self.dials.get(HEADER.unpack_from(quote)[4]) if len(quote) >= HEADER_SIZE else None
+        dial = self._dials.get(HEADER.unpack_from(quote)[4]) if len(quote) >= HEADER_SIZE else None
         if dial is not None and dial.route.address == address:
+            dial.nobody_listens = True
             dial.fail(cause)
         elif dead and (connection := self._quoted(quote, address)):
             connection.fail(PeerLostError(f"{connection.name} is gone: {cause}"), peer_is_gone=True)
@@ -132,13 +256,13 @@ class Engine:
         return self._named_by_peer(address, peer_id, generation)
 
     def _named_by_peer(self, address: Address, peer_id: int, generation: int) -> Connection | None:
-        connection = self.context.by_peer.get((address, peer_id))
+        connection = self._context.by_peer.get((address, peer_id))
         return connection if connection and connection.generation == generation else None
 
     def _handle_other(
         self, header: tuple[int, ...], body: bytearray, address: Address, source: Any, now: float
     ) -> None:
-        kind, generation, id, psn, ack, room = header
+        kind, generation, id, psn, ack, lease = header
         connection = self._connections.get(id)
         if not DATA <= kind & KIND_MASK <= datagrams.REJECT:
             raise MalformedError("an unknown kind of datagram")
@@ -149,17 +273,17 @@ class Engine:
         elif kind & KIND_MASK == datagrams.UNKNOWN:
             self._handle_notice(address, id, generation)
         elif connection is None:
-            if id not in self.dials:  # else its ACCEPT is late, and this will be sent again
+            if id not in self._dials:  # else its ACCEPT is late, and this will be sent again
                 self._counters["stale_epoch_drops"] += 1
                 if kind != datagrams.ABORT and self._may_notify(now):
                     notice = datagrams.pack(datagrams.UNKNOWN, generation, id)
-                    self.context.link.send(notice, address, source)
+                    self._context.link.send(notice, address, source)
         elif connection.address != address:
             connection.counters["wrong_address_drops"] += 1
         elif generation == connection.generation or (
             kind == datagrams.RESET and connection.follow_reset(generation)
         ):
-            connection.handle_control(kind, psn, ack, room, body, now)
+            connection.handle_control(kind, psn, ack, lease, body, now)
         else:
             connection.counters["stale_epoch_drops"] += 1
 
@@ -174,8 +298,8 @@ class Engine:
         now: float,
     ) -> None:
         if kind in (datagrams.HELLO, datagrams.CONFIRM):
-            self.admission.handle_request(kind, version, client_id, body, address, source, now)
-        elif (dial := self.dials.get(client_id)) is None:
+            self._admission.handle_request(kind, version, client_id, body, address, source, now)
+        elif (dial := self._dials.get(client_id)) is None:
             self._counters["stale_epoch_drops"] += 1
         elif dial.route.address != address:
             self._counters["wrong_address_drops"] += 1
@@ -196,4 +320,15 @@ class Engine:
         return earliest <= now
 
     def _forget_dial(self, dial: Dial) -> None:
-        del self.dials[dial.local.connection_id]
+        del self._dials[dial.local.connection_id]
+
+    def _fail(self, error: Error) -> None:
+        """Something was thrown in here, so nothing that is shared can be trusted any more."""
+        for connection in list(self._connections.values()):
+            connection.abandon(error)
+        for mapping in self._context.domain.mappings.values():
+            mapping.memory = memoryview(b"")
+        self._connections.clear()
+        self._dials.clear()
+        self._context.dirty.clear()
+        self._context.host.handle_failure(error)

@@ -2,7 +2,8 @@
 
 from aioucx.engine.context import Context
 from aioucx.errors import Error
-from aioucx.protocol.session import Owner, Session
+from aioucx.protocol.session import Session
+from aioucx.protocol.upcalls import Upcalls
 from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER, Inflow
 from aioucx.transport.outflow import Outflow
@@ -19,14 +20,14 @@ class Epoch:
     def __init__(
         self,
         context: Context,
-        owner: Owner,
+        connection: Upcalls,
         generation: int,
         path: Path,
     ) -> None:
-        peer, counters = owner.peer, owner.counters
-        self.session = session = Session(context.domain, owner)
+        peer, counters = connection.peer, connection.counters
+        self.session = session = Session(context.domain, connection)
         self.inflow = Inflow(
-            peer.first_psn, context.socket_pool, counters, session.reader.feed, owner.wake
+            peer.first_psn, context.socket_pool, counters, session.reader.feed, connection.wake
         )
         self.emitter = Emitter(
             context.link, path.route, context.trains, peer.connection_id, generation, self.inflow
@@ -62,6 +63,8 @@ class Epoch:
         deadline = session.send_credit.poll_timer(now) if session.send_credit.paused else NEVER
         due = self.outflow.transmit(now, least)
         while session.sender.waiting and session.sender.start_waiting() and due != AT_ONCE:
+            due = self.outflow.transmit(now, least)
+        if session.eof is not None and session.poll_eof() and due != AT_ONCE:
             due = self.outflow.transmit(now, least)
         if inflow.ack_at <= now:
             self.emitter.send_ack()

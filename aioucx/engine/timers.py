@@ -41,6 +41,11 @@ class Timers:
             heappop(heap)
         return heap[0][0] if heap else math.inf
 
+    @property
+    def earliest(self) -> float:
+        """A time no later than `deadline`, found without changing anything."""
+        return self._heap[0][0] if self._heap else math.inf
+
     def arm(self, timer: Timer, at: float) -> None:
         if at < timer.at:
             timer.at = at

@@ -10,28 +10,40 @@ from aioucx.errors import Error
 class Waiter(Protocol):
     """Whoever waits for an operation."""
 
-    def wake(self) -> None: ...
+    def wake(self, operation: "Operation") -> None:
+        """It is done. This must not enter the engine."""
 
-    def has_left(self) -> bool:
-        """Whether it was cancelled, and is about to say so."""
+    def has_left(self, operation: "Operation") -> bool:
+        """Whether the waiting was cancelled, and the engine is about to be told."""
 
 
 class Operation:
-    """Something that finishes once, with or without an error."""
+    """Something that finishes once, with or without an error.
 
-    __slots__ = ("done", "error", "waiter")
+    Attributes:
+        unfinished: It is done, but its result takes calls of `collect`.
+    """
+
+    __slots__ = ("done", "error", "unfinished", "waiter")
 
     def __init__(self) -> None:
-        self.done = False
+        self.done = self.unfinished = False
         self.error: Error | None = None
         self.waiter: Waiter | None = None
+
+    def collect(self) -> None:
+        """Take a step towards the result."""
+
+    def evacuate(self) -> bool:
+        """Take a step of a long cancellation ahead of time, and say whether there was one."""
+        return False
 
     def finish(self, error: Error | None = None) -> None:
         if not self.done:
             self.done = True
             self.error = error
             if self.waiter is not None:
-                self.waiter.wake()
+                self.waiter.wake(self)
 
 
 class PendingWork:

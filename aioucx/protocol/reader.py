@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from aioucx.protocol.matching.arrivals import Whole
+from aioucx.wire.codec import unpack_frame
 from aioucx.wire.frames import (
     CHUNK,
     EAGER,
@@ -17,7 +18,6 @@ from aioucx.wire.frames import (
 
 _PLAIN_MESSAGE = EAGER | TAG_CHANNEL
 _CHUNKS = frozenset((CHUNK, PUT_CHUNK, GET_CHUNK))
-_unpack_from = FRAME.unpack_from
 
 
 class FrameHandler(Protocol):
@@ -55,18 +55,19 @@ class FrameReader:
                 at = self._read_split_header(data, at, end, base)
                 continue
             # This loop sets the message rate, so it calls nothing of ours.
-            batch, first = [], at
+            batch, size = [], 0
             while True:
-                code, length, word = _unpack_from(data, at)
+                code, length, word = unpack_frame(data, at)
                 start = at + FRAME_SIZE
                 if code != _PLAIN_MESSAGE or start + length > end:
                     break
                 at = start + length
                 batch.append((word, data[start:at], base + at))
+                size += length
                 if end - at < FRAME_SIZE:
                     break
             if batch:
-                self._handler.handle_messages(batch, at - first - FRAME_SIZE * len(batch))
+                self._handler.handle_messages(batch, size)
             elif code == _PLAIN_MESSAGE and length <= MAX_BODY:  # it ends in a later datagram
                 self._code, self._missing, self._word = code, start + length - end, word
                 self._partial, at = data[start:end], end
@@ -98,7 +99,10 @@ class FrameReader:
         if self._code in _CHUNKS:
             self._handler.handle_chunk(self._code, self._word, memoryview(data)[at:stop])
             return stop
-        self._partial += memoryview(data)[at:stop]
+        try:
+            self._partial += memoryview(data)[at:stop]
+        except MemoryError:
+            raise BrokenStreamError("there is no memory for a message") from None
         if not self._missing:
             body, self._partial = self._partial, bytearray()
             if self._code == _PLAIN_MESSAGE:

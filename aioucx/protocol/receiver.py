@@ -3,14 +3,16 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
-from aioucx.errors import Error, WithdrawnError
+from aioucx.errors import Error, PeerLostError
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, SLOTS, ReceiveCredit, unexpected_frame
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
 from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.matcher import Matcher
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.reader import FrameReader
+from aioucx.protocol.upcalls import Upcalls
 from aioucx.wire.frames import (
+    AM_DATA_CHANNEL,
     ANNOUNCEMENT,
     CHANNEL_MASK,
     CHANNELS,
@@ -35,14 +37,15 @@ class Receiver:
         "_deferred",
         "_discarded",
         "_end",
+        "_eof",
         "_inboxes",
         "_matcher",
         "_outbox",
         "_reader",
         "_slots",
         "_transfers",
+        "connection",
         "credit",
-        "owner",
         "stalled",
         "tags",
     )
@@ -53,10 +56,10 @@ class Receiver:
         outbox: Outbox,
         reader: FrameReader,
         matcher: Matcher,
-        owner: object,
+        connection: Upcalls,
     ) -> None:
         self.credit = credit
-        self.owner = owner  # tells a worker's receive whose message it got
+        self.connection = connection
         self.stalled: list[IncomingTransfer] = []
         self.tags = Inbox(self, matcher, shared=True)
         self._outbox = outbox
@@ -68,6 +71,7 @@ class Receiver:
         self._deferred: OrderedDict[IncomingTransfer, None] = OrderedDict()  # waiting for room
         self._slots = SLOTS
         self._end: Error | None = None
+        self._eof: Error | None = None
         self._discarded = False
         credit.pull = self._pull_deferred
 
@@ -79,6 +83,32 @@ class Receiver:
     def has_unread(self) -> bool:
         return any(inbox.queue for inbox in self._inboxes.values())
 
+    @property
+    def has_eof(self) -> bool:
+        """Whether no new message will come."""
+        return self._eof is not None or self._end is not None
+
+    @property
+    def dropped(self) -> int:
+        """How many unread messages were discarded."""
+        inboxes = self._inboxes.items()
+        return sum(inbox.dropped for channel, inbox in inboxes if channel != AM_DATA_CHANNEL)
+
+    @property
+    def is_fetching(self) -> bool:
+        """Whether a message is part of the way here, which its sender will go on with."""
+        return any(
+            not transfer.held and (transfer.received or transfer.flags & PUSHED)
+            for transfer in self._transfers.values()
+        )
+
+    @property
+    def has_transfers(self) -> bool:
+        return bool(self._transfers)
+
+    def has_unread_on(self, channel: int) -> bool:
+        return channel in self._inboxes and bool(self._inboxes[channel].queue)
+
     def inbox(self, channel: int) -> Inbox:
         inbox = self._inboxes.get(channel)
         if inbox is None:
@@ -87,14 +117,17 @@ class Receiver:
             inbox = self._inboxes[channel] = Inbox(self, self._matcher)
             if self._end is not None:
                 (inbox.discard if self._discarded else inbox.finish)(self._end)
+            elif self._eof is not None:
+                inbox.finish(self._eof)
         return inbox
 
-    def claim(self, inbox: Inbox, arrival: Arrival) -> Inbox:
+    def claim(self, inbox: Inbox, arrival: Arrival, end: Error) -> Inbox:
         """Move a queued message to an inbox of its own, where no other receive finds it."""
         own = Inbox(self, self._matcher)
         inbox.queue.remove(arrival)
         own.queue.extend([arrival])
-        own.finish(WithdrawnError("the message was already received, or its sender withdrew it"))
+        own.finish(end)
+        self._matcher.forget_if_empty(inbox)
         if isinstance(arrival[1], IncomingTransfer):
             arrival[1].inbox = own
         self._claims.add(own)
@@ -107,8 +140,15 @@ class Receiver:
             own.discard(own.end)
 
     def handle_messages(self, batch: list[Whole], size: int) -> None:
-        if self.credit.admit_batch(size + len(batch) * MESSAGE_OVERHEAD):
-            self.tags.deliver(batch)
+        tags, count = self.tags, len(batch)
+        if count == 1:  # a request or a reply, which goes straight to a receive that waits
+            receive = tags.receive_for(batch[0][0])
+            if receive is not None and self.credit.admit_expected(size + MESSAGE_OVERHEAD):
+                receive.source.posted.discard(receive)
+                receive.match(tags, batch[0], size)
+                return
+        if self.credit.admit_batch(size + count * MESSAGE_OVERHEAD):
+            tags.deliver(batch)
         else:
             for tag, data, serial in batch:
                 self.handle_eager(EAGER | TAG_CHANNEL, tag, data, serial)
@@ -182,12 +222,23 @@ class Receiver:
                 self._outbox.write_control(DECLINE, transfer.id)
             self._answer(transfer, DECLINE)
 
+    def handle_eof(self, end: Error, fetchable: bool = True) -> None:
+        """No new message will come. Those announced can be fetched, if their sender serves them."""
+        self._eof = end
+        if not fetchable:
+            self._withdraw_all(lambda transfer: None)
+        for inbox in self._inboxes.values():
+            inbox.finish(end)
+
     def finish(self, end: Error) -> None:
         """Nothing more will come. What is whole stays readable."""
         self._end = self._end or end
         self.credit.close()
         for inbox in self._claims:
             inbox.end = end
+        if self._eof is not None and self._transfers and isinstance(end, PeerLostError):
+            for inbox in self._inboxes.values():  # what came before the EOF is not all here
+                inbox.end = end
         # The sender thinks an eager message sent, so its loss must not pass for a mere gap.
         self._withdraw_all(
             lambda transfer: end if transfer.answered and transfer.is_eager else None

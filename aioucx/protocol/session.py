@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 from aioucx.config import Config
 from aioucx.errors import EndpointClosedError, Error
@@ -16,12 +15,10 @@ from aioucx.protocol.reader import FrameReader
 from aioucx.protocol.receiver import Receiver
 from aioucx.protocol.rma_initiator import Initiator
 from aioucx.protocol.rma_target import Mapping, Target
-from aioucx.protocol.selection import Selection
 from aioucx.protocol.sender import Sender
+from aioucx.protocol.upcalls import Upcalls
 from aioucx.protocol.window import WindowReceiveCredit, WindowSendCredit
-from aioucx.stats import Counters
 from aioucx.wire import frames
-from aioucx.wire.handshake import Parameters
 
 
 @dataclass(frozen=True)
@@ -34,31 +31,12 @@ class Domain:
     mappings: dict[bytes, Mapping]
 
 
-class Owner(Protocol):
-    """The connection that a session belongs to."""
-
-    name: str
-    peer: Parameters
-    selection: Selection
-    counters: Counters
-
-    def wake(self) -> None:
-        """There is something to send."""
-
-    def copy_borrowed_buffers(self) -> None:
-        """Copy what is in flight, so that no caller's buffer is read again."""
-
-    def handle_active_message(self) -> None: ...
-
-    def handle_end(self) -> None: ...
-
-
 class Session:
     """Everything above the ordered stream that a reset throws away."""
 
-    def __init__(self, domain: Domain, owner: Owner) -> None:
-        config, peer, counters = domain.config, owner.peer, owner.counters
-        self.outbox = outbox = Outbox(owner.wake)
+    def __init__(self, domain: Domain, connection: Upcalls) -> None:
+        config, peer, counters = domain.config, connection.peer, connection.counters
+        self.outbox = outbox = Outbox(connection.wake)
         self.reader = FrameReader(self)
         self.send_credit: SendCredit
         if peer.flow_control == "credit":
@@ -72,14 +50,16 @@ class Session:
         else:
             credit = WindowReceiveCredit(domain.pool, outbox, self.send_credit, config, counters)
         self._pending = PendingWork()
-        self.sender = Sender(outbox, self.send_credit, self._pending, owner.selection, counters)
-        self.receiver = Receiver(credit, outbox, self.reader, domain.matcher, owner)
-        self.initiator = Initiator(outbox, self._pending, owner.name)
+        self.sender = Sender(
+            outbox, self.send_credit, self._pending, connection.selection, counters
+        )
+        self.receiver = Receiver(credit, outbox, self.reader, domain.matcher, connection)
+        self.initiator = Initiator(outbox, self._pending, connection.name)
         self.handle_messages = self.receiver.handle_messages
-        self.failure: Error | None = None
-        self._target = Target(domain.mappings, outbox, owner.copy_borrowed_buffers)
-        self._owner = owner
-        self._ended_flushed = False  # a clean end, with everything delivered
+        self.refusal: Error | None = None  # why no new access is taken
+        self.eof: list[Operation] | None = None  # while ours is due: those that wait for it
+        self._target = Target(domain.mappings, outbox, connection.copy_borrowed_buffers)
+        self._connection = connection
         self._flushes: set[Operation] = set()
 
     @property
@@ -116,25 +96,53 @@ class Session:
     def stop(self, error: Error) -> None:
         """Take no more work, and tell the peer that we receive no more."""
         self.receiver.discard(error)
+        self.refusal = self.refusal or error
         self.sender.refuse_new(error)
         self.outbox.write_control(frames.STOP)
-        self.after_flush(self._owner.wake)
+        self.after_flush(self._connection.wake)
+
+    def end_sending(self, error: Error) -> None:
+        """Refuse new messages, and put an EOF behind those that were given."""
+        self.sender.refuse_new(error)
+        self.eof = []
+        self._connection.wake()
+
+    def poll_eof(self) -> bool:
+        """Write the EOF that is due if no message can follow it any more, and say so."""
+        if self.sender.waiting or self.send_credit.oldest_untaken is not None:
+            return False
+        self.outbox.write_message(frames.FRAME.pack(frames.EOF, 0, 0))
+        self._finish_eof(None)
+        return True
+
+    def watch_eof(self) -> Operation:
+        """An operation that is done when no EOF is due."""
+        watcher = Operation()
+        if self.eof is None:
+            watcher.finish()
+        else:
+            self.eof.append(watcher)
+        return watcher
+
+    def eof_error(self) -> Error:
+        return EndpointClosedError(f"{self._connection.name} sends no more")
 
     def write_end(self) -> None:
+        self._finish_eof(None)  # the end marker says that too
         self.outbox.write_message(frames.FRAME.pack(frames.END, 0, 0))
         self.outbox.urgent = True
-        self.outbox.after_ack(self._owner.wake)
+        self.outbox.after_ack(self._connection.wake)
 
     def handle_frame(self, code: int, word: int, body: bytearray, serial: int) -> None:
         match code & frames.KIND_MASK:
             case frames.EAGER:
                 self.receiver.handle_eager(code, word, body, serial)
                 if code & frames.CHANNEL_MASK == frames.AM_CHANNEL:
-                    self._owner.handle_active_message()
+                    self._connection.handle_active_message()
             case frames.RTS:
                 self.receiver.handle_rts(code, word, body, serial)
                 if code & frames.CHANNEL_MASK == frames.AM_CHANNEL:
-                    self._owner.handle_active_message()
+                    self._connection.handle_active_message()
             case frames.RTR | frames.DECLINE as kind:
                 if code & frames.SLOT:
                     self.send_credit.handle_frame(code, word)
@@ -145,18 +153,22 @@ class Session:
                 self.receiver.credit.handle_frame(code, word)
             case frames.HOLD:
                 if self.sender.handle_hold(word):
-                    self._owner.copy_borrowed_buffers()
+                    self._connection.copy_borrowed_buffers()
             case frames.WITHDRAW:
                 self.receiver.handle_withdraw(word)
             case frames.RMA_REQUEST:
                 self._target.handle_request(word, body)
             case frames.RMA_REPLY:
                 if self.initiator.handle_reply(word, body):
-                    self._owner.copy_borrowed_buffers()
+                    self._connection.copy_borrowed_buffers()
             case frames.STOP:
                 self._handle_stop()
+            case frames.EOF:
+                self.receiver.handle_eof(self.eof_error())
+            case frames.SHUTDOWN:
+                self._connection.handle_shutdown()
             case frames.END:
-                self._owner.handle_end()
+                self._connection.handle_end()
             case _:
                 raise unexpected_frame(code)
 
@@ -170,8 +182,8 @@ class Session:
 
     def fail(self, error: Error) -> None:
         """End every operation and let go of every buffer. What is whole stays readable."""
-        self._ended_flushed = self.is_flushed and isinstance(error, EndpointClosedError)
-        self.failure = error
+        self.refusal = error
+        self._finish_eof(error)
         self.sender.fail(error)
         self.initiator.fail(error)
         self._target.close()
@@ -179,8 +191,14 @@ class Session:
         self.receiver.finish(error)
         self.outbox.clear()
 
+    def _finish_eof(self, error: Error | None) -> None:
+        watchers, self.eof = self.eof or [], None
+        for watcher in watchers:
+            watcher.finish(error)
+
     def _handle_stop(self) -> None:
-        error = EndpointClosedError(f"{self._owner.name} closed the endpoint")
+        error = EndpointClosedError(f"{self._connection.name} closed the endpoint")
+        self.refusal = self.refusal or error
         if self.sender.unmatched:
             self._fail_flushes(error)
         self.sender.fail_unmatched(error)
@@ -195,11 +213,8 @@ class Session:
 
     def _start_flush(self, after: Callable[[Callable[[], None]], None]) -> Operation:
         flush = Operation()
-        if self.failure is None:
-            self._flushes.add(flush)
-            after(partial(self._finish_flush, flush))
-        else:
-            flush.finish(None if self._ended_flushed else self.failure)
+        self._flushes.add(flush)
+        after(partial(self._finish_flush, flush))
         return flush
 
     def _finish_flush(self, flush: Operation) -> None:

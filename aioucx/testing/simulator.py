@@ -10,11 +10,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from aioucx.config import Config
-from aioucx.engine.connection import Connection
-from aioucx.engine.dial import Dial
-from aioucx.engine.engine import Engine
-from aioucx.engine.snapshots import worker_stats
-from aioucx.protocol.operations import Operation
+from aioucx.engine import Connection, Dial, Engine, Knock, Operation
+from aioucx.errors import Error
 from aioucx.stats import Stats
 from aioucx.testing.faults import Faults, Link
 from aioucx.transport.leases import charge
@@ -133,7 +130,7 @@ class Network:
                 node.handle_arrival(packet)
             elif self.icmp and (sender := self.nodes.get(packet.source)):
                 error = packet.data, packet.destination, "the port is closed", True
-                sender.call_soon(partial(sender.engine.handle_unreachable, *error))
+                sender.call_soon(partial(sender.run, sender.engine.handle_unreachable, *error))
 
 
 class ReceiveBuffer:
@@ -202,14 +199,16 @@ class Node:
         self._turn_is_due = False
         self._deadline = self._alarm_at = math.inf
         random_bytes = network.random.randbytes
-        self.engine = Engine(self.config, self, self, self.socket.size, random_bytes, first_psn)
+        size = self.socket.size
+        self.engine = Engine(self.config, self, self, self, size, random_bytes, first_psn)
+        self.run = self.engine.barrier.run
         network.nodes[self.address] = self
 
     def connect(self, address: Address, worker_id: bytes = b"") -> Dial:
-        return self.engine.connect(self.route(address, None), self.network.now, worker_id)
+        return self.run(self.engine.connect, self.route(address, None), self.network.now, worker_id)
 
     def stats(self) -> Stats:
-        return worker_stats(self.engine.context, self.socket.drops)
+        return self.engine.stats(self.socket.drops)
 
     def freeze(self) -> None:
         """Stop the loop, as a debugger would. The socket goes on filling."""
@@ -237,16 +236,15 @@ class Node:
         engine, now = self.engine, self.network.now
         if self._deadline <= now:
             self._deadline = math.inf
-            engine.handle_timers(now)
+            self.run(engine.handle_timers, now)
         for _ in range(min(self._reads, len(self.socket.batches))):
             source, data = self.socket.pop()
-            engine.buffer[: len(data)] = data
-            engine.handle_read(len(data), source, None, now)
+            self.run(engine.handle_read, bytearray(data), len(data), source, None, now)
         ready, self._ready = self._ready, []
         for callback in ready:
             callback()
         self._turn_is_due = False
-        engine.transmit(now)
+        self.run(engine.transmit, now)
         if self._ready or self.socket.batches:
             self.request_transmit()
 
@@ -269,7 +267,7 @@ class Node:
         segments = (data[at : at + stride] for at in range(0, len(data), stride))
         self.network.carry(self.address, address, segments)
 
-    # And of its host.
+    # And of its driver and host.
 
     def set_deadline(self, at: float) -> None:
         self._deadline = min(self._deadline, at)
@@ -282,8 +280,14 @@ class Node:
             self._turn_is_due = True
             self.network.call_at(self.network.now + self._latency, self._take_turn)
 
-    def screen(self, address: Address, by_worker_address: bool) -> str | None:
-        return None
+    def check_caller(self) -> bool:
+        return True
+
+    def handle_knock(self, knock: Knock) -> None:
+        self.run(self.engine.answer, knock, None, self.network.now)
+
+    def handle_failure(self, error: Error) -> None:
+        self.kill()
 
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         self.opened.append(connection)
@@ -328,14 +332,14 @@ class Task:
     def cancel(self) -> None:
         if not self.done and not self._cancelled:
             self._cancelled, self._left = True, not self._woken
-            self.wake()
+            self.wake(None)
 
-    def wake(self) -> None:
+    def wake(self, operation: Operation | None) -> None:
         if not self._woken:
             self._woken = True
             self._node.call_soon(self._resume)
 
-    def has_left(self) -> bool:
+    def has_left(self, operation: Operation) -> bool:
         return self._left
 
     def _resume(self) -> None:

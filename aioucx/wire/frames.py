@@ -43,6 +43,9 @@ STOP = 18  # no more receives
 END = 19  # no more frames
 # A transfer again.
 HOLD = 20  # takes an RTR back: send no more chunks until the next RTR, or DECLINE
+# The feature "eof".
+EOF = 21  # no more messages
+SHUTDOWN = 22  # asks for an EOF
 
 CHANNEL_MASK = 0xFF00
 TAG_CHANNEL = 0x0000

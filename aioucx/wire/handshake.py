@@ -17,7 +17,8 @@ MAGIC = 0x58435561  # "aUCX", in the PSN field
 COOKIE_SIZE = 24
 HELLO_PADDING = 200  # makes a HELLO larger than any answer, so that we amplify nothing
 MAX_REASON_SIZE = 512
-FEATURES: frozenset[str] = frozenset()  # those that we know; version 1 defines none
+EOF_FEATURE = "eof"
+FEATURES = frozenset({EOF_FEATURE})  # those that we know, and offer
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:
@@ -38,7 +39,11 @@ def unpack_reason(body: bytes) -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Parameters:
-    """What one side tells the other about itself, as a msgpack map. Unknown keys are ignored."""
+    """What one side tells the other about itself, as a msgpack map.
+
+    Unknown keys are ignored, and a missing one has its default. So a new field needs a default
+    that describes an older release.
+    """
 
     connection_id: int
     first_psn: int
@@ -48,15 +53,21 @@ class Parameters:
     fc_wnd_size: int
     worker_id: bytes = b""  # from a client: the worker whose packed address it dialled
     required: tuple[str, ...] = ()  # features without which the sender will not talk
+    features: tuple[str, ...] = ()  # those that the sender offers
 
     def pack(self) -> bytes:
-        return msgpack.packb({field.name: getattr(self, field.name) for field in fields(self)})
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        if not self.features:
+            del values["features"]
+        return msgpack.packb(values)
 
     @classmethod
     def unpack(cls, body: bytes) -> Self:
         try:
             given: Any = msgpack.unpackb(body, use_list=False)
-            self = cls(**{each.name: given[each.name] for each in fields(cls)})
+            self = cls(
+                **{each.name: given[each.name] for each in fields(cls) if each.name in given}
+            )
         except (ValueError, TypeError, KeyError) as error:
             raise MalformedError(f"unreadable handshake parameters: {error!r}") from None
         if not (
@@ -67,8 +78,8 @@ class Parameters:
             and _within(self.fc_wnd_size, 1, 2**32)
             and self.flow_control in ("credit", "window", "none")
             and isinstance(self.worker_id, bytes)
-            and isinstance(self.required, tuple)
-            and all(isinstance(name, str) for name in self.required)
+            and _are_names(self.required)
+            and _are_names(self.features)
         ):
             raise MalformedError("handshake parameters out of range")
         return self
@@ -77,6 +88,10 @@ class Parameters:
         """Why we cannot talk to the side that sent these, if we cannot."""
         unknown = sorted(set(self.required) - FEATURES)
         return f"a required feature is unknown: {unknown}" if unknown else None
+
+
+def _are_names(value: object) -> bool:
+    return isinstance(value, tuple) and all(isinstance(name, str) for name in value)
 
 
 def _within(value: object, start: int, stop: int) -> bool:

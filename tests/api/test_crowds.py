@@ -3,7 +3,7 @@
 import asyncio
 
 import aioucx
-from aioucx.api.runtime import MAX_HANDSHAKES
+from aioucx.api.dialing import MAX_HANDSHAKES
 from aioucx.engine.keepalive_group import MAX_WATCHERS
 from aioucx.testing import Relay
 
@@ -16,7 +16,7 @@ async def test_every_endpoint_of_a_crowd_notices_its_peers_death_with_the_watche
     server.listen()
     connects = [client.connect("127.0.0.1", server.port) for _ in range(3 * MAX_WATCHERS)]
     endpoints = await asyncio.gather(*connects)
-    server._driver.reactor.stop()  # as a killed process does, it says nothing
+    server._host.stop()  # as a killed process does, it says nothing
     async with asyncio.timeout(20):  # a relaxed keepalive alone would take a minute
         causes = [await ep.wait_closed() for ep in endpoints]
     server.abort()

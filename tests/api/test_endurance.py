@@ -40,8 +40,8 @@ def protocol_memory():
 
     def measure():
         gc.collect()
-        ours = tracemalloc.Filter(True, "*/aioucx/protocol/*")
-        return sum(each.size for each in tracemalloc.take_snapshot().filter_traces([ours]).traces)
+        ours = [tracemalloc.Filter(True, f"*/aioucx/{layer}/*") for layer in ("protocol", "wire")]
+        return sum(each.size for each in tracemalloc.take_snapshot().filter_traces(ours).traces)
 
     tracemalloc.start()
     yield measure
@@ -167,7 +167,7 @@ async def test_leaving_a_listener_waits_for_a_handler_that_still_reads(make_work
             await asyncio.sleep(0.01)
             stored.append(message.tag)
 
-    monkeypatch.setattr("aioucx.api.member.GRACE", 0.2)
+    monkeypatch.setattr("aioucx.api.worker.GRACE", 0.2)
     stored, tags = [], list(range(50))
     async with (
         make_worker().listen(store) as listener,
@@ -179,7 +179,7 @@ async def test_leaving_a_listener_waits_for_a_handler_that_still_reads(make_work
 
 
 async def test_a_stuck_handler_is_cancelled_with_a_warning(make_worker, monkeypatch, caplog):
-    monkeypatch.setattr("aioucx.api.member.GRACE", 0.05)
+    monkeypatch.setattr("aioucx.api.worker.GRACE", 0.05)
     never = asyncio.get_running_loop().create_future()
     async with make_worker().listen(lambda _: never) as listener:
         await make_worker().connect("127.0.0.1", listener.port)

@@ -61,7 +61,7 @@ async def test_a_dead_peers_credit_comes_back(make_worker):
     doomed = await make_worker().connect("127.0.0.1", server.port)
     for _ in range(50):
         await transfer(doomed, server, bytes(3000))
-    doomed.worker._driver.reactor.stop()  # as in a crash, the port closes without a word
+    doomed.worker._host.stop()  # as in a crash, the port closes without a word
     await until(lambda: not server.endpoints)
     assert await count_admitted() == at_first
 

@@ -63,7 +63,6 @@ BAD_PAYLOADS = {
     "cut short": b"\x92\x01",
     "two values": b"\x01\x02",
     "not UTF-8": b"\xa1\xff",
-    "a tuple as a key": b"\x81\x91\x01\x01",
     "a length that is only claimed": b"\xdd\xff\xff\xff\xff",
     "nested too deep": b"\x91" * 10_000 + b"\x01",
     "a bad timestamp": b"\xd4\xff\x00",

@@ -177,7 +177,7 @@ async def test_a_refused_put_frees_its_buffer_and_the_endpoint_lives(pair):
 
 async def test_a_version_1_key_is_written_and_read(pair, monkeypatch):
     client, server = pair
-    monkeypatch.setattr(server.worker._context, "random_bytes", lambda size: SECRET[:size])
+    monkeypatch.setattr(server.worker._engine._context, "random_bytes", lambda size: SECRET[:size])
     assert share(server, b"constant", write=False) == KEY_VERSION_1
     assert await get(client, 8, KEY_VERSION_1) == b"constant"
 

@@ -122,13 +122,13 @@ def test_a_peer_of_another_wire_version_is_refused_with_both_versions():
 @pytest.mark.parametrize("side", ["client", "server"])
 def test_an_unknown_required_feature_is_refused_by_name(side, monkeypatch):
     scene = Scene()
-    context = getattr(scene, side).engine.context
+    context = getattr(scene, side).engine._context
     plain = context.parameters
     monkeypatch.setattr(context, "parameters", lambda *a: replace(plain(*a), required=("psk",)))
     assert "a required feature is unknown: ['psk']" in refusal(scene, scene.client)
     scene.run(5)
-    assert list(scene.server.engine.context.connections.values()) == [scene.far]
-    assert scene.client.engine.context.pool.endpoints == 1
+    assert list(scene.server.engine._context.connections.values()) == [scene.far]
+    assert scene.client.engine._context.pool.endpoints == 1
 
 
 def test_a_connection_that_the_budget_cannot_back_is_refused():

@@ -16,7 +16,13 @@ MESSAGE = frames.FRAME.pack(frames.EAGER, 5, 0) + b"stale"
 
 def reset(scene, connection):
     assert scene.finish(connection.reset(scene.network.now)).error is None
+    hear_of_reset(scene.far if connection is scene.near else scene.near)
     scene.run(SETTLING_TIME)
+
+
+def hear_of_reset(connection):
+    assert isinstance(connection.unreported_reset, EndpointResetError)
+    connection.note_reported(connection.unreported_reset)
 
 
 def test_an_old_ack_inside_the_new_window_frees_nothing():
@@ -152,6 +158,7 @@ def test_a_reset_outlasts_the_loss_of_its_datagrams(kind):
     operation = scene.near.reset(scene.network.now)
     send(scene.near, b"first of the new epoch")
     assert scene.finish(operation).error is None
+    hear_of_reset(scene.far)
     assert scene.read(scene.far) == b"first of the new epoch"
     assert scene.far.generation == 1
 

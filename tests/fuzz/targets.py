@@ -5,12 +5,12 @@ script for a peer that knows those, but is otherwise confused.
 """
 
 import contextlib
+from functools import partial
 import io
 from itertools import count
 
 from aioucx.api import address, rma
 from aioucx.errors import DecodeError
-from aioucx.protocol.matching.posted import Receive
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.rma_target import Mapping
 from aioucx.testing.simulator import Packet
@@ -69,7 +69,7 @@ def busy_server(script):
     scene = Scene(flow_control=flow_control, recv_budget=128 * 1024, rx_queue_len=4)
     bystander = scene.connect()
     scene.client.freeze()
-    context, far = scene.server.engine.context, scene.far
+    context, far = scene.server.engine._context, scene.far
     memory = bytearray(3 * REGION_SIZE)
     context.domain.mappings[KEY] = Mapping(memoryview(memory)[REGION_SIZE:-REGION_SIZE], True, True)
     send(far, bytes(3000), sync=True)
@@ -131,23 +131,23 @@ def _near_misses(script, scene, style):
 def fuzz_frames(data):
     script = Script(data)
     with busy_server(script) as scene:
-        far, matcher, receives = scene.far, scene.server.engine.context.matcher, []
+        far, engine, receives = scene.far, scene.server.engine, []
         for step in script.steps():
             match step % 16:
                 case 0:
                     _feed(scene, script.blob(), script)
                 case 1 | 2:
-                    source = script.choice((far.session.receiver.tags, matcher))
+                    source = script.choice((partial(far.recv, frames.TAG_CHANNEL), engine.recv))
                     size = min(script.number(), 4096)
                     buffer = script.choice((None, memoryview(bytearray(size))))
                     limit = frames.ALL_BITS if buffer is None else size
-                    receives.append(
-                        Receive(source, script.number(), script.number(), limit, buffer)
-                    )
-                    source.post(receives[-1])
+                    receives.append(source(script.number(), script.number(), limit, buffer))
                 case 3 if receives:
                     receive = receives.pop(script.byte() % len(receives))
-                    receive.consume() if receive.done and script.byte() % 2 else receive.cancel()
+                    if not (receive.done and script.byte() % 2):
+                        receive.cancel()
+                    while receive.unfinished:
+                        receive.collect()
                 case 4:
                     _idle(scene, script.choice((0.001, 0.3)))
                 case 5:

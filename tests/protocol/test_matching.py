@@ -3,10 +3,9 @@ from random import Random
 
 import pytest
 
-from aioucx.protocol.matching.posted import Receive
 from aioucx.protocol.matching.unexpected import UnexpectedQueue
 from aioucx.wire.frames import ALL_BITS
-from tests.simulation.scene import Scene, post, send, take
+from tests.simulation.scene import Scene, command, post, send, take
 
 MATCHES = 500
 
@@ -88,15 +87,14 @@ def test_a_small_message_is_not_held_behind_a_bulk_transfer():
 
 def test_a_rendezvous_that_was_set_aside_is_offered_again_when_its_sender_wakes():
     scene = Scene()
-    matcher = scene.server.engine.context.matcher
+    engine = scene.server.engine
     send(scene.near, b"from the frozen one", sync=True)
     scene.run(0.01)
     scene.client.freeze()
-    receives = [Receive(matcher, 0, 0, ALL_BITS, None) for _ in range(2)]
-    matcher.post(receives[0])
+    first = command(engine.recv, 0, 0, ALL_BITS, None)
     send(scene.connect()[0], b"from another")
-    assert take(scene.finish(receives[0])) == b"from another"
+    assert take(scene.finish(first)) == b"from another"
     scene.run(0.01)
     scene.client.thaw()
-    matcher.post(receives[1])
-    assert take(scene.finish(receives[1], patience=1)) == b"from the frozen one"
+    second = command(engine.recv, 0, 0, ALL_BITS, None)
+    assert take(scene.finish(second, patience=1)) == b"from the frozen one"

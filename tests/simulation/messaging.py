@@ -1,4 +1,4 @@
-"""Programs that use an engine as the API does, and tell the model all that they see.
+"""Programs that give an engine the commands that the API does, and tell the model all they see.
 
 Each overwrites a buffer as soon as it may, so that a late read or write of it shows.
 """
@@ -6,14 +6,9 @@ Each overwrites a buffer as soon as it may, so that a late read or write of it s
 import math
 from itertools import pairwise
 
-from aioucx.protocol.matching.arrivals import IncomingTransfer, size_of
-from aioucx.protocol.matching.posted import Receive
-from aioucx.protocol.operations import Operation
-from aioucx.protocol.sender import Send
+from aioucx.engine import ALL_BITS, TAG_CHANNEL, Operation
+from aioucx.errors import TruncatedError
 from aioucx.testing.simulator import Cancelled
-from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
-
-BATCH_SIZE = 16 * 1024
 
 
 def sleep(world, seconds):
@@ -21,68 +16,72 @@ def sleep(world, seconds):
     return alarm
 
 
-def dispatch(world, end):
-    """Transmit at once, in batches, or at the end of the turn."""
-    connection, choice = end.connection, world.random.random()
-    if choice < 0.3:
-        connection.transmit(world.network.now)
-        return
-    connection.wake()
-    if choice < 0.6 and connection.session.outbox.backlog >= BATCH_SIZE:
-        connection.transmit(world.network.now, BATCH_SIZE)
+def timing(world):
+    """A command's last arguments: whether to pack what it sends, and the time."""
+    return world.random.random() < 0.7, world.network.now
+
+
+def wait(node, owner, operation):
+    """As the API waits: until there is a result, and with a cancellation passed on."""
+    try:
+        yield operation
+        while operation.unfinished:
+            node.run(operation.collect)
+    except Cancelled:
+        node.run(owner.cancel, operation)
+        raise
+
+
+def raised(world, end, error, claimed=False):
+    end.connection.note_reported(error)
+    world.model.raised(end, error, claimed)
 
 
 def send(world, letter, cuts=(), sync=False):
     end, buffer = letter.sender, bytearray(letter.data)
-    sender = end.connection.session.sender
-    if not (cuts or sync) and sender.send_inline(letter.channel, letter.tag, buffer):
+    node, connection = end.node, end.connection
+    plain = letter.channel == TAG_CHANNEL and not (cuts or sync)
+    if plain and node.run(connection.try_send, letter.tag, buffer, *timing(world)):
         letter.state = "accepted"
         world.scribble(buffer)
-        dispatch(world, end)
         return
     bounds = [0, *cuts, len(buffer)]
     views = [memoryview(buffer)[start:stop] for start, stop in pairwise(bounds)]
-    operation = Send(letter.channel, letter.tag, list(views), rendezvous=sync or None)
-    sender.start(operation)
-    dispatch(world, end)
+    how = letter.channel, letter.tag, list(views), sync
+    operation = node.run(connection.send, *how, *timing(world))
     try:
-        yield operation
+        yield from wait(node, connection, operation)
         letter.state = "failed" if operation.error else "accepted"
     except Cancelled:
         letter.state = "cancelled"
-    if letter.state != "accepted":
-        sender.cancel(operation)
-        if operation.transfer is not None:
-            end.connection.copy_borrowed_buffers()
     for view in views:
         view.release()
     world.scribble(buffer)
     if letter.state == "failed":
-        world.model.raised(end, operation.error)
+        raised(world, end, operation.error)
     elif letter.state == "accepted" and operation.rendezvous:
         world.model.matched(letter)
 
 
-def receive(world, wish, source, limit, into, claimed=None):
+def receive(world, wish, post, limit, into, claimed=None):
     """Returns whether a message or the error that stands for one was consumed."""
-    buffer = bytearray(limit) if into else None
-    operation = Receive(source, wish.tag, wish.mask, limit, memoryview(buffer) if into else None)
-    source.post(operation)
+    node, buffer = wish.node, bytearray(limit) if into else None
+    operation = node.run(*post, limit, memoryview(buffer) if into else None)
     try:
-        yield operation
-    except Cancelled:
-        operation.cancel()
-        raise
-    else:
-        match = operation.match
-        if operation.error is not None:
-            assert wish.end, f"{wish} of a worker raised {operation.error!r}"
-            wish.end.heard_of_loss |= match is not None
-            world.model.raised(wish.end, operation.error, claimed=bool(claimed))
+        yield from wait(node, node.engine, operation)
+        error, matched = operation.error, operation.connection is not None
+        if error is None:
+            letter = _identify(world, wish, operation.connection, operation.tag, operation.data)
+            _deliver(world, wish, letter, claimed)
+        elif isinstance(error, TruncatedError):
+            assert error.size > limit
+            end = world.model.ends[operation.connection]
+            _deliver(world, wish, _guess(wish, end, error.tag, error.size), claimed)
         else:
-            _collect(world, wish, match, limit, claimed)
-        operation.consume()
-        return match is not None
+            assert wish.end, f"{wish} of a worker raised {error!r}"
+            wish.end.heard_of_loss |= matched
+            raised(world, wish.end, error, claimed=bool(claimed))
+        return matched
     finally:
         if not claimed:
             world.model.left(wish)
@@ -90,24 +89,20 @@ def receive(world, wish, source, limit, into, claimed=None):
             world.keep_watch(buffer)
 
 
-def _collect(world, wish, match, limit, claimed):
-    inbox, arrival = match
-    end, (tag, payload, _) = world.model.ends[inbox.peer.owner], arrival
-    if size_of(arrival) > limit:
-        letter = _guess(wish, end, arrival)
-    else:
-        if isinstance(payload, IncomingTransfer):
-            payload = payload.data if payload.target is None else payload.target[: payload.size]
-        letter = world.model.identify(wish, end, tag, bytes(payload))
+def _identify(world, wish, connection, tag, data):
+    return world.model.identify(wish, world.model.ends[connection], tag, bytes(data))
+
+
+def _deliver(world, wish, letter, claimed=None):
     if claimed:
         assert letter is claimed, f"a claim on {claimed} gave {letter}"
     else:
         world.model.received(wish, letter)
 
 
-def _guess(wish, end, arrival):
+def _guess(wish, end, tag, size):
     """The letter behind a message whose bytes are not at hand."""
-    sought = wish.channel, arrival[0], size_of(arrival)
+    sought = wish.channel, tag, size
     found = [letter for key, letter in end.peer.letters.items() if key[:3] == sought]
     assert found, f"{wish} met a message that nobody sent"
     return found[0]
@@ -116,15 +111,15 @@ def _guess(wish, end, arrival):
 def recv(world, node, end, channel, tag, mask, limit=2**40, into=False):
     """An endpoint's receive, or without an `end` the worker's."""
     wish = world.model.posted(node, end, channel, tag, mask)
-    if end is None:
-        source = node.engine.context.matcher
-    else:
-        source = end.connection.session.receiver.inbox(channel)
-    if mask in (0, ALL_BITS) and (taken := source.take_next(tag if mask else None, limit)):
-        _collect(world, wish, (source, taken) if end else taken, limit, None)
+    owner, where = (end.connection, [channel]) if end else (node.engine, [])
+    if mask in (0, ALL_BITS) and (
+        taken := node.run(owner.try_recv, *where, tag if mask else None, limit)
+    ):
+        connection, (tag, data, _) = (owner, taken) if end else taken
+        _deliver(world, wish, _identify(world, wish, connection, tag, data))
         world.model.left(wish)
         return True
-    return (yield from receive(world, wish, source, limit, into))
+    return (yield from receive(world, wish, (owner.recv, *where, tag, mask), limit, into))
 
 
 def read_all(world, end, channel, pause=0.0):
@@ -135,52 +130,59 @@ def read_all(world, end, channel, pause=0.0):
 
 def claim(world, node, end, channel, tag, mask, pause, fetch):
     """Probe with removal, or an active message's handler, which fetches or declines later."""
-    if end is None:
-        inbox, arrival = node.engine.context.matcher.find(tag, mask) or (None, None)
-    else:
-        inbox = end.connection.session.receiver.inbox(channel)
-        arrival = inbox.queue.find(tag, mask)
-    if arrival is None:
+    probe = (end.connection.probe, channel) if end else (node.engine.probe,)
+    if (sighting := node.run(*probe, tag, mask, True)) is None:
         return
     wish = world.model.posted(node, end, channel if end else TAG_CHANNEL, tag, mask)
-    owner = world.model.ends[inbox.peer.owner]
-    letter, receiver = _guess(wish, owner, arrival), owner.connection.session.receiver
+    holder = world.model.ends[sighting.connection]
+    letter = _guess(wish, holder, sighting.tag, sighting.size)
     world.model.received(wish, letter)
     world.model.left(wish)
-    wish.end = owner
-    own = receiver.claim(inbox, arrival)
+    wish.end = holder
     node.claims += 1
+    post, size = (sighting.recv,), len(letter.data)
     try:
         try:
             yield sleep(world, pause)
             if fetch:
-                yield from receive(world, wish, own, len(letter.data), fetch == "into", letter)
+                yield from receive(world, wish, post, size, fetch == "into", letter)
         except Cancelled:
-            yield from receive(world, wish, own, len(letter.data), False, letter)
+            yield from receive(world, wish, post, size, False, letter)
     finally:
         node.claims -= 1
-    receiver.end_claim(own)
+    node.run(sighting.drop)
+
+
+def finish(world, end, *command):
+    """Give a command and wait for its operation. Returns whether that succeeded."""
+    operation = end.node.run(*command)
+    yield from wait(end.node, end.connection, operation)
+    if operation.error is not None:
+        raised(world, end, operation.error)
+    return operation.error is None
 
 
 def flush(world, end):
     letters = end.current_letters(end.connection.generation)
-    operation = end.connection.session.flush()
-    dispatch(world, end)
-    yield operation
-    if operation.error is not None:
-        world.model.raised(end, operation.error)
-        return
-    for letter in letters:
-        letter.flushed |= letter.state == "accepted"
+    if (yield from finish(world, end, end.connection.flush, *timing(world))):
+        for letter in letters:
+            letter.flushed |= letter.state == "accepted"
 
 
 def reset(world, end):
     if end.connection.cause is None:
         end.pair.events.add("reset")
-        operation = end.connection.reset(world.network.now)
-        yield operation
-        if operation.error is not None:
-            world.model.raised(end, operation.error)
+        yield from finish(world, end, end.connection.reset, world.network.now)
+
+
+def send_eof(world, end):
+    end.pair.events.add("eof")
+    yield from finish(world, end, end.connection.send_eof, world.network.now)
+
+
+def request_eof(world, end):
+    end.pair.events.add("eof")
+    end.node.run(end.connection.request_eof, world.network.now)
 
 
 def close(world, end, grace=math.inf):
@@ -191,11 +193,9 @@ def close(world, end, grace=math.inf):
         end.pair.events.add("rough close")
     if grace < math.inf:
         end.pair.events.add("hurried close")
-    connection.close(world.network.now + grace)
+    end.node.run(connection.close, world.network.now + grace)
     try:
-        if not connection.ended:
-            connection.end_watchers.add(watcher := Operation())
-            yield watcher
+        yield from finish(world, end, connection.watch_end)
     except Cancelled:
         abort(world, end)
         raise
@@ -209,7 +209,7 @@ def close(world, end, grace=math.inf):
 def abort(world, end):
     end.closed_here = True
     end.pair.events.add("abort")
-    end.connection.abort()
+    end.node.run(end.connection.abort)
 
 
 def connect(world, node, address):
@@ -217,8 +217,10 @@ def connect(world, node, address):
     try:
         yield dial
     except Cancelled:
-        dial.fail("cancelled")
         if dial.connection is not None:
-            abort(world, world.model.ends[dial.connection])
+            end = world.model.ends[dial.connection]
+            end.closed_here = True
+            end.pair.events.add("abort")
+        node.run(node.engine.cancel, dial)
         raise
     assert dial.connection or not world.healed or "recv_budget" in str(dial.error), dial.error

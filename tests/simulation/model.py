@@ -165,7 +165,7 @@ class Model:
         if isinstance(error, EndpointResetError):
             explained = "reset" in events
         elif isinstance(error, EndpointClosedError):
-            explained = events & {"close", "abort"}
+            explained = events & {"close", "abort", "eof"}
         elif isinstance(error, PeerTimeoutError):
             explained = self._impatient or "hurried close" in events
         elif isinstance(error, PeerLostError):

@@ -4,7 +4,7 @@ from aioucx.protocol.flow import FLOOR
 
 
 def check_bounds(node):
-    context = node.engine.context
+    context = node.engine._context
     pool, sockets = context.pool, context.socket_pool
     queued = granted = leased = 0
     for end in node.ends:
@@ -27,7 +27,7 @@ def check_bounds(node):
 
 def check_whole(node):
     """With nothing unread and nobody sending, only the floors of live endpoints are taken."""
-    context = node.engine.context
+    context = node.engine._context
     pool, sockets = context.pool, context.socket_pool
     assert pool.endpoints == len(context.connections)
     assert pool.queued == pool.queued_messages == pool.unused == 0, vars(pool)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from aioucx.errors import RemoteAccessError
 from aioucx.protocol.rma_initiator import Access
-from aioucx.protocol.rma_target import Mapping
 from aioucx.testing.simulator import Cancelled
-from aioucx.wire.frames import KEY_SIZE, RMA_OPERATIONS
-from tests.simulation.messaging import dispatch
+from aioucx.wire.frames import RMA_OPERATIONS
+from tests.simulation.messaging import raised, timing
 
 
 @dataclass(eq=False)
@@ -24,16 +23,13 @@ class Region:
 
     @classmethod
     def map(cls, world, node, size, rights):
-        region = cls(node, world.random.randbytes(KEY_SIZE), bytearray(world.noise(size)), rights)
-        node.engine.context.domain.mappings[region.key] = Mapping(
-            memoryview(region.memory), *rights
-        )
-        return region
+        memory = bytearray(world.noise(size))
+        return cls(node, node.run(node.engine.map, memoryview(memory), *rights), memory, rights)
 
     def unmap(self, world):
         if self.mapped:
             self.mapped = False
-            self.node.engine.context.domain.mappings.pop(self.key).end()
+            self.node.run(self.node.engine.unmap, self.key)
             world.keep_watch(self.memory)
 
 
@@ -78,22 +74,23 @@ def _plan(world, region, memory):
 
 def access(world, end, region, count):
     """Start several accesses at once, with fences between them."""
-    session = end.connection.session
-    if session.sender.refusal is not None:
+    run, connection = end.node.run, end.connection
+    if (
+        connection.unreported_reset is not None
+    ):  # it would fail the first step, and let the rest pass
         return
     steps, states = [], [bytes(region.memory)]
     for _ in range(count):
         steps.append(step := _plan(world, region, states[-1]))
         states.append(step.memory)
-        session.initiator.start(step.access)
-        session.initiator.fence()
-    dispatch(world, end)
+        run(connection.access, step.access, *timing(world))
+        run(connection.fence)
     try:
         for step in steps:
             yield step.access
             error = step.access.error
             if error is not None and not isinstance(error, RemoteAccessError):
-                world.model.raised(end, error)
+                raised(world, end, error)
                 return
             if error is not None and step.allowed:
                 assert not region.mapped, f"{end} raised {error!r}"
@@ -108,9 +105,7 @@ def access(world, end, region, count):
     finally:
         region.states = states
     for step in reversed(steps):
-        session.initiator.cancel(step.access)
-        if step.access.transfer is not None:
-            end.connection.copy_borrowed_buffers()
+        run(connection.cancel, step.access)
         world.keep_watch(step.buffer)
 
 

@@ -1,9 +1,6 @@
 """A client and a server on a simulated network, for tests that arrange each step themselves."""
 
 from aioucx.config import Config
-from aioucx.protocol.matching.arrivals import IncomingTransfer
-from aioucx.protocol.matching.posted import Receive
-from aioucx.protocol.sender import Send
 from aioucx.testing.simulator import LAN, Network, Node, Packet
 from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
@@ -79,25 +76,24 @@ class Scene:
 
 
 def send(connection, *parts, tag=0, sync=False):
-    operation = Send(TAG_CHANNEL, tag, list(parts), rendezvous=sync or None)
-    connection.session.sender.start(operation)
-    connection.wake()
-    return operation
+    now = connection._context.host.network.now
+    return command(connection.send, TAG_CHANNEL, tag, list(parts), sync, True, now)
 
 
 def post(connection, tag=None, buffer=None):
-    inbox = connection.session.receiver.tags
     mask, limit = 0 if tag is None else ALL_BITS, ALL_BITS if buffer is None else len(buffer)
-    inbox.post(operation := Receive(inbox, tag or 0, mask, limit, buffer))
-    return operation
+    return command(connection.recv, TAG_CHANNEL, tag or 0, mask, limit, buffer)
+
+
+def command(method, *arguments):
+    """Give a connection or an engine a command, through its node's barrier."""
+    return method.__self__._context.host.run(method, *arguments)
 
 
 def take(receive):
     """The bytes that a finished receive got, or its error, raised."""
+    while receive.unfinished:
+        receive.collect()
     if receive.error is not None:
         raise receive.error
-    payload = receive.match[1][1]
-    if isinstance(payload, IncomingTransfer):
-        payload = payload.data if payload.target is None else payload.target[: payload.size]
-    receive.consume()
-    return bytes(payload)
+    return bytes(receive.data)

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+import aioucx
 from tests.simulation import soak
 from tests.simulation.world import TROUBLE, WORK, World
 
@@ -29,6 +30,7 @@ def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
             seen["wrap"] += connection.epoch.outflow.window.acked_psn > 2**32
     faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap"}
     counters = {"retransmits", "stale_epoch_drops", "duplicate_drops", "deferred_sends", "rnr_naks"}
+    faults |= set() if aioucx.COMPILED else {"failure"}
     assert {*WORK, *TROUBLE, *faults, *counters, "credit", "window", "none"} <= set(+seen)
 
 

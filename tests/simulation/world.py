@@ -1,5 +1,6 @@
 """One seed's history: random work under random faults, then healing, and a demand for progress."""
 
+import contextlib
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -7,12 +8,15 @@ from functools import lru_cache, partial
 from itertools import count
 from random import Random
 
+import aioucx
 from aioucx.config import Config
 from aioucx.protocol import credit
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Network, Node, Task
+from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, CHANNELS, TAG_CHANNEL
 from tests.simulation import messaging, pools, remote_memory
+from tests.simulation.interrupts import Fuse, Interrupt
 from tests.simulation.model import Model
 
 KIB = 1024
@@ -49,6 +53,8 @@ TROUBLE = {
     "shrink": 0.2,
     "replay": 1,
     "stall": 1,
+    "eof": 0.3,
+    "interrupt": 0.5,
 }
 
 _config = lru_cache(4096)(Config)
@@ -71,6 +77,8 @@ class Process(Node):
         self.world = world
         self.ends = []
         self.claims = 0
+        self.fuse = None
+        self.run = self._run
 
     @property
     def alive(self):
@@ -86,8 +94,27 @@ class Process(Node):
         self.world.note(end, "ended:", repr(connection.cause), "loss:", connection.loss)
         self.world.model.raised(end, connection.cause)
 
+    def handle_failure(self, error):
+        for end in self.ends:
+            assert end.connection.cause is not None, f"{end} outlived its worker's failure"
+        self.world.note(self.address[0], "failed")
+        self.world.actions["failure"] += 1
+        self.world.kill(self)
+
+    def send_parts(self, parts, address, source):
+        assert self.engine.barrier.failure is None or parts[0][3] == datagrams.ABORT
+        super().send_parts(parts, address, source)
+
+    def _run(self, command, *arguments):
+        if self.fuse is not None:
+            return self.engine.barrier.run(self.fuse.burn, command, *arguments)
+        return self.engine.barrier.run(command, *arguments)
+
     def turn(self):
-        super().turn()
+        try:
+            super().turn()
+        except Interrupt:
+            return
         pools.check_bounds(self)
         assert next(self.world.turns) < MAX_TURNS, "the engines spin"
 
@@ -106,7 +133,8 @@ class Job:
 class World:
     """Each seed leaves out some kinds of action, so that the others meet more often."""
 
-    def __init__(self, seed, verbose=False):
+    def __init__(self, seed, verbose=False, interrupts=not aioucx.COMPILED):
+        self.interrupts = interrupts
         self.random = random = Random(seed)
         self.verbose = verbose
         self.network = Network(seed, self._pick_faults(), random.choice((1500, 1500, 9000, 65535)))
@@ -154,6 +182,12 @@ class World:
         self.scribble(buffer)
         self._watched.append(buffer)
 
+    def kill(self, node):
+        for end in node.ends:
+            end.pair.events.add("kill")
+        node.kill()
+        self._later(partial(self._revive, node))
+
     def read_everything(self, end):
         for channel in CHANNELS:
             self._spawn(end.node, self._read_for_ever(end, channel), endless=True)
@@ -175,8 +209,10 @@ class World:
                 end = random.choice(ends)
                 self.note(end, name)
                 self.actions[name] += 1
-                getattr(self, f"_do_{name}")(end)
-                pools.check_bounds(end.node)
+                with contextlib.suppress(Interrupt):
+                    getattr(self, f"_do_{name}")(end)
+                if end.node.alive:
+                    pools.check_bounds(end.node)
             if random.random() < 0.6:
                 network.run(self._pick_pause())
 
@@ -186,6 +222,7 @@ class World:
         network.heal()
         network.set_faults(replace(network.faults, loss=0, duplicate=0, reorder=0))
         for node in list(self._nodes):
+            node.fuse = None
             self._revive(node)
         if self.random.random() < 0.5:
             self._settle()
@@ -221,7 +258,7 @@ class World:
         self._finish()
         for node in self._nodes:
             pools.check_whole(node)
-            assert not node.engine.context.connections and not node.engine.dials
+            assert node.engine.is_idle
             assert not node.stats().malformed_drops, "an engine sent a malformed datagram"
 
     def _finish(self):
@@ -249,8 +286,8 @@ class World:
         return sum(job.task.done for job in self._jobs), len(self.model.wishes)
 
     def _read_for_ever(self, end, channel):
-        generation = None
-        while generation != (generation := end.connection.generation):
+        state = None
+        while state != (state := (end.connection.generation, end.connection.unreported_reset)):
             yield from messaging.read_all(self, end, channel)
 
     # Work.
@@ -312,7 +349,7 @@ class World:
         self._spawn(end.node, messaging.flush(self, end))
 
     def _do_access(self, end):
-        if end.peer:
+        if end.peer and end.peer.node.alive:
             rights = self.random.random() < 0.9, self.random.random() < 0.9
             size = self._pick_size(self._largest) + 8
             region = remote_memory.Region.map(self, end.peer.node, size, rights)
@@ -355,11 +392,20 @@ class World:
     def _do_abort(self, end):
         messaging.abort(self, end)
 
+    def _do_eof(self, end):
+        if self.random.random() < 0.5:
+            self._spawn(end.node, messaging.send_eof(self, end))
+        else:
+            messaging.request_eof(self, end)
+
     def _do_kill(self, end):
-        for each in end.node.ends:
-            each.pair.events.add("kill")
-        end.node.kill()
-        self._later(partial(self._revive, end.node))
+        self.kill(end.node)
+
+    def _do_interrupt(self, end):
+        """Throw from some line of the node's coming commands. Compiled code has no lines."""
+        lines = self.random.randint(1, self.random.choice((30, 300, 3000)))
+        if self.interrupts:
+            end.node.fuse = Fuse(lines)
 
     def _do_freeze(self, end):
         end.node.freeze()

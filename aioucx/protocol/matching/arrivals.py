@@ -7,7 +7,7 @@ from aioucx.wire.frames import DEFERRED, PUSHED, BrokenStreamError
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
-    from aioucx.protocol.matching.posted import Receive
+    from aioucx.protocol.matching.receive import Receive
 
 MAX_MOVED = 1024 * 1024  # bytes worth moving, so that the rest goes straight to a caller's buffer
 
@@ -39,7 +39,7 @@ class IncomingTransfer:
         self.arrival: Arrival = (tag, self, serial)
         self.size = size
         self.id = self.flags = self.received = 0
-        self.cost = 0  # the message room that it still holds
+        self.cost = 0  # the credit that it still holds
         self.answered = True  # whether its RTS needs nothing more from us
         self.stalled = False  # its peer has gone quiet, so a worker's receives pass it over
         self.held = False  # its sender was told to wait for another RTR
@@ -68,7 +68,8 @@ class IncomingTransfer:
         if end > self.size or not self.answered:
             raise BrokenStreamError("it sent bytes that were not asked for")
         if self.target is None:
-            self.data += chunk
+            if not self._keep(chunk):
+                raise BrokenStreamError(f"there is no memory for a message of {self.size} bytes")
         else:
             self.target[self.received : end] = chunk
         self.received = end
@@ -84,14 +85,20 @@ class IncomingTransfer:
         saved = len(self.data)
         if self.target is None or self.received - saved <= 2 * step:
             return False
-        self.data += self.target[saved : saved + step]
-        return True
+        return self._keep(self.target[saved : saved + step])
 
-    def give_back(self) -> None:
-        """Leave the caller's buffer, and keep what has come."""
-        if self.target is not None:
-            self.data += self.target[len(self.data) : self.received]
-            self.target = None
+    def give_back(self) -> bool:
+        """Leave the caller's buffer, and say whether there was memory to keep what has come."""
+        target, self.target = self.target, None
+        return target is None or self._keep(target[len(self.data) : self.received])
+
+    def _keep(self, more: memoryview) -> bool:
+        try:
+            self.data += more
+        except MemoryError:
+            self.data = bytearray()  # what follows needs memory too
+            return False
+        return True
 
 
 Arrival = tuple[int, bytearray | IncomingTransfer, int]

@@ -2,13 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from itertools import count, islice
+from itertools import islice
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from aioucx.errors import Error
+from aioucx.errors import EndpointClosedError, EndpointResetError, Error, PeerLostError
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
-from aioucx.protocol.matching.posted import PostedReceives, Receive
+from aioucx.protocol.matching.posted import PostedReceives
+from aioucx.protocol.matching.receive import ALL_PEERS, Receive
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
@@ -24,7 +25,10 @@ class Matcher:
         self.posted = PostedReceives()
         self.ready: OrderedDict[Inbox, None] = OrderedDict()  # those that may hold a message
         self.end: Error | None = None
-        self.next_serial = count().__next__
+        self.serial = 0  # of the newest receive
+        self.read_out = 0  # connections that have ended, and have no message left
+        self.loss: Error | None = None  # of the first of those that was lost
+        self._fewest_peers = ALL_PEERS  # no waiting receive ends with fewer read out
         self._fetching: dict[Receive, int] = {}  # with how much their peer had sent at last look
         self._schedule_sweep = schedule_sweep
 
@@ -41,37 +45,61 @@ class Matcher:
             elif not inbox.queue:
                 empty.append(inbox)
         for inbox in empty:
-            del self.ready[inbox]
+            self.forget_if_empty(inbox)
         return found
 
-    def take_next(self, tag: int | None, limit: int) -> "tuple[Inbox, Whole] | None":
-        """`Inbox.take_next` for the endpoint whose turn it is."""
+    def try_recv(self, tag: int | None, limit: int) -> "tuple[Inbox, Whole] | None":
+        """`Inbox.try_recv` for the endpoint whose turn it is."""
         ready = self.ready
         while ready:
             inbox = next(iter(ready))
-            if arrival := inbox.take_next(tag, limit):
+            if arrival := inbox.try_recv(tag, limit):
                 if inbox.queue.recent or inbox.end is None:  # else it has just left `ready`
                     ready.move_to_end(inbox)
                 return inbox, arrival
             if inbox.queue:
                 break
-            del ready[inbox]
+            self.forget_if_empty(inbox)
         return None
 
+    def recv(
+        self, tag: int, mask: int, limit: int, buffer: memoryview | None, peers: int
+    ) -> Receive:
+        self.serial += 1
+        receive = Receive(self, self.serial, tag, mask, limit, buffer)
+        receive.peers = peers
+        self.post(receive)
+        return receive
+
     def post(self, receive: Receive) -> None:
-        if found := self.find(receive.tag, receive.mask):
+        found = self.find(receive.wanted, receive.mask) if self.ready else None
+        if receive.peers <= self.read_out:
+            receive.finish(_all_read_out())
+        elif found is not None:
             inbox, arrival = found
             self.ready.move_to_end(inbox)
             inbox.queue.remove(arrival)
             inbox.bind(receive, arrival)
+            self.forget_if_empty(inbox)
         elif self.end is not None:
             receive.finish(self.end)
         else:
             self.posted.add(receive)
+            if receive.peers < self._fewest_peers:
+                self._fewest_peers = receive.peers
+
+    def remember(self, inbox: "Inbox") -> None:
+        """A message is back in an inbox."""
+        self.ready[inbox] = None
+        if inbox.connection.read_out:
+            inbox.connection.read_out = False
+            self.read_out -= 1
 
     def forget_if_empty(self, inbox: "Inbox") -> None:
-        if not inbox.queue:
+        if inbox.shared and not inbox.queue:
             self.ready.pop(inbox, None)
+            if inbox.end is not None and not isinstance(inbox.end, EndpointResetError):
+                self._count_read_out(inbox)
 
     def finish(self, end: Error) -> None:
         """The worker is closed."""
@@ -81,7 +109,7 @@ class Matcher:
     def rematch(self) -> None:
         """Let the waiting receives look again, as a stalled peer has moved or ended."""
         for receive in sorted(self.posted, key=attrgetter("serial")):
-            if receive.waiter is None or not receive.waiter.has_left():
+            if receive.waiter is None or not receive.waiter.has_left(receive):
                 self.posted.discard(receive)
                 self.post(receive)
 
@@ -97,16 +125,32 @@ class Matcher:
         """Free the receives that a frozen peer holds, if another peer has a message for them."""
         others = list(islice((inbox for inbox in self.ready if inbox.queue), SWEEP_SIZE))
         for receive in list(islice(self._fetching, SWEEP_SIZE)):
-            if receive.match is None or receive not in self._fetching:
+            inbox = receive.inbox
+            if inbox is None or receive not in self._fetching:
                 continue
-            inbox, _ = receive.match
-            stands_still = self._fetching.pop(receive) == inbox.peer.progress
-            self._fetching[receive] = inbox.peer.progress  # at the back, for the next sweep
+            stands_still = self._fetching.pop(receive) == inbox.receiver.progress
+            self._fetching[receive] = inbox.receiver.progress  # at the back, for the next sweep
             if stands_still and self._has_other(receive, inbox, others):
                 inbox.set_aside(receive)
                 self.post(receive)
         if self._fetching:
             self._schedule_sweep()
+
+    def _count_read_out(self, inbox: "Inbox") -> None:
+        if self.loss is None and isinstance(inbox.end, PeerLostError):
+            self.loss = inbox.end
+        if inbox.connection.read_out:
+            return
+        inbox.connection.read_out = True
+        self.read_out += 1
+        if self.read_out >= self._fewest_peers:
+            self._fewest_peers = ALL_PEERS
+            for receive in list(self.posted):
+                if receive.peers <= self.read_out:
+                    self.posted.discard(receive)
+                    receive.finish(_all_read_out())
+                else:
+                    self._fewest_peers = min(self._fewest_peers, receive.peers)
 
     def _has_other(self, receive: Receive, stalled: "Inbox", others: "list[Inbox]") -> bool:
         for inbox in others:
@@ -115,3 +159,7 @@ class Matcher:
             if inbox in self.ready:
                 self.ready.move_to_end(inbox)  # so that the next sweep looks at others
         return False
+
+
+def _all_read_out() -> Error:
+    return EndpointClosedError("the peers have ended, and all that they sent is read")

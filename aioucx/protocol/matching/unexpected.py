@@ -65,6 +65,13 @@ class UnexpectedQueue:
             self.indexed.clear()
             self._by_tag.clear()
 
+    def take_all(self) -> list[Arrival]:
+        arrivals = list(self)
+        self.indexed.clear()
+        self.recent.clear()
+        self._by_tag.clear()
+        return arrivals
+
     def restore(self, arrival: Arrival) -> None:
         """Put a message back in its place."""
         tag, _, serial = arrival

@@ -1,0 +1,348 @@
+"""Runs an engine on an event loop: its socket, its one timer, and the ways in which they end.
+
+The loop keeps a host alive, but a host does not keep its worker alive. So a worker that is
+dropped can be noticed, and what it accepted can still be delivered.
+"""
+
+import asyncio
+import contextlib
+import errno
+import math
+import os
+import secrets
+import warnings
+import weakref
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
+from time import monotonic
+from types import AsyncGeneratorType
+from typing import TYPE_CHECKING, TypeVarTuple, cast
+
+from aioucx.api.log import Log
+from aioucx.api.scheduler import Scheduler
+from aioucx.config import Config
+from aioucx.engine import CLOSING, Connection, Engine, Knock, format_address
+from aioucx.errors import EndpointClosedError, Error, ForkedError, PeerLostError
+from aioucx.net.linux import QueuedError
+from aioucx.net.udp import UdpSocket
+
+if TYPE_CHECKING:
+    from aioucx.api.worker import Worker
+
+GRACE = 3.0  # seconds to deliver accepted messages when nobody asked for an orderly close
+READ_TIME = 0.0005  # seconds of reading in one loop turn
+READ_COST = 2048  # what a read takes of time and socket buffer, in bytes beyond its size
+CLOCK_INTERVAL = 32 * 1024  # such bytes between looks at the clock
+LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
+TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
+ERROR_TURNS = 64  # loop turns for which an error waits behind the data that came before it
+_UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
+
+_Arguments = TypeVarTuple("_Arguments")
+
+
+class Host:
+    """What happens to an engine without any caller.
+
+    Attributes:
+        closing: It takes no new connection, and stops with its last.
+        stopped: Its socket is closed.
+        reading: It is in its read loop, which sees to the next transmit.
+        worker: Gives the worker, unless that was dropped.
+    """
+
+    def __init__(self, socket: UdpSocket, config: Config, worker: "Worker") -> None:
+        self.loop = asyncio.get_running_loop()
+        self.socket = socket
+        self.io = socket.io
+        self.name = format_address(socket.address)
+        self.log = Log(self.name)
+        self.closing = self.stopped = self.reading = self.forked = False
+        self.worker: Callable[[], Worker | None] = weakref.ref(worker)
+        self.scheduler = Scheduler(self, self.loop, config)
+        buffer_size = socket.features.receive_buffer
+        self.engine = Engine(config, self.io, self, self, buffer_size, secrets.token_bytes)
+        self.barrier = self.engine.barrier
+        self._fileno = socket.fileno()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        self._lone_reads = 0
+        self._errors: list[QueuedError] = []
+        self._errors_due = self._read_due = False
+        self._stop_event = asyncio.Event()
+        self._guard = cast("AsyncGeneratorType[None, None]", self._guard_shutdown())
+        with contextlib.suppress(StopIteration):
+            self._guard.asend(None).send(None)
+        self.io.on_error = self._handle_socket_error
+        self.loop.add_reader(self._fileno, self.read)
+        _hosts.add(self)
+
+    def check_caller(self) -> bool:
+        """Refuse another loop, and another thread while ours runs. Say whether this is ours."""
+        if self.forked:
+            raise ForkedError("a forked child cannot use its parent's worker or endpoints")
+        running = asyncio._get_running_loop()
+        if running is self.loop:
+            return True
+        if running is not None or self.loop.is_running():
+            raise RuntimeError("a worker and its endpoints belong to the loop that made them")
+        return False
+
+    def tidy(self, command: Callable[[*_Arguments], object], *arguments: *_Arguments) -> None:
+        """Run a command that ends something, which a failed or forked worker has no need of.
+
+        A finaliser or a signal handler may ask for that in the midst of another command.
+        """
+        barrier = self.barrier
+        if self.forked or barrier.failure is not None:
+            return
+        if not barrier.busy:
+            barrier.run(command, *arguments)
+            return
+        self.check_caller()
+        self.tidy_later(command, *arguments)
+
+    def tidy_later(self, command: Callable[[*_Arguments], object], *arguments: *_Arguments) -> None:
+        """`tidy` from any thread, and at any point."""
+        if not self.forked:
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                self.loop.call_soon_threadsafe(self._tidy_now, partial(command, *arguments))
+
+    # The socket and the timer.
+
+    def read(self, thorough: bool = False) -> bool:
+        """Read for one loop turn, and say whether that emptied the socket."""
+        if self.stopped:
+            return True
+        io, engine, scheduler = self.io, self.engine, self.scheduler
+        now = monotonic()
+        scheduler.handle_read(now)
+        until, reads, cost, clocked, answer_due = now + READ_TIME, 0, 0, 0, False
+        self.reading = True
+        try:
+            while io.read():
+                answer_due = self.barrier.run(
+                    engine.handle_read, io.buffer, io.size, io.sender, io.source, now
+                )
+                reads += 1
+                if io.drained or self.stopped:
+                    break
+                if self._lone_reads and scheduler.runnable and not (thorough or io.buffered):
+                    self._lone_reads -= 1  # the loop calls again if there is more
+                    break
+                cost += io.size + READ_COST
+                if cost - clocked >= CLOCK_INTERVAL:
+                    scheduler.woke_at = now = monotonic()
+                    if now > until:
+                        break
+                    if cost >= engine.batch_size:
+                        cost = 0
+                        self.transmit(now)
+                    clocked = cost
+            else:
+                self._lone_reads = LONE_READS if reads == 1 else 0 if reads else self._lone_reads
+            if io.buffered:
+                self.read_soon()
+            if engine.dirty and (answer_due or not scheduler.runnable) and not self.stopped:
+                self.transmit(monotonic())
+        finally:
+            self.reading = False
+            if engine.dirty:  # it can leave with what the woken tasks send
+                scheduler.request_transmit()
+        return io.drained
+
+    def read_soon(self) -> None:
+        """Datagrams have left the socket, so the loop will not call us for them."""
+        if not self._read_due:
+            self._read_due = True
+            self.loop.call_soon(self._read_buffered)
+
+    def transmit(self, now: float) -> None:
+        self.io.cork()
+        try:
+            self.barrier.run(self.engine.transmit, now)
+        finally:
+            self.io.uncork()
+
+    def request_transmit(self) -> None:
+        self.scheduler.request_transmit()
+
+    def set_deadline(self, at: float) -> None:
+        if at < self._timer_at and not (self.stopped or self.loop.is_closed()):
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_at = at
+            delay = at - monotonic()
+            delay = max(delay, TIMER_RESOLUTION) if delay > 0 else 0
+            self._timer = self.loop.call_later(delay, self._handle_timer)
+
+    def _read_buffered(self) -> None:
+        self._read_due = False
+        if self.io.buffered:
+            self.read()
+
+    def _handle_timer(self) -> None:
+        self._timer, self._timer_at = None, -math.inf  # so that it is set once, afterwards
+        try:
+            self.read(True)  # what waits in the socket may be the very answer that is overdue
+            if not self.stopped:
+                self.barrier.run(self.engine.handle_timers, monotonic())
+        finally:
+            self._timer_at = math.inf
+            self.set_deadline(self.engine.deadline)
+
+    def _handle_socket_error(self) -> None:
+        if not (self._errors_due or self.stopped or self.loop.is_closed()):
+            self._errors_due = True
+            self.loop.call_soon(self._handle_errors, ERROR_TURNS)
+
+    def _handle_errors(self, turns_left: int) -> None:
+        self._errors_due = False
+        if self.stopped:
+            return
+        self._errors += self.socket.read_errors()
+        # uvloop drops a reader whose socket has reported an error.
+        self.loop.remove_reader(self._fileno)
+        self.loop.add_reader(self._fileno, self.read)
+        if not self.read(True) and turns_left:
+            self._errors_due = True
+            self.loop.call_soon(self._handle_errors, turns_left - 1)
+            return
+        errors, self._errors = self._errors, []
+        engine = self.engine
+        for error in errors:
+            if error.errno == errno.EMSGSIZE:
+                self.tidy(engine.handle_too_big, error.quote, error.address, error.mtu, monotonic())
+            elif error.errno in _UNREACHABLE:
+                dead = error.errno == errno.ECONNREFUSED
+                cause = os.strerror(error.errno).lower() + (", its port is closed" if dead else "")
+                self.tidy(engine.handle_unreachable, error.quote, error.address, cause, dead)
+
+    # What the barrier tells of.
+
+    def handle_knock(self, knock: Knock) -> None:
+        worker = None if self.closing else self.worker()
+        refusal = CLOSING if worker is None else worker._screen(knock)
+        self.tidy(self.engine.answer, knock, CLOSING if self.closing else refusal, monotonic())
+
+    def handle_opened(self, connection: Connection, accepted: bool) -> None:
+        connection.log("info", "accepted" if accepted else "connected")
+        if (worker := self.worker()) is not None:
+            worker._handle_opened(connection, accepted)
+
+    def handle_closed(self, connection: Connection) -> None:
+        if connection.loss is not None:
+            if self.log.is_configured or self.loop.is_closed():
+                self._log_loss(connection)
+            else:  # stderr is for what the program does not hear from a call that it waits in
+                self.loop.call_soon(self._log_loss, connection)
+        elif isinstance(connection.cause, PeerLostError):
+            connection.log("warning", "peer lost", cause=str(connection.cause))
+        else:
+            connection.log("info", "closed", cause=str(connection.cause))
+        if (worker := self.worker()) is not None:
+            worker._handle_closed(connection)
+        self._stop_if_done()
+
+    def handle_active_message(self, connection: Connection) -> None:
+        if (worker := self.worker()) is not None:
+            worker._handle_active_message(connection)
+
+    def handle_failure(self, error: Error) -> None:
+        self.closing = True
+        self.scheduler.fail_sleepers(error)
+        if (worker := self.worker()) is not None:
+            worker._handle_failure()
+        self.stop()
+        self.log("error", "messages may be lost", cause=str(error))
+
+    # Endings.
+
+    def refuse_more(self) -> None:
+        self.closing = True
+        error = EndpointClosedError(f"the worker on {self.name} is closed")
+        self.tidy(self.engine.refuse_more, error)
+
+    def close(self, grace: float = math.inf) -> None:
+        """Close every connection, and then stop."""
+        self.refuse_more()
+        self.tidy(self.engine.close, monotonic() + grace)
+        self._stop_if_done()
+
+    def abandon(self) -> None:
+        """Nobody closed the worker. This may run in a finaliser, on any thread."""
+        if self.closing:
+            return
+        self.closing = True
+        try:
+            self.loop.call_soon_threadsafe(self.close, GRACE)
+        except RuntimeError:  # the loop is closed
+            self.stop()
+        self._warn()
+
+    def stop(self) -> None:
+        """Close the socket, without a word to any peer."""
+        if self.stopped:
+            return
+        self.stopped = True
+        # A forked child shares its parent's epoll set, and must leave that alone.
+        if not (self.forked or self.loop.is_closed()):
+            self.loop.remove_reader(self._fileno)
+            if self._timer is not None:
+                self._timer.cancel()
+            self._stop_event.set()
+        self.socket.close()
+        if not self.loop.is_closed():  # else this may be any thread, and nobody reads a mapping
+            self.tidy(self.engine.unmap_all)
+        if not self._guard.ag_running:
+            with contextlib.suppress(StopIteration):
+                self._guard.aclose().send(None)
+
+    def handle_fork(self) -> None:
+        """In the child: let go of the parent's socket."""
+        self.closing = self.forked = True
+        self.barrier.thread = 0
+        self.stop()
+
+    def _tidy_now(self, command: Callable[[], object]) -> None:
+        """On the loop no command is under way, so a mark of one is stale and fails the worker."""
+        if self.barrier.failure is None:
+            with contextlib.suppress(PeerLostError):
+                self.barrier.run(command)
+
+    def _log_loss(self, connection: Connection) -> None:
+        if self.log.is_configured or not connection.end_reported:
+            cause = str(connection.loss)
+            self.log("warning", "messages may be lost", cause=cause, **connection.log_fields)
+
+    def _warn(self) -> None:
+        warnings.warn(f"unclosed aioucx worker on {self.name}", ResourceWarning, stacklevel=1)
+
+    def _stop_if_done(self) -> None:
+        if self.closing and self.engine.is_idle:
+            self.stop()
+
+    async def _guard_shutdown(self) -> AsyncGenerator[None, None]:
+        """`asyncio.run` closes live generators last of all, which is the hook that we need."""
+        try:
+            yield
+        finally:
+            if not self.stopped:
+                unclosed = not self.closing
+                self.close(GRACE)
+                await self._stop_event.wait()
+                if unclosed:
+                    self._warn()
+
+
+# The only state of the whole process. A child that kept these sockets open would hide its
+# parent's death from every peer, and hold its ports.
+_hosts: weakref.WeakSet[Host] = weakref.WeakSet()
+
+
+def _handle_fork() -> None:
+    for host in list(_hosts):
+        host.handle_fork()
+
+
+os.register_at_fork(after_in_child=_handle_fork)

@@ -1,0 +1,96 @@
+"""The one way into an engine."""
+
+from collections import deque
+from collections.abc import Callable
+from copy import copy
+from threading import get_ident
+from typing import TypeVar, TypeVarTuple
+
+from aioucx.errors import Error, PeerLostError
+
+Event = tuple[Callable[[], object], bool]
+"""A call of the host, and whether the worker is unsound if that call does not return."""
+
+_Arguments = TypeVarTuple("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Barrier:
+    """Runs commands one at a time, and never lets the engine go on from half of one.
+
+    If anything is thrown inside, be it by a signal handler or a bug, the shared books may be wrong.
+    So the whole worker fails: peers are told, and nothing more is acknowledged, sent or delivered.
+
+    Attributes:
+        busy: Set on entry, and cleared only by a normal exit. An interrupt can land in our own
+            `except` too, and then the next entry finds this still set.
+        thread: The one that is known to be allowed in.
+        failure: What every command raises, once the worker has failed.
+    """
+
+    __slots__ = ("_check_caller", "_events", "_on_failure", "_telling", "busy", "failure", "thread")
+
+    def __init__(
+        self,
+        events: deque[Event],
+        check_caller: Callable[[], bool],
+        on_failure: Callable[[Error], None],
+    ) -> None:
+        self.busy = False
+        self.thread = get_ident()
+        self.failure: Error | None = None
+        self._events = events
+        self._check_caller = check_caller
+        self._on_failure: Callable[[Error], None] | None = on_failure
+        self._telling = False
+
+    def run(self, command: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Run a command, and then tell the host what happened in it."""
+        if self.busy or get_ident() != self.thread:
+            self.admit()
+        self.busy = True
+        try:
+            result = command(*arguments)
+        except BaseException as error:
+            self.fail(repr(error))
+            raise
+        self.busy = False
+        if self._events:
+            self._tell_host()
+        return result
+
+    def admit(self) -> None:
+        """Raise, unless the caller may enter."""
+        belongs = get_ident() == self.thread or self._check_caller()
+        if self.busy or self.failure is not None:
+            raise copy(self.fail("an interrupt"))
+        if belongs:
+            self.thread = get_ident()
+
+    def fail(self, cause: str) -> Error:
+        self.busy, self.thread = True, 0  # no thread's, as a command may yet return normally
+        if self.failure is None:
+            self.failure = PeerLostError(f"the worker failed, as {cause} broke into its work")
+        if self._on_failure is not None:  # again, if this too was interrupted
+            self._events.clear()
+            self._on_failure(self.failure)
+            self._on_failure = None
+        return self.failure
+
+    def _tell_host(self) -> None:
+        """Users' code runs from here, where it can neither see nor leave the engine half done."""
+        if self._telling:
+            return
+        events, vital = self._events, False
+        try:
+            self._telling = True
+            while events:
+                vital = True
+                event, vital = events.popleft()
+                event()
+        except BaseException as error:
+            if vital:
+                self.fail(repr(error))
+            raise
+        finally:
+            self._telling = False

@@ -1,0 +1,38 @@
+"""What the protocol layer knows of the connection above it."""
+
+from typing import Protocol
+
+from aioucx.protocol.selection import Selection
+from aioucx.stats import Counters
+from aioucx.wire.handshake import Parameters
+
+
+class Upcalls(Protocol):
+    """A connection, as its sessions see it."""
+
+    id: int
+    name: str
+    peer: Parameters
+    selection: Selection
+    counters: Counters
+    holder: object
+    read_out: bool
+
+    def wake(self) -> None:
+        """There is something to send."""
+
+    def copy_borrowed_buffers(self) -> None:
+        """Copy what is in flight, so that no caller's buffer is read again."""
+
+    def abort(self) -> None: ...
+
+    def give_up(self, reason: object) -> None:
+        """End the connection, as its stream cannot go on."""
+
+    def handle_active_message(self) -> None: ...
+
+    def handle_shutdown(self) -> None:
+        """The peer asks us to send no more."""
+
+    def handle_end(self) -> None:
+        """The peer's end marker has come, after all of its frames."""
