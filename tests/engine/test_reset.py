@@ -16,7 +16,9 @@ MESSAGE = frames.FRAME.pack(frames.EAGER, 5, 0) + b"stale"
 
 def reset(scene, connection):
     assert scene.finish(connection.reset(scene.network.now)).error is None
-    hear_of_reset(scene.far if connection is scene.near else scene.near)
+    peer = scene.far if connection is scene.near else scene.near
+    if peer.cause is None:
+        hear_of_reset(peer)
     scene.run(SETTLING_TIME)
 
 

@@ -5,8 +5,8 @@ script for a peer that knows those, but is otherwise confused.
 """
 
 import contextlib
-from functools import partial
 import io
+from functools import partial
 from itertools import count
 
 from aioucx.api import address, rma
