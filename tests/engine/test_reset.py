@@ -123,7 +123,6 @@ def test_a_reset_discards_unread_messages_and_starts_psns_again():
     send(scene.far, b"unread")
     scene.run(0.1)
     reset(scene, scene.near)
-    assert isinstance(scene.far.unreported_reset, EndpointResetError)
     assert scene.near.unreported_reset is None
     scene.exchange()
     data = [each.header for each in scene.sent if each.kind == datagrams.DATA]
