@@ -75,7 +75,7 @@ class Connection:
         self.route = route
         self.address = route.address
         self.name = format_address(route.address)
-        self.counters = Counters(int)
+        self.counters = Counters(context.counters, self.id)
         self.generation = 0
         self.cause: Error | None = None
         self.loss: Error | None = None

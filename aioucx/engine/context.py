@@ -84,7 +84,7 @@ class Context:
         self.now = 0.0  # as last told
         self.timers = Timers(driver.set_deadline)
         self.trains = TrainWriter()
-        self.counters = Counters(int)  # the worker's own, and those of its past connections
+        self.counters = Counters()  # the worker's own, and the sums of its connections'
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id
         self.keepalive_groups: defaultdict[Address, KeepaliveGroup] = defaultdict(KeepaliveGroup)
@@ -142,8 +142,9 @@ class Context:
         crowd.remove(connection, peer_is_gone)
         if not crowd.size:
             del self.keepalive_groups[connection.address]
-        for name, count in connection.counters.items():
-            self.counters[name] += count
+        self.counters.troubled.pop(connection.id, None)
+        if connection.counters["fc_wnd"]:
+            connection.counters["fc_wnd"] = 0
         self.events.append((partial(self.host.handle_closed, connection), True))
 
     def _sweeper(self, interval: float, sweep: Callable[[], None]) -> Callable[[], None]:

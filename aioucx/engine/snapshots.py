@@ -1,10 +1,8 @@
-"""Reads an engine's counters and gauges into `Stats`."""
+"""Reads an engine's counters and gauges into `Stats`. Any thread may, at any time."""
 
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from aioucx.engine.context import Context
-from aioucx.protocol.window import WindowSendCredit
 from aioucx.stats import Stats
 
 if TYPE_CHECKING:
@@ -12,28 +10,23 @@ if TYPE_CHECKING:
 
 
 def connection_stats(connection: "Connection") -> Stats:
+    path, session = connection.path, connection.session
     return Stats(
-        **connection.counters,
-        fc_wnd=_window(connection),
-        datagram_size=connection.path.mtu.size,
-        unexpected_bytes=connection.session.receiver.credit.queued,
+        **connection.counters.read(),
+        endpoints=int(not connection.ended),
+        rtt=path.rtt.smoothed,
+        congestion_window=int(path.congestion.window) * path.mtu.size,
+        send_credit=session.send_credit.available,
+        datagram_size=path.mtu.size,
+        unexpected_bytes=session.receiver.credit.queued,
     )
 
 
 def worker_stats(context: Context, socket_drops: int) -> Stats:
-    # Copies are made in one step each, as another thread may be at work on the originals.
-    totals, connections = Counter(dict(context.counters)), list(context.connections.values())
-    for connection in connections:
-        totals.update(dict(connection.counters))
     return Stats(
-        **totals,
-        fc_wnd=sum(map(_window, connections)),
+        **context.counters.read(),
+        endpoints=len(context.connections),
         unexpected_bytes=context.pool.queued,
         unexpected_peak=context.pool.peak,
         socket_drops=socket_drops,
     )
-
-
-def _window(connection: "Connection") -> int:
-    allowance = connection.session.send_credit
-    return allowance.window or 0 if isinstance(allowance, WindowSendCredit) else 0

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from aioucx.protocol.transfers import OutgoingTransfer, TransferQueue
+from aioucx.stats import Counters
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import FRAME, FRAME_SIZE, GRANT
 
@@ -25,6 +26,7 @@ class Outbox:
     __slots__ = (
         "_ahead",
         "_control",
+        "_counters",
         "_data_end",
         "_front",
         "_marks",
@@ -44,8 +46,9 @@ class Outbox:
         "wake",
     )
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], counters: Counters) -> None:
         self.wake = wake
+        self._counters = counters
         self.backlog = self.pulled = self.acked = self.awaited = 0
         self.urgent = self.expects_bulk = False
         self.messages = bytearray()  # who appends to it adds to `backlog`
@@ -226,6 +229,7 @@ class Outbox:
             transfer.end_offset = self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
             self.backlog -= size
             self._owed -= size
+            self._counters.count_sent(0, size)
             if not transfer.remaining:
                 self.backlog -= FRAME_SIZE
                 if transfer.on_acked is not None:

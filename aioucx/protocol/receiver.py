@@ -146,8 +146,10 @@ class Receiver:
             if receive is not None and self.credit.admit_expected(size + MESSAGE_OVERHEAD):
                 receive.source.posted.discard(receive)
                 receive.match(tags, batch[0], size)
+                self.connection.counters.count_arrived(size)
                 return
         if self.credit.admit_batch(size + count * MESSAGE_OVERHEAD):
+            self.connection.counters.count_arrived(size)
             tags.deliver(batch)
         else:
             for tag, data, serial in batch:
@@ -156,6 +158,7 @@ class Receiver:
     def handle_eager(self, code: int, tag: int, data: bytearray, serial: int) -> None:
         inbox = self.inbox(code & CHANNEL_MASK)
         if self._admit(inbox, code, tag, len(data) + MESSAGE_OVERHEAD):
+            self.connection.counters.count_arrived(len(data))
             inbox.deliver([(tag, data, serial)])
 
     def handle_rts(self, code: int, tag: int, body: bytearray, serial: int) -> None:

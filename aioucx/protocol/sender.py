@@ -144,7 +144,12 @@ class Sender:
         messages += data
         outbox.backlog = backlog
         credit.available = available
-        self._counters["eager_sends"] += 1
+        counters = self._counters  # `count_sent`, less a call
+        totals = counters.totals
+        counters.eager_sends += 1
+        totals.eager_sends += 1
+        counters.bytes_sent += size
+        totals.bytes_sent += size
         return backlog
 
     def start(self, send: Send) -> None:
@@ -316,7 +321,7 @@ class Sender:
         elif (flags := self._credit.pay(cost)) is not None:
             header = _pack(EAGER | send.channel | flags, send.size, send.tag)
             self._credit.write(copy_of((header, *send.parts)))
-            self._counters["eager_sends"] += send.counted
+            self._counters.count_sent(send.counted, send.size)
             self._complete(send)
         else:
             return self._try_announcing(send)
@@ -350,7 +355,10 @@ class Sender:
         header = _pack(RTS | send.channel | flags, ANNOUNCEMENT.size, send.tag)
         self._credit.write(header + ANNOUNCEMENT.pack(send.id, send.size))
         self._outbox.expects_bulk = True
-        self._counters["rndv_sends" if send.rendezvous else "eager_sends"] += send.counted
+        if send.rendezvous:
+            self._counters["rndv_sends"] += send.counted
+        else:
+            self._counters.count_sent(send.counted, 0)
 
     def _send_in_place(self, send: Send, *, asked_for: bool) -> None:
         """Send chunks from the caller's buffer, which is free again when they are acknowledged."""

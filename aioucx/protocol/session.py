@@ -36,7 +36,7 @@ class Session:
 
     def __init__(self, domain: Domain, connection: Upcalls) -> None:
         config, peer, counters = domain.config, connection.peer, connection.counters
-        self.outbox = outbox = Outbox(connection.wake)
+        self.outbox = outbox = Outbox(connection.wake, counters)
         self.reader = FrameReader(self)
         self.send_credit: SendCredit
         if peer.flow_control == "credit":
@@ -173,6 +173,7 @@ class Session:
                 raise unexpected_frame(code)
 
     def handle_chunk(self, kind: int, transfer_id: int, data: memoryview) -> None:
+        self._connection.counters.count_arrived(len(data))
         if kind == frames.CHUNK:
             self.receiver.handle_chunk(transfer_id, data)
         elif kind == frames.PUT_CHUNK:

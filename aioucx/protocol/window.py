@@ -61,6 +61,7 @@ class WindowSendCredit(SendCredit):
         self.owes_grant = False  # to the peer, on our next message
         self._config = config
         self._counters = counters
+        counters["fc_wnd"] = size or 0
         self._kept: deque[bytes] = deque()
         self._kept_cost = self._taken = self._retries = 0
         self._watchers: list[tuple[int, Callable[[], None]]] = []
@@ -92,6 +93,7 @@ class WindowSendCredit(SendCredit):
 
     def handle_grant(self) -> None:
         self.window = self._size
+        self._counters["fc_wnd"] = self._size or 0
         self._outbox.wake()
 
     def handle_frame(self, code: int, word: int) -> None:
@@ -133,7 +135,7 @@ class WindowSendCredit(SendCredit):
             self.owes_grant, flags = False, CARRIES_GRANT
             self._counters["tx_grant"] += 1
         if self.window is not None and self._size is not None:
-            self.window -= 1
+            self._counters["fc_wnd"] = self.window = self.window - 1
             if self.window == int(self._size * self._config.fc_hard_thresh):
                 flags |= HARD_REQUEST
                 self._counters["tx_hard_req"] += 1

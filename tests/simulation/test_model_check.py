@@ -25,7 +25,7 @@ def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
         for link in world.network.links.values():
             seen += link.counts
         for connection, end in world.model.ends.items():
-            seen += Counter(connection.counters)
+            seen += connection.counters.read()
             seen[end.node.config.flow_control] += 1
             seen["wrap"] += connection.epoch.outflow.window.acked_psn > 2**32
     faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap"}

@@ -19,6 +19,7 @@ class Inbox:
     """Matches in the order of sending. A message's credit is freed when it is matched."""
 
     __slots__ = (
+        "_counters",
         "_credit",
         "_matcher",
         "connection",
@@ -40,6 +41,7 @@ class Inbox:
         self.shared = shared  # whether the worker's receives match here too
         self.discarded = False
         self.dropped = 0  # messages, by discarding
+        self._counters = receiver.connection.counters
         self._credit = receiver.credit
         self._matcher = matcher
 
@@ -54,6 +56,9 @@ class Inbox:
                 if size <= limit:
                     arrival = recent.popleft()
                     self._credit.release(size + MESSAGE_OVERHEAD)
+                    counters = self._counters  # `count_received`, less a call
+                    counters.messages_received += 1
+                    counters.totals.messages_received += 1
                     if self.end is not None:
                         self._matcher.forget_if_empty(self)
                     return arrival  # type: ignore[return-value]  # mypy cannot narrow a tuple

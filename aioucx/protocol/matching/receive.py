@@ -6,6 +6,7 @@ from aioucx.errors import TruncatedError
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, size_of
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.upcalls import Upcalls
+from aioucx.wire.frames import AM_DATA_CHANNEL, CHANNEL_MASK
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
@@ -87,9 +88,13 @@ class Receive(Operation):
         else:
             buffer[:size] = payload
             self.data = buffer[:size]
+        if not self.unfinished:
+            inbox.connection.counters.count_received(1)
         self.finish()
 
     def unmatch(self) -> None:
+        if self.inbox is not None and not self.unfinished:
+            self.inbox.connection.counters.count_received(-1)
         self.inbox = self.arrival = self.data = self.connection = None
         self.unfinished, self._copied = False, 0
 
@@ -100,8 +105,11 @@ class Receive(Operation):
         size = size_of(arrival)
         if self.error is None and size > self.limit:
             self.error = TruncatedError(inbox.connection.name, size, self.limit, self.tag)
-        if self.error is None and transfer is not None and not self._place(transfer):
-            return
+        if self.error is None and transfer is not None:
+            if not self._place(transfer):
+                return
+            if transfer.flags & CHANNEL_MASK != AM_DATA_CHANNEL:  # its header has been counted
+                inbox.connection.counters.count_received(1)
         inbox.abandon(arrival)
         self.inbox = self.arrival = self.buffer = None
         self.unfinished = False
