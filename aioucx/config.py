@@ -182,6 +182,12 @@ class Config:
         _TIME.or_words("auto"),
         "How long to poll the socket after activity, before sleeping. 0 never polls.",
     )
+    progress: str = _setting(
+        "loop",
+        _Kind(units.fold).where(lambda mode: mode in ("loop", "thread"), "loop or thread"),
+        "What moves data: the event loop alone, or also a thread that stands in while the "
+        "program computes or sleeps.",
+    )
     connect_timeout: float = _setting(10.0, _TIMEOUT, "How long a connect waits for an answer.")
     keepalive: float = _setting(
         2.0,

@@ -6,7 +6,6 @@ dropped can be noticed, and what it accepted can still be delivered.
 
 import asyncio
 import contextlib
-import errno
 import math
 import os
 import secrets
@@ -14,29 +13,29 @@ import warnings
 import weakref
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
+from threading import get_ident
 from time import monotonic
 from types import AsyncGeneratorType
 from typing import TYPE_CHECKING, TypeVarTuple, cast
 
 from aioucx.api.log import Log
 from aioucx.api.scheduler import Scheduler
+from aioucx.api.standby import Standby
 from aioucx.config import Config
 from aioucx.engine import CLOSING, Connection, Engine, Knock, format_address
 from aioucx.errors import EndpointClosedError, Error, ForkedError, PeerLostError
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
+from aioucx.progress.pump import ERROR_TURNS, READ_COST, report_errors
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
 
 GRACE = 3.0  # seconds to deliver accepted messages when nobody asked for an orderly close
 READ_TIME = 0.0005  # seconds of reading in one loop turn
-READ_COST = 2048  # what a read takes of time and socket buffer, in bytes beyond its size
-CLOCK_INTERVAL = 32 * 1024  # such bytes between looks at the clock
+CLOCK_INTERVAL = 32 * 1024  # bytes read, with their `READ_COST`, between looks at the clock
 LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
-ERROR_TURNS = 64  # loop turns for which an error waits behind the data that came before it
-_UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 _Arguments = TypeVarTuple("_Arguments")
 
@@ -49,6 +48,7 @@ class Host:
         stopped: Its socket is closed.
         reading: It is in its read loop, which sees to the next transmit.
         worker: Gives the worker, unless that was dropped.
+        standby: The thread of `progress="thread"`.
     """
 
     def __init__(self, socket: UdpSocket, config: Config, worker: "Worker") -> None:
@@ -61,7 +61,9 @@ class Host:
         self.worker: Callable[[], Worker | None] = weakref.ref(worker)
         self.scheduler = Scheduler(self, self.loop, config)
         buffer_size = socket.features.receive_buffer
-        self.engine = Engine(config, self.io, self, self, buffer_size, secrets.token_bytes)
+        self.standby = Standby(self) if config.progress == "thread" else None
+        driver = self.standby or self
+        self.engine = Engine(config, self.io, self, driver, buffer_size, secrets.token_bytes)
         self.barrier = self.engine.barrier
         self._fileno = socket.fileno()
         self._timer: asyncio.TimerHandle | None = None
@@ -73,9 +75,15 @@ class Host:
         self._guard = cast("AsyncGeneratorType[None, None]", self._guard_shutdown())
         with contextlib.suppress(StopIteration):
             self._guard.asend(None).send(None)
-        self.io.on_error = self._handle_socket_error
+        self.io.on_error = self.handle_socket_error
         self.loop.add_reader(self._fileno, self.read)
         _hosts.add(self)
+        if self.standby is not None:
+            try:
+                self.standby.start()
+            except BaseException:
+                self.stop()
+                raise
 
     def check_caller(self) -> bool:
         """Refuse another loop, and another thread while ours runs. Say whether this is ours."""
@@ -83,6 +91,8 @@ class Host:
             raise ForkedError("a forked child cannot use its parent's worker or endpoints")
         running = asyncio._get_running_loop()
         if running is self.loop:
+            if self.barrier.lent and self.barrier.thread == get_ident():
+                self.barrier.settle()
             return True
         if running is not None or self.loop.is_running():
             raise RuntimeError("a worker and its endpoints belong to the loop that made them")
@@ -96,10 +106,11 @@ class Host:
         barrier = self.barrier
         if self.forked or barrier.failure is not None:
             return
-        if not barrier.busy:
-            barrier.run(command, *arguments)
-            return
-        self.check_caller()
+        if self.standby is None or not self.standby.is_caller:
+            if not barrier.busy:
+                barrier.run(command, *arguments)
+                return
+            self.check_caller()
         self.tidy_later(command, *arguments)
 
     def tidy_later(self, command: Callable[[*_Arguments], object], *arguments: *_Arguments) -> None:
@@ -153,16 +164,18 @@ class Host:
 
     def read_soon(self) -> None:
         """Datagrams have left the socket, so the loop will not call us for them."""
-        if not self._read_due:
+        io = self.io
+        if self.standby is not None:  # which cannot reach them, if the loop is about to block
+            while io.buffered and io.read():
+                self.barrier.run(
+                    self.engine.handle_read, io.buffer, io.size, io.sender, io.source, monotonic()
+                )
+        elif not self._read_due:
             self._read_due = True
             self.loop.call_soon(self._read_buffered)
 
     def transmit(self, now: float) -> None:
-        self.io.cork()
-        try:
-            self.barrier.run(self.engine.transmit, now)
-        finally:
-            self.io.uncork()
+        self.barrier.run(self._transmit_corked, now)
 
     def request_transmit(self) -> None:
         self.scheduler.request_transmit()
@@ -175,6 +188,13 @@ class Host:
             delay = at - monotonic()
             delay = max(delay, TIMER_RESOLUTION) if delay > 0 else 0
             self._timer = self.loop.call_later(delay, self._handle_timer)
+
+    def _transmit_corked(self, now: float) -> None:
+        self.io.cork()
+        try:
+            self.engine.transmit(now)
+        finally:
+            self.io.uncork()
 
     def _read_buffered(self) -> None:
         self._read_due = False
@@ -191,7 +211,7 @@ class Host:
             self._timer_at = math.inf
             self.set_deadline(self.engine.deadline)
 
-    def _handle_socket_error(self) -> None:
+    def handle_socket_error(self) -> None:
         if not (self._errors_due or self.stopped or self.loop.is_closed()):
             self._errors_due = True
             self.loop.call_soon(self._handle_errors, ERROR_TURNS)
@@ -209,14 +229,7 @@ class Host:
             self.loop.call_soon(self._handle_errors, turns_left - 1)
             return
         errors, self._errors = self._errors, []
-        engine = self.engine
-        for error in errors:
-            if error.errno == errno.EMSGSIZE:
-                self.tidy(engine.handle_too_big, error.quote, error.address, error.mtu, monotonic())
-            elif error.errno in _UNREACHABLE:
-                dead = error.errno == errno.ECONNREFUSED
-                cause = os.strerror(error.errno).lower() + (", its port is closed" if dead else "")
-                self.tidy(engine.handle_unreachable, error.quote, error.address, cause, dead)
+        self.tidy(report_errors, self.engine, errors)
 
     # What the barrier tells of.
 
@@ -224,6 +237,14 @@ class Host:
         worker = None if self.closing else self.worker()
         refusal = CLOSING if worker is None else worker._screen(knock)
         self.tidy(self.engine.answer, knock, CLOSING if self.closing else refusal, monotonic())
+
+    def admit_unasked(self, knock: Knock, unseen: int) -> bool:
+        """For the standby thread, inside the engine: let a client in, if that needs no judging."""
+        worker = None if self.closing else self.worker()
+        if worker is None or not worker._admits_unasked(knock, unseen):
+            return False
+        self.engine.answer(knock, None, monotonic())
+        return True
 
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         connection.log("info", "accepted" if accepted else "connected")
@@ -285,6 +306,8 @@ class Host:
         if self.stopped:
             return
         self.stopped = True
+        if self.standby is not None:
+            self.standby.stop()
         # A forked child shares its parent's epoll set, and must leave that alone.
         if not (self.forked or self.loop.is_closed()):
             self.loop.remove_reader(self._fileno)

@@ -20,10 +20,12 @@ class Region:
         key: The packed key, which is unguessable. Send it to peers in any way.
     """
 
-    def __init__(self, host: Host, buffer: BufferLike, read: bool, write: bool) -> None:
+    def __init__(
+        self, host: Host, buffer: BufferLike, read: bool, write: bool, guard: bool
+    ) -> None:
         view = arguments.writable(buffer) if write else arguments.readable(buffer, "buffer")
         self._host = host
-        self._secret = host.barrier.run(host.engine.map, view, read, write)
+        self._secret = host.barrier.run(host.engine.map, view, read, write, guard)
         self.key: bytes = KEY_MAGIC + bytes([KEY_VERSION]) + self._secret
 
     def unmap(self) -> None:

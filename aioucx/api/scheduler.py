@@ -6,7 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from aioucx.config import Config
-from aioucx.engine import BATCH_SIZE, Connection, Engine, Operation
+from aioucx.engine import BATCH_SIZE, Connection, Engine, Operation, Waiter
 from aioucx.errors import Error
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Scheduler:
         burst_ends: A send before this time follows another, and is packed with it.
         runnable: Tasks that we know to be waiting for the loop. Sends are packed meanwhile too.
         woke_at: When the loop last called us.
+        waiter: Whom operations tell of their end: this, or a standby thread that stands between.
     """
 
     __slots__ = (
@@ -59,12 +60,14 @@ class Scheduler:
         "burst_ends",
         "runnable",
         "turn_ends",
+        "waiter",
         "woke_at",
     )
 
     def __init__(self, host: "Host", loop: asyncio.AbstractEventLoop, config: Config) -> None:
         self.turn_ends = self.burst_ends = self.woke_at = 0.0
         self.runnable = 0
+        self.waiter: Waiter = self
         self._host = host
         self._loop = loop
         self._create_future = loop.create_future
@@ -146,14 +149,16 @@ class Scheduler:
                     operation.finish(failure)
                     return
                 future = self._sleepers[operation] = self._create_future()
-                operation.waiter = self
+                operation.waiter = self.waiter
                 try:
-                    await future
+                    if not operation.done:  # as it may be by now, with a standby thread
+                        await future
                 finally:
-                    operation.waiter = None
-                    del self._sleepers[operation]
-                    self.runnable -= operation.done
+                    if self._sleepers.pop(operation, None) is None:  # `wake` has counted it
+                        self.runnable -= 1
                     self._stage, self.turn_ends = _FRESH, self.woke_at + FIRST_SLICE
+            if self._host.barrier.lent:
+                self._host.barrier.settle()
             while operation.unfinished:
                 self._host.barrier.run(operation.collect)
                 if operation.unfinished and self.must_pause():
@@ -167,19 +172,24 @@ class Scheduler:
             raise
 
     def wake(self, operation: Operation) -> None:
+        future = self._sleepers.pop(operation, None)
+        if future is None:  # its task has gone on
+            return
         self.runnable += 1
         try:  # noqa: SIM105  # `suppress` costs three calls for each message
-            self._sleepers[operation].set_result(None)
+            future.set_result(None)
         except (asyncio.InvalidStateError, RuntimeError):  # cancelled, or its loop is closed
             pass
 
     def has_left(self, operation: Operation) -> bool:
-        return self._sleepers[operation].cancelled()
+        future = self._sleepers.get(operation)
+        return future is not None and future.cancelled()
 
     def fail_sleepers(self, error: Error) -> None:
         for operation, future in list(self._sleepers.items()):
             if not future.done():  # the operation may be, if its `finish` was interrupted
                 operation.done = operation.unfinished = False
+                operation.waiter = self
                 operation.finish(error)
 
     # Polling. Waking from sleep costs more than a round trip on loopback.
@@ -221,9 +231,9 @@ class Scheduler:
         size = io.size
         self._unanswered += size
         self._polled += size
+        host.barrier.run(engine.handle_read, io.buffer, size, io.sender, io.source, now)
         if io.buffered:
             host.read_soon()
-        host.barrier.run(engine.handle_read, io.buffer, size, io.sender, io.source, now)
         if self._poll_score:
             self._poll_score -= 1
             if not self._poll_score:

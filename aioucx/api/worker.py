@@ -222,10 +222,17 @@ class Worker:
         for endpoint in self._unhandled:
             self._start_handling(endpoint)
 
-    def map_memory(self, buffer: BufferLike, *, read: bool = True, write: bool = True) -> Region:
-        """Let peers that hold the region's key get from this buffer, put into it, or both."""
+    def map_memory(
+        self, buffer: BufferLike, *, read: bool = True, write: bool = True, background: bool = False
+    ) -> Region:
+        """Let peers that hold the region's key get from this buffer, put into it, or both.
+
+        They reach it only while your tasks are at an `await`. With `background`, the thread of
+        `progress="thread"` serves them too, so the buffer may change while you compute.
+        """
         self._check_open()
-        return Region(self._host, buffer, read, write)
+        guard = self._host.standby is not None and not background
+        return Region(self._host, buffer, read, write, guard)
 
     async def close(self) -> None:
         """Close the listener and every endpoint, and join their handlers. Cancelling it aborts.
@@ -304,6 +311,14 @@ class Worker:
         if self._listener is not None:
             return self._listener._refusal(names.plain_address(knock.address))
         return None if knock.by_packed_address else NOT_LISTENING
+
+    def _admits_unasked(self, knock: Knock, unseen: int) -> bool:
+        """Whether a client may surely come in, besides `unseen` others. Any thread may ask."""
+        if (listener := self._listener) is None:
+            return knock.by_packed_address
+        queues = listener._handler is None and not listener._auto_accept
+        full = queues and len(listener._backlog) + unseen >= self.config.accept_backlog
+        return listener._screen is None and not full
 
     def _handle_opened(self, connection: Connection, accepted: bool) -> None:
         self._endpoints[connection.id] = endpoint = Endpoint(self, connection)

@@ -4,13 +4,13 @@ These names are all that its users need: the asyncio API, the blocking one, and 
 """
 
 from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, Knock
-from aioucx.engine.barrier import Barrier
+from aioucx.engine.barrier import Barrier, Event
 from aioucx.engine.connection import BATCH_SIZE, HELD_UP, SENT, Connection
 from aioucx.engine.dial import Dial
 from aioucx.engine.engine import Engine
 from aioucx.protocol.matching.receive import ALL_PEERS, COPY_STEP, Receive
 from aioucx.protocol.matching.sighting import Sighting
-from aioucx.protocol.operations import Operation
+from aioucx.protocol.operations import Operation, Waiter
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.rma_target import ATOMIC_WIDTHS
 from aioucx.protocol.selection import ProtocolRange
@@ -42,6 +42,7 @@ __all__ = [
     "Connection",
     "Dial",
     "Engine",
+    "Event",
     "Knock",
     "Operation",
     "ProtocolRange",
@@ -49,5 +50,6 @@ __all__ = [
     "Send",
     "Sighting",
     "Upcalls",
+    "Waiter",
     "format_address",
 ]

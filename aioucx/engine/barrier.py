@@ -26,9 +26,21 @@ class Barrier:
             `except` too, and then the next entry finds this still set.
         thread: The one that is known to be allowed in.
         failure: What every command raises, once the worker has failed.
+        lent: A standby thread may be at work in the engine, without passing through here.
+        recall: Takes the engine back from that thread, and returns what was thrown there, if any.
     """
 
-    __slots__ = ("_check_caller", "_events", "_on_failure", "_telling", "busy", "failure", "thread")
+    __slots__ = (
+        "_check_caller",
+        "_events",
+        "_on_failure",
+        "_telling",
+        "busy",
+        "failure",
+        "lent",
+        "recall",
+        "thread",
+    )
 
     def __init__(
         self,
@@ -36,7 +48,8 @@ class Barrier:
         check_caller: Callable[[], bool],
         on_failure: Callable[[Error], None],
     ) -> None:
-        self.busy = False
+        self.busy = self.lent = False
+        self.recall: Callable[[], str | None] = lambda: None
         self.thread = get_ident()
         self.failure: Error | None = None
         self._events = events
@@ -49,6 +62,8 @@ class Barrier:
         if self.busy or get_ident() != self.thread:
             self.admit()
         self.busy = True
+        if self.lent:  # after the mark, which keeps a standby thread out from then on
+            self._take_back()
         try:
             result = command(*arguments)
         except BaseException as error:
@@ -58,6 +73,11 @@ class Barrier:
         if self._events:
             self._tell_host()
         return result
+
+    def settle(self) -> None:
+        """Take the engine back, if it is `lent`, before looking at what happened meanwhile."""
+        if not self.busy:
+            self.run(_nothing)
 
     def admit(self) -> None:
         """Raise, unless the caller may enter."""
@@ -69,6 +89,8 @@ class Barrier:
 
     def fail(self, cause: str) -> Error:
         self.busy, self.thread = True, 0  # no thread's, as a command may yet return normally
+        if self.lent:
+            self.recall()
         if self.failure is None:
             self.failure = PeerLostError(f"the worker failed, as {cause} broke into its work")
         if self._on_failure is not None:  # again, if this too was interrupted
@@ -76,6 +98,10 @@ class Barrier:
             self._on_failure(self.failure)
             self._on_failure = None
         return self.failure
+
+    def _take_back(self) -> None:
+        if (cause := self.recall()) is not None:
+            raise copy(self.fail(cause))
 
     def _tell_host(self) -> None:
         """Users' code runs from here, where it can neither see nor leave the engine half done."""
@@ -94,3 +120,7 @@ class Barrier:
             raise
         finally:
             self._telling = False
+
+
+def _nothing() -> None:
+    pass

@@ -1,12 +1,13 @@
 """The engine's front: a worker's commands, and the way of each datagram to its connection."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from aioucx.config import Config
 from aioucx.engine.admission import Admission, Knock
-from aioucx.engine.barrier import Barrier
+from aioucx.engine.barrier import Barrier, Event
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context, Driver, Host
 from aioucx.engine.dial import Dial
@@ -16,7 +17,7 @@ from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.receive import ALL_PEERS, Receive
 from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation
-from aioucx.protocol.rma_target import Mapping
+from aioucx.protocol.rma_target import Mapping, Postponed
 from aioucx.protocol.upcalls import Upcalls
 from aioucx.stats import Stats
 from aioucx.transport.link import Address, Link, Route
@@ -65,6 +66,8 @@ class Engine:
         self._matcher = context.matcher
         self._trains = TrainReader()
         self._noticed_at = -math.inf
+        self._events = context.events
+        self._postponed = Postponed()
         self.barrier = Barrier(context.events, host.check_caller, self._fail)
         self.dirty = context.dirty
         self.unread = context.matcher.ready
@@ -94,6 +97,15 @@ class Engine:
     def first_loss(self) -> Error | None:
         """The error of the first connection that was lost, once its messages are read."""
         return self._matcher.loss
+
+    @property
+    def has_postponed(self) -> bool:
+        return bool(self._postponed.steps)
+
+    @property
+    def needs_program(self) -> bool:
+        """Whether a standby thread could not go on without touching memory that is not for it."""
+        return self._postponed.is_stuck
 
     def stats(self, socket_drops: int) -> Stats:
         return worker_stats(self._context, socket_drops)
@@ -138,10 +150,14 @@ class Engine:
         assert isinstance(operation, Receive | Dial)
         operation.cancel()
 
-    def map(self, memory: memoryview, readable: bool, writable: bool) -> bytes:
-        """Let peers reach this memory by the secret that is returned."""
+    def map(self, memory: memoryview, readable: bool, writable: bool, guard: bool = False) -> bytes:
+        """Let peers reach this memory by the secret that is returned.
+
+        With `guard`, it is not touched while the engine is lent.
+        """
         secret = self._context.random_bytes(KEY_SIZE)
-        self._context.domain.mappings[secret] = Mapping(memory, readable, writable)
+        mapping = Mapping(memory, readable, writable, self._postponed if guard else None)
+        self._context.domain.mappings[secret] = mapping
         return secret
 
     def unmap(self, secret: bytes) -> None:
@@ -167,6 +183,18 @@ class Engine:
     def unmap_all(self) -> None:
         for secret in list(self._context.domain.mappings):
             self.unmap(secret)
+
+    def lend(self, events: deque[Event]) -> None:
+        """A standby thread takes over, and collects the host's events in a queue of its own."""
+        self._context.events, self._postponed.away = events, True
+
+    def take_back(self, untold: list[Event]) -> None:
+        self._context.events, self._postponed.away = self._events, False
+        self._events.extend(untold)
+
+    def serve_postponed(self) -> None:
+        """Carry out the remote accesses that came while the engine was lent."""
+        self._postponed.serve()
 
     # Input and output.
 

@@ -66,6 +66,7 @@ class UdpSocket:
         self.route, self.send = io.route, io.send
         self.send_parts, self.send_train = io.send_parts, io.send_train
         self._drops = 0
+        self._readers: list[DatagramIO] = []
 
     @property
     def on_error(self) -> Callable[[], None]:
@@ -99,6 +100,13 @@ class UdpSocket:
     def close(self) -> None:
         self._drops = self.drops
         self.io.close()
+        for reader in self._readers:
+            reader.close()
+
+    def add_reader(self) -> DatagramIO:
+        """Another `io` with buffers of its own, for another thread to read by."""
+        self._readers.append(DatagramIO(self._socket, False, self._pktinfo))
+        return self._readers[-1]
 
     def find_route(self, address: Address) -> Route:
         """Ask the kernel for the way to a peer. This sends nothing.

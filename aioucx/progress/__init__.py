@@ -1,0 +1,9 @@
+"""Internal: driving an engine from a thread, without an event loop.
+
+The standby thread of `progress="thread"` and the blocking API are both made of these parts.
+"""
+
+from aioucx.progress.bell import Bell
+from aioucx.progress.pump import PATIENCE, Pump, report_errors
+
+__all__ = ["PATIENCE", "Bell", "Pump", "report_errors"]
