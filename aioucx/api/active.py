@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
+from aioucx.api.handlers import is_peers_doing
 from aioucx.engine import ALL_BITS, Sighting, format_address
 from aioucx.errors import Error, TruncatedError, WithdrawnError
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 ID_BITS = 16
 MAX_HEADER = 8 * 1024  # bytes
+RESUME_DELAY = 0.01  # seconds; the end of `asyncio.run` cancels handlers too, and closes by then
 
 Handler = Callable[["ActiveMessage"], Awaitable[object] | None]
 
@@ -115,8 +117,21 @@ async def handle_all(endpoint: "Endpoint", handlers: dict[int, Handler]) -> None
                     await _handle(handlers.get(id), ActiveMessage(id, *parts, endpoint))
             if scheduler.must_pause():
                 await scheduler.pause()
+    except GeneratorExit:  # its loop is gone
+        raise
+    except BaseException as error:
+        if not (connection.discarded or endpoint._host.closing):
+            endpoint._host.loop.call_later(RESUME_DELAY, _resume, endpoint, repr(error))
+        raise
     finally:
         endpoint._am_task = None
+
+
+def _resume(endpoint: "Endpoint", cause: str) -> None:
+    """Somebody cancelled a handler's task, or an interrupt ended it. Those behind it still run."""
+    if not (endpoint._connection.discarded or endpoint._host.closing):
+        endpoint._log("warning", "an active-message handler was stopped", cause=cause)
+        endpoint.worker._start_handling(endpoint)
 
 
 async def _handle(handler: Handler | None, message: ActiveMessage) -> None:
@@ -129,8 +144,7 @@ async def _handle(handler: Handler | None, message: ActiveMessage) -> None:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and (task is None or task.cancelling()):
             raise
-        endpoint, cause = message.endpoint, message.endpoint._connection.cause
-        if cause is None or error.args != cause.args:  # a peer that is gone is no fault of ours
+        if not is_peers_doing(endpoint := message.endpoint, error):
             endpoint._log(
                 "error", "an active-message handler failed", id=message.id, exc_info=error
             )

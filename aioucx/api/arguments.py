@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from aioucx import units
+from aioucx.config import Config
 
 BufferLike = Any
 """An object with the buffer protocol, for which Python 3.11 has no type."""
@@ -39,6 +40,7 @@ def readable(data: BufferLike, name: str = "data") -> memoryview:
 def writable(buffer: BufferLike, name: str = "buffer") -> memoryview:
     view = readable(buffer, name)
     if view.readonly:
+        view.release()
         raise TypeError(f"{name} must be writable, and this {type(buffer).__name__} is read-only")
     return view
 
@@ -74,6 +76,12 @@ def duration(value: Any, name: str) -> float:
         return math.inf if value is None or value == math.inf else units.parse_time(value)
     except ValueError as error:
         raise ValueError(f"{name}={value!r}: {error}") from None
+
+
+def checked_config(config: object) -> Config:
+    if config is not None and not isinstance(config, Config):
+        raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
+    return config or Config()
 
 
 def function(value: object, name: str) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import math
 import socket
-from collections.abc import Callable, Coroutine, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from copy import copy
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
@@ -21,7 +22,8 @@ MAX_HANDSHAKES = 64
 FIRST_PAUSE = 0.01  # seconds between tries while nobody listens
 LONGEST_PAUSE = 0.25
 
-Attempt = Callable[[], Coroutine[Any, Any, Endpoint]]
+Attempt = Callable[[float], Coroutine[Any, Any, Endpoint]]
+"""A try at one address, given the time at which its `connect_timeout` began."""
 
 
 class HandshakeLimiter:
@@ -32,11 +34,23 @@ class HandshakeLimiter:
         self.opened_at = -math.inf  # when a handshake last succeeded
 
 
-def unreachable(candidate: Candidate, cause: str) -> ConnectError:
-    return ConnectError(f"cannot connect to {format_address(candidate[1])}: {cause}")
+class DialError(Exception):
+    """A handshake failed. `first_success` raises its `error` in the end, unless it tries again."""
+
+    def __init__(self, error: Error, nobody_listens: bool) -> None:
+        self.error = error
+        self.nobody_listens = nobody_listens
 
 
-async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, wait: bool) -> Endpoint:
+def unreachable(candidate: Candidate, cause: str | OSError) -> ConnectError:
+    prefix = f"cannot connect to {format_address(candidate[1])}"
+    if isinstance(cause, OSError):
+        return ConnectError(cause.errno, f"{prefix}: {cause.strerror}")
+    return ConnectError(f"{prefix}: {cause}")
+
+
+async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, since: float) -> Endpoint:
+    """One handshake, whose `connect_timeout` began at `since`."""
     host = worker._host
     udp, (family, address) = host.socket, candidate
     if host.closing:
@@ -50,54 +64,85 @@ async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, wait: b
     try:
         route = udp.find_route(address)
     except OSError as error:
-        raise unreachable(candidate, f"no route from {host.name}: {error.strerror}") from error
+        raise unreachable(candidate, error) from error
     limiter = worker._limiters.setdefault(route.address, HandshakeLimiter())
-    called_at, pause = monotonic(), FIRST_PAUSE
-    while True:
-        async with limiter.places:
-            if host.closing:
-                raise unreachable(candidate, "the worker was closed")
-            now = monotonic()
-            waited = now - max(called_at, limiter.opened_at)  # a line that moves does not count
-            attempt: Dial = host.barrier.run(host.engine.connect, route, now, worker_id, waited)
-            await host.scheduler.wait(attempt, host.engine)
-        if attempt.error is None and attempt.connection is not None:
-            limiter.opened_at = monotonic()
-            return worker._endpoint_of(attempt.connection)
-        left = called_at + worker.config.connect_timeout - monotonic()
-        if not (wait and attempt.nobody_listens):
-            raise copy(cast(Error, attempt.error))
-        if left <= FIRST_PAUSE:
-            limit = f"connect_timeout={worker.config.connect_timeout:g} s"
-            raise ConnectError(f"{attempt.error}, and nobody listened within {limit}")
-        await asyncio.sleep(min(pause, left - FIRST_PAUSE))
-        pause = min(2 * pause, LONGEST_PAUSE)
+    async with limiter.places:
+        if host.closing:
+            raise unreachable(candidate, "the worker was closed")
+        now = monotonic()
+        waited = now - max(since, limiter.opened_at)  # a line that moves does not count
+        attempt: Dial = host.barrier.run(host.engine.connect, route, now, worker_id, waited)
+        await host.scheduler.wait(attempt, host.engine)
+    if attempt.error is not None or attempt.connection is None:
+        raise DialError(copy(cast(Error, attempt.error)), attempt.nobody_listens)
+    limiter.opened_at = monotonic()
+    return worker._endpoint_of(attempt.connection)
 
 
-async def first_success(attempts: Sequence[Attempt]) -> Endpoint:
-    """Where ICMP is hidden a wrong address only times out, so the next does not wait for it."""
-    if len(attempts) == 1:
-        return await attempts[0]()
-    untried, tasks = list(attempts), list[asyncio.Task[Endpoint]]()
-    winner = None
+async def first_success(attempts: Sequence[Attempt], patience: float | None = None) -> Endpoint:
+    """Try each address in turn, and for `patience` seconds again while nobody listens there.
+
+    Where ICMP is hidden a wrong address only times out, so the next does not wait long for it.
+    But no two start together: a server on both would see a client that vanishes.
+    """
+    called_at = monotonic()
+    if len(attempts) == 1 and patience is None:
+        try:
+            return await attempts[0](called_at)
+        except DialError as failure:
+            raise failure.error from None
+    untried, pause = deque(attempts), FIRST_PAUSE
+    running: dict[asyncio.Task[Endpoint], Attempt] = {}
+    errors: dict[Attempt, BaseException] = {}
+    retry_until = -math.inf if patience is None else called_at + patience - FIRST_PAUSE
+    start_at, gave_up = called_at, False
     try:
-        while winner is None and (untried or not all(task.done() for task in tasks)):
-            if untried:
-                tasks.append(asyncio.create_task(untried.pop(0)()))
-            # An eager task may be done already.
-            if running := [task for task in tasks if not task.done()]:
-                won = any(task.done() and not task.exception() for task in tasks)
-                timeout = 0 if won else HEAD_START if untried else None
-                await asyncio.wait(running, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-            winner = next((task for task in tasks if task.done() and not task.exception()), None)
+        while untried or running:
+            if untried and (now := monotonic()) >= start_at:
+                attempt, start_at = untried.popleft(), now + HEAD_START
+                since = called_at if attempt in errors else now
+                running[asyncio.create_task(attempt(since))] = attempt
+            for task in await _first_done(running, start_at if untried else None):
+                attempt, error, now = running.pop(task), task.exception(), monotonic()
+                if error is None:
+                    return task.result()
+                errors[attempt] = error
+                if isinstance(error, DialError):
+                    errors[attempt] = error.error
+                    if not error.nobody_listens:  # somebody answered, so waiting will not help
+                        retry_until, patience = -math.inf, None
+                    elif now < retry_until:
+                        untried.append(attempt)
+                    else:
+                        gave_up = True
+                start_at = now
+                if untried and untried[0] in errors:
+                    start_at = min(now + pause / len(attempts), retry_until)
+                    pause = min(2 * pause, LONGEST_PAUSE)
     finally:
-        for task in tasks:
-            if not task.cancel() and task is not winner and not task.exception():
+        for task in running:
+            if not (task.cancel() or task.cancelled() or task.exception()):
                 task.result().abort()
-    if winner is not None:
-        return winner.result()
-    errors = [task.exception() for task in tasks]
-    for error in errors:
-        if not isinstance(error, ConnectError):
-            raise cast(BaseException, error)
-    raise ConnectError("; ".join(map(str, errors)))
+    raise _joined([errors[each] for each in attempts], patience if gave_up else None)
+
+
+async def _first_done(
+    tasks: Collection[asyncio.Task[Endpoint]], until: float | None
+) -> set[asyncio.Task[Endpoint]]:
+    timeout = None if until is None else max(until - monotonic(), 0)
+    if not tasks:
+        await asyncio.sleep(timeout or 0)
+        return set()
+    return (await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]
+
+
+def _joined(errors: list[BaseException], waited: float | None) -> BaseException:
+    """One error with every address's cause, and the first `errno`."""
+    failures = [error for error in errors if isinstance(error, ConnectError)]
+    if len(failures) < len(errors):
+        return next(error for error in errors if not isinstance(error, ConnectError))
+    text = "; ".join(error.strerror or str(error) for error in failures)
+    if waited is not None:
+        text += f", and nobody listened within connect_timeout={waited:g} s"
+    number = next((error.errno for error in failures if error.errno), None)
+    return ConnectError(number, text) if number else ConnectError(text)

@@ -62,7 +62,7 @@ class Endpoint:
         self._barrier = worker._host.barrier
         self._scheduler = worker._host.scheduler
         self._max_size = worker.config.max_message_size
-        self._listener: Listener | None = None  # that it came through, while it lives
+        self._listener: Listener | None = None  # that it came through
         self._am_task: asyncio.Task[None] | None = None
         self._stream: StreamReader | None = None
 

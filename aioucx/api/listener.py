@@ -1,26 +1,21 @@
 """The listener: a worker's open door, and what becomes of those who come through it."""
 
 import asyncio
-import contextlib
-import inspect
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable
-from time import monotonic
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 from aioucx.api import arguments
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.host import GRACE
-from aioucx.errors import EndpointClosedError, Error
+from aioucx.api.handlers import Handler, serve
+from aioucx.api.shutdown import Shutdown
+from aioucx.errors import EndpointClosedError
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
 
-Handler = Callable[[Endpoint], Awaitable[object]]
 Screen = Callable[[tuple[str, int]], str | None]
-
-SHUTDOWN_TICK = 0.01  # seconds between a shutdown's looks at endpoints that have no handler
-ANSWER_TIME = 1.0  # seconds for which it lets a worker's reader answer the last message
 
 
 class Listener:
@@ -44,7 +39,10 @@ class Listener:
         self._auto_accept = auto_accept
         self._closed = asyncio.Event()
         self._endpoints: dict[Endpoint, None] = {}  # the live ones
-        self._tasks: dict[asyncio.Task[None], Endpoint] = {}
+        self._departed = weakref.WeakSet[Endpoint]()  # ended with unread messages, if auto_accept
+        self._stoppers: set[asyncio.Task[Any] | None] = set()  # the callers of `shutdown`
+        self._no_stoppers = asyncio.Event()
+        self._no_stoppers.set()
         self._backlog: deque[Endpoint] = deque()
         self._acceptors: OrderedDict[asyncio.Future[None], None] = OrderedDict()
 
@@ -84,13 +82,14 @@ class Listener:
         return self._backlog.popleft()
 
     async def serve_forever(self) -> None:
-        """Wait until the listener is closed. Cancelling this closes it.
+        """Wait until the listener is closed, or its `shutdown` is over. Cancelling this closes it.
 
         Raises:
             PeerLostError: Its worker failed, as an exception broke into its work.
         """
         try:
             await self._closed.wait()
+            await self._no_stoppers.wait()
         finally:
             self.close()
         if (failure := self._host.barrier.failure) is not None:
@@ -108,40 +107,39 @@ class Listener:
         Each peer is asked to send no more. Receives end behind what it had sent, handlers finish,
         and their replies are delivered. What is left after `grace` seconds is aborted, with a
         warning. Cancelling this only stops the waiting.
+
+        Endpoints that `accept` has returned are yours to close. With `auto_accept`, each is closed
+        once its last message is read, and the reader has come back for more.
         """
         grace = arguments.duration(grace, "grace")
-        host, caller = self._host, asyncio.current_task()
-        host.check_caller()
-        self.close()
-        for endpoint in list(self._endpoints):
-            host.tidy(endpoint._connection.request_eof, monotonic())
-        deadline, read_out_at = monotonic() + grace, dict[Endpoint, float]()
-        while True:
-            tasks = {task for task in self._serving_tasks() if task is not caller}
-            endpoints = [each for each in self._endpoints if not self._is_served_by(each, caller)]
-            if not (tasks or endpoints) or (left := deadline - monotonic()) <= 0:
-                break
-            if self._handler is None:
-                self._close_finished(endpoints, read_out_at)
-            if tasks and self._handler is not None:
-                await asyncio.wait(tasks, timeout=min(left, GRACE))
-            else:
-                await asyncio.sleep(min(left, SHUTDOWN_TICK))
-        if tasks or endpoints:
-            count = len({*endpoints, *(self._tasks[task] for task in tasks if task in self._tasks)})
-            host.log("warning", "aborting endpoints that outlast the shutdown", count=count)
-            await self.worker._abort_all(endpoints, tasks)
+        self._host.check_caller()
+        self._stoppers.add(caller := asyncio.current_task())
+        self._no_stoppers.clear()
+        try:
+            self.close()
+            await Shutdown(self).run(grace)
+        finally:
+            self._stoppers.discard(caller)
+            if not self._stoppers:
+                self._no_stoppers.set()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        worker, hurry = self.worker, error_type is not None
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        worker, hurry = self.worker, error is not None
         self._host.check_caller()
         self.close()
-        self._backlog.clear()
-        await worker._close_all(list(self._endpoints), self._serving_tasks(), hurry, patient=True)
-        if self._host.closing and worker._tasks - {asyncio.current_task()}:
+        try:
+            if error is None or isinstance(error, EndpointClosedError):  # as `accept` raises then
+                await self._no_stoppers.wait()
+        except asyncio.CancelledError:
+            hurry = True
+            raise
+        finally:
+            self._backlog.clear()
+            await worker._close_all(list(self._endpoints), self._serving_tasks(), hurry, True)
+        if self._host.closing and worker._tasks.keys() - {asyncio.current_task()}:
             await worker._close_all([], worker._tasks, hurry, patient=True)
 
     def _refusal(self, address: tuple[str, int]) -> str | None:
@@ -168,13 +166,16 @@ class Listener:
         self._endpoints[endpoint] = None
         endpoint._listener = self
         if self._handler is not None:
-            task = self.worker._start_task(_serve(self._handler, endpoint))
-            self._tasks[task] = endpoint
-            task.add_done_callback(self._tasks.pop)
+            self.worker._start_task(serve(self._handler, endpoint), endpoint)
         elif not self._auto_accept:
             self._backlog.append(endpoint)
             self._wake_acceptor()
             self._host.scheduler.note_runnable()
+
+    def _handle_closed(self, endpoint: Endpoint) -> None:
+        del self._endpoints[endpoint]
+        if self._auto_accept and not endpoint._connection.read_out:
+            self._departed.add(endpoint)
 
     def _wake_acceptor(self) -> None:
         while self._acceptors:
@@ -190,57 +191,5 @@ class Listener:
                 self._wake_acceptor()
         self.worker._stop_listening(self)
 
-    def _serving_tasks(self) -> set[asyncio.Task[None]]:
-        handling = (endpoint._am_task for endpoint in self._endpoints)
-        return {*self._tasks, *(task for task in handling if task is not None)}
-
-    def _is_served_by(self, endpoint: Endpoint, task: "asyncio.Task[None] | None") -> bool:
-        return task is not None and (self._tasks.get(task) is endpoint or endpoint._am_task is task)
-
-    def _close_finished(
-        self, endpoints: list[Endpoint], read_out_at: dict[Endpoint, float]
-    ) -> None:
-        """Close those that no handler and no caller of `accept` will."""
-        now, waiting = monotonic(), set(self._backlog)
-        for endpoint in endpoints:
-            connection = endpoint._connection
-            if (
-                (self._auto_accept or endpoint in waiting)
-                and connection.cause is None
-                and connection.has_eof
-                and not (connection.has_unread or connection.is_fetching or endpoint._am_task)
-            ):
-                # A reader that is back for more has answered. Of one that is not, we cannot know.
-                since = read_out_at.setdefault(endpoint, now)
-                if self._host.engine.is_receiving or now >= since + ANSWER_TIME:
-                    self._host.tidy(connection.close)
-
-
-async def _serve(handler: Handler, endpoint: Endpoint) -> None:
-    connection = endpoint._connection
-    try:
-        if inspect.isawaitable(result := handler(endpoint)):
-            await result
-        if connection.has_eof and endpoint._am_task is not None:
-            await asyncio.wait([endpoint._am_task])  # closing would discard what it has yet to do
-    except asyncio.CancelledError:
-        await endpoint._close(GRACE, patient=True)
-        raise
-    except Exception as error:
-        ending = connection.refusal is not None or connection.has_eof
-        if ending and isinstance(error, EndpointClosedError):
-            await endpoint._close(GRACE, patient=True)  # an orderly end, which was not caught
-        elif connection.cause is None or error.args != connection.cause.args:
-            endpoint._log("error", "a handler failed", exc_info=error)
-            endpoint.abort()
-        else:  # the peer is gone, which is logged already
-            endpoint.abort()
-    else:
-        closed_already = connection.discarded
-        try:
-            with contextlib.suppress(Error):  # the loss is logged, and nobody is left to tell
-                await endpoint._close(patient=True)
-        finally:
-            if not closed_already and (count := connection.discarded_messages):
-                event = "a handler returned with messages unread, which are discarded"
-                endpoint._log("warning", event, count=count)
+    def _serving_tasks(self) -> dict[asyncio.Task[None], Endpoint]:
+        return {task: each for task, each in self.worker._tasks.items() if each._listener is self}

@@ -1,6 +1,6 @@
 """Looking at a message without receiving it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
@@ -27,12 +27,13 @@ class Probe:
         self.size: int = sighting.size
         self.endpoint: Endpoint = endpoint
         self._sighting = sighting
+        self._must_drop = sighting.is_claimed
 
     def __repr__(self) -> str:
         return f"<Probe of {self.size} bytes with tag {self.tag} on {self.endpoint!r}>"
 
     def __del__(self) -> None:
-        if self._sighting.is_unread:
+        if self._must_drop:
             self.endpoint._host.tidy_later(self._sighting.drop)
 
     async def recv(self) -> Message[bytearray]:
@@ -42,14 +43,16 @@ class Probe:
             WithdrawnError: Its sender cancelled it, or it was received already.
             TruncatedError: It is larger than `max_message_size`.
         """
-        return await self.endpoint._fetch(self._claimed(), self.endpoint._max_size)
+        return await self._fetch(self.endpoint._max_size, None)
 
     async def recv_into(self, buffer: BufferLike) -> Message[memoryview]:
         """As `recv`, but into a buffer. Cancelling loses nothing."""
         with arguments.writable(buffer) as view:
-            return await self.endpoint._fetch(self._claimed(), len(view), view)
+            return await self._fetch(len(view), view)
 
-    def _claimed(self) -> Sighting:
+    async def _fetch(self, limit: int, buffer: memoryview | None) -> Message[Any]:
         if not self._sighting.is_claimed:
             raise ValueError("only a probe made with remove=True can receive its message")
-        return self._sighting
+        message = await self.endpoint._fetch(self._sighting, limit, buffer)
+        self._must_drop = False
+        return message

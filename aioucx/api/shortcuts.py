@@ -2,9 +2,11 @@
 
 from functools import partial
 
-from aioucx.api.dialing import first_success, unreachable
+from aioucx.api.arguments import checked_config
+from aioucx.api.dialing import dial, first_success, unreachable
 from aioucx.api.endpoint import Endpoint
-from aioucx.api.listener import Handler, Listener, Screen
+from aioucx.api.handlers import Handler
+from aioucx.api.listener import Listener, Screen
 from aioucx.api.worker import Worker
 from aioucx.config import Config
 from aioucx.net import names
@@ -40,17 +42,19 @@ async def connect(
     The worker ends with its last listener or endpoint. Cancelling this leaves nothing behind.
     """
     candidates = await names.resolve(host, port)
-    return await first_success([partial(_connect, each, config, wait) for each in candidates])
+    config = checked_config(config)
+    attempts = [partial(_connect, each, config) for each in candidates]
+    return await first_success(attempts, config.connect_timeout if wait else None)
 
 
-async def _connect(candidate: names.Candidate, config: Config | None, wait: bool) -> Endpoint:
+async def _connect(candidate: names.Candidate, config: Config, since: float) -> Endpoint:
     try:
         source = names.source_for(candidate)
     except OSError as error:
-        raise unreachable(candidate, f"no route: {error.strerror}") from error
+        raise unreachable(candidate, error) from error
     worker = _private_worker(source, 0, config)
     try:
-        return await worker.connect(names.numeric_host(candidate[1]), candidate[1][1], wait=wait)
+        return await dial(worker, candidate, b"", since)
     except BaseException:
         worker.abort()
         raise

@@ -16,10 +16,12 @@ from aioucx.api import active, address, arguments
 from aioucx.api.arguments import BufferLike
 from aioucx.api.dialing import HandshakeLimiter, dial, first_success
 from aioucx.api.endpoint import Endpoint
+from aioucx.api.handlers import Handler
 from aioucx.api.host import GRACE, Host
-from aioucx.api.listener import Handler, Listener, Screen
+from aioucx.api.listener import Listener, Screen
 from aioucx.api.message import Message
 from aioucx.api.probe import Probe
+from aioucx.api.reader import MessageReader
 from aioucx.api.rma import Region
 from aioucx.config import Config
 from aioucx.engine import (
@@ -55,9 +57,7 @@ class Worker:
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0, *, config: Config | None = None):
         asyncio.get_running_loop()
-        if config is not None and not isinstance(config, Config):
-            raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
-        self.config: Config = config or Config()
+        self.config: Config = arguments.checked_config(config)
         family, where = names.resolve_now(host, port)[0]
         try:
             udp = UdpSocket(family, where, self.config.socket_buffer, self.config.plain_socket)
@@ -71,7 +71,8 @@ class Worker:
         self._endpoints: dict[int, Endpoint] = {}  # the live ones, by their connection's id
         self._listener: Listener | None = None
         self._limiters = weakref.WeakValueDictionary[Address, HandshakeLimiter]()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Endpoint] = {}  # handlers, and whom they serve
+        self._readers = weakref.WeakSet[MessageReader]()
         self._task_context = contextvars.copy_context()
         self._am_handlers: dict[int, active.Handler] = {}
         self._unhandled: set[Endpoint] = set()  # with active messages that lack a handler, perhaps
@@ -143,7 +144,7 @@ class Worker:
         Raises:
             ConnectError: The host is unknown, silent or unreachable, or it refused.
         """
-        return await self._connect(host, port, b"", wait)
+        return await self._connect(await names.resolve(host, port), b"", wait)
 
     def pack_address(self, host: str | None = None) -> bytes:
         """This worker's address, for `connect_address`. It names this worker, not only its port.
@@ -164,7 +165,8 @@ class Worker:
         That worker needs no listener, as its `recv` gets the messages. If it has one, the
         connection goes through it like any other.
         """
-        return await self._connect(*address.unpack(packed), wait=False)
+        host, port, worker_id = address.unpack(packed)
+        return await self._connect(await names.resolve_on_any_link(host, port), worker_id, False)
 
     async def recv(
         self, tag: int | None = None, *, mask: int = ALL_BITS, max_size: int | None = None
@@ -194,7 +196,7 @@ class Worker:
         Raises:
             PeerLostError: At that end, if one of those endpoints was lost.
         """
-        return _Messages(
+        return MessageReader(
             self, ALL_PEERS if peers is None else arguments.unsigned(peers, "peers", 61)
         )
 
@@ -261,12 +263,12 @@ class Worker:
         if self.closed:
             raise EndpointClosedError(f"the worker on {self._host.name} is closed")
 
-    async def _connect(self, host: str, port: int, worker_id: bytes, wait: bool) -> Endpoint:
-        candidates = await names.resolve(host, port)
+    async def _connect(
+        self, candidates: list[names.Candidate], worker_id: bytes, wait: bool
+    ) -> Endpoint:
         self._check_open()
-        return await first_success(
-            [partial(dial, self, each, worker_id, wait) for each in candidates]
-        )
+        attempts = [partial(dial, self, each, worker_id) for each in candidates]
+        return await first_success(attempts, self.config.connect_timeout if wait else None)
 
     async def _receive(
         self, tag: int | None, mask: int, limit: int, buffer: memoryview | None, peers: int
@@ -293,17 +295,20 @@ class Worker:
         assert connection is not None
         return self._endpoints.get(connection.id) or cast(Endpoint, connection.holder)
 
-    def _start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _start_task(
+        self, work: Coroutine[Any, Any, None], endpoint: Endpoint
+    ) -> asyncio.Task[None]:
         """Any task's poll may bring us here, so this neither begins eagerly nor has its context."""
         self._host.scheduler.note_runnable()
         task = asyncio.Task(work, loop=self._host.loop, context=self._task_context.copy())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = endpoint
+        task.add_done_callback(self._tasks.pop)
         return task
 
     def _start_handling(self, endpoint: Endpoint) -> None:
         if endpoint._am_task is None and self._am_handlers:
-            endpoint._am_task = self._start_task(active.handle_all(endpoint, self._am_handlers))
+            work = active.handle_all(endpoint, self._am_handlers)
+            endpoint._am_task = self._start_task(work, endpoint)
 
     # What its host tells it.
 
@@ -328,8 +333,7 @@ class Worker:
     def _handle_closed(self, connection: Connection) -> None:
         connection.holder = endpoint = self._endpoints.pop(connection.id)  # for its unread messages
         if endpoint._listener is not None:
-            del endpoint._listener._endpoints[endpoint]
-            endpoint._listener = None
+            endpoint._listener._handle_closed(endpoint)
         if self._am_handlers or not connection.has_active_messages:
             self._unhandled.discard(endpoint)
         self._end_if_idle()
@@ -426,26 +430,3 @@ class Worker:
             endpoint.abort()
         if running := [task for task in tasks if task.cancel()]:
             await asyncio.wait(running)
-
-
-class _Messages:
-    """An iterator and no generator, which a time-out around one step would end for good."""
-
-    def __init__(self, worker: Worker, peers: int) -> None:
-        self._worker = worker
-        self._peers = peers
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Message[bytearray]:
-        worker = self._worker
-        try:
-            return await worker._receive(
-                None, ALL_BITS, worker.config.max_message_size, None, self._peers
-            )
-        except EndpointClosedError:
-            loss = worker._engine.first_loss
-        if loss is not None and self._peers != ALL_PEERS:
-            raise copy(loss)
-        raise StopAsyncIteration

@@ -168,6 +168,11 @@ class Connection:
         elif self.cause is not None and error.args == self.cause.args:
             self.end_reported = True
 
+    def tells_of_end(self, error: BaseException) -> bool:
+        """Whether an error is this connection's own word that it, or one direction, has ended."""
+        ends = self.cause, self.refusal, self.session.eof_error() if self.has_eof else None
+        return any(end is not None and end.args == error.args for end in ends)
+
     # Commands. With `packed`, what they write waits for company until the next `transmit`.
 
     def try_send(self, tag: int, data: Buffer, packed: bool, now: float) -> int:

@@ -24,11 +24,6 @@ class Sighting:
     def is_claimed(self) -> bool:
         return self._inbox is not None
 
-    @property
-    def is_unread(self) -> bool:
-        """Whether it is claimed, and still waits for its receive."""
-        return self._inbox is not None and bool(self._inbox.queue)
-
     def recv(self, limit: int, buffer: memoryview | None) -> Receive:
         assert self._inbox is not None
         return self._inbox.recv(0, 0, limit, buffer)
