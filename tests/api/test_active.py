@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 
 import pytest
 
@@ -220,3 +221,44 @@ async def test_what_was_sent_before_a_close_is_handled(make_worker):
                 await client.send_am(1, header=bytes([number]))
         await until(lambda: len(handled) == 200)
     assert handled == list(range(200))
+
+
+@pytest.mark.parametrize("cancelled", ["what it awaits", "its task"])
+async def test_a_cancelled_handler_is_logged_and_the_next_runs(pair, caplog, cancelled):
+    async def hang(message):
+        future = asyncio.Future()
+        targets.put_nowait(asyncio.current_task() if cancelled == "its task" else future)
+        await future
+
+    (client, server), targets, done = pair, asyncio.Queue(), asyncio.Event()
+    server.worker.set_am_handler(1, hang)
+    server.worker.set_am_handler(2, lambda message: done.set())
+    await client.send_am(1)
+    await client.send_am(2)
+    await client.flush()
+    (await targets.get()).cancel()
+    await until(done.is_set)
+    assert len(caplog.records) == 1 and "CancelledError" in caplog.text
+
+
+@pytest.mark.parametrize("waits", [False, True])
+async def test_each_handler_gets_a_fresh_copy_of_the_workers_context(make_pair, waits):
+    def note(message):
+        seen.append(name.get())
+        name.set("a handler's")
+
+    async def note_around_a_wait(message):
+        note(message)
+        await asyncio.sleep(0)
+        kept.append(name.get())
+
+    name, seen, kept = contextvars.ContextVar("name"), [], []
+    name.set("the worker's")
+    client, server = await make_pair()
+    name.set("a later one")
+    server.worker.set_am_handler(1, note_around_a_wait if waits else note)
+    for _ in range(3):
+        await client.send_am(1)
+    await until(lambda: len(kept if waits else seen) == 3)
+    assert seen == ["the worker's"] * 3
+    assert kept == ["a handler's"] * 3 * waits

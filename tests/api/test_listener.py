@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import itertools
+import sys
 
 import pytest
 
@@ -138,3 +140,34 @@ async def test_a_handler_may_close_its_own_worker(make_worker):
     ep = await make_worker().connect("127.0.0.1", listener.port)
     assert [message.data async for message in ep] == [b"bye"]
     await listener.serve_forever()
+
+
+async def test_a_connection_costs_the_same_however_many_accept_calls_wait(make_worker):
+    async def calls_with(waiting):
+        listener, events = make_worker().listen(), itertools.count()
+        accepts = [asyncio.create_task(listener.accept()) for _ in range(waiting)]
+        await asyncio.sleep(0)
+        sys.setprofile(lambda frame, *_: frame.f_code.co_name == "accept" and next(events))
+        try:
+            await worker.connect("127.0.0.1", listener.port)
+            await accepts[0]
+            await cancel(accepts[-1])
+        finally:
+            sys.setprofile(None)
+        listener.close()
+        await asyncio.gather(*accepts, return_exceptions=True)
+        return next(events)
+
+    worker = make_worker()
+    assert 0 < await calls_with(2000) == await calls_with(2)
+
+
+async def test_an_accept_that_is_cancelled_as_it_wakes_passes_its_endpoint_on(make_worker):
+    def screen(address):
+        asyncio.get_running_loop().call_soon(first.cancel)
+
+    listener = make_worker().listen(screen=screen)
+    first, second = await started(listener.accept()), await started(listener.accept())
+    client = await make_worker().connect("127.0.0.1", listener.port)
+    await assert_works(client, await second)
+    assert first.cancelled()

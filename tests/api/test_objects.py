@@ -113,3 +113,9 @@ async def test_a_reset_discards_unread_values(pair):
     with pytest.raises(aioucx.EndpointResetError):
         await server.recv_obj()
     assert await server.recv_obj() == "new"
+
+
+async def test_a_tuple_arrives_as_a_key(pair):
+    client, server = pair
+    await client.send_obj(value := {(0, 1): 2, "inner": [{((1, 2), "a"): [3]}]})
+    assert await server.recv_obj() == value

@@ -183,3 +183,15 @@ async def test_messages_can_be_probed_after_the_peer_has_closed(pair):
     assert (await server.probe(remove=True).recv()).data == b"second"
     assert (await early.recv()).data == b"first"
     assert server.probe() is None
+
+
+@pytest.mark.parametrize("size", [20_000, 5_000_000], ids=["eager", "rendezvous"])
+async def test_dropping_a_removed_messages_probe_gives_its_credit_back(make_pair, size):
+    client, server = await make_pair(recv_budget="256k")
+    for _ in range(30):
+        send = await started(client.send(bytes(size)))
+        await until(lambda: server.probe(remove=True))
+        await send
+    await until(lambda: server.worker.stats().unexpected_bytes == 0)
+    await client.send(b"next")
+    assert (await server.recv()).data == b"next"
