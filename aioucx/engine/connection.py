@@ -32,7 +32,7 @@ from aioucx.transport.path import Path
 from aioucx.wire import datagrams, frames
 from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
-from aioucx.wire.handshake import EOF_FEATURE, Parameters
+from aioucx.wire.handshake import EOF_FEATURE, WIDE_FEATURE, Parameters
 
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 LARGEST_BATCH = 440 * 1024  # bytes: within one batch of the largest datagrams, and the queue
@@ -91,7 +91,7 @@ class Connection:
         self._data_tags = 0
         self._ended_flushed = False
         size = min(local.max_datagram, peer.max_datagram)
-        self.path = Path(route, rtt, size)
+        self.path = Path(route, rtt, size, WIDE_FEATURE in peer.features)
         self.selection = select(context.config, route.same_host, size, peer.max_eager)
         self._context = context
         relaxed = context.keepalive_groups[self.address].add(self)
@@ -402,7 +402,7 @@ class Connection:
             session.receiver.revive()
         epoch.outflow.handle_ack(ack, lease, now)
         epoch.inflow.handle_data(kind, psn, data, start, end, step, now)
-        sending = session.outbox.backlog or session.sender.waiting or epoch.outflow.window.lost
+        sending = session.outbox.backlog or session.sender.waiting or epoch.outflow.window.gaps
         if sending or self._closing or self._resets or session.eof is not None:
             self._finish_resets(None)
             self.wake()
@@ -523,7 +523,8 @@ class Connection:
         # Larger messages are less work for each byte, so their batches can be larger.
         if outbox.backlog < min(BATCH_SIZE + 16 * size, LARGEST_BATCH):
             return SENT
-        self.transmit(now, BATCH_SIZE)
+        if not self.epoch.outflow.held:
+            self.transmit(now, BATCH_SIZE)
         return HELD_UP if outbox.backlog >= BATCH_SIZE else SENT
 
     def _flush_at_once(self) -> Operation | None:

@@ -27,7 +27,12 @@ class Epoch:
         peer, counters = connection.peer, connection.counters
         self.session = session = Session(context.domain, connection)
         self.inflow = Inflow(
-            peer.first_psn, context.socket_pool, counters, session.reader.feed, connection.wake
+            peer.first_psn,
+            context.socket_pool,
+            path,
+            counters,
+            session.reader.feed,
+            connection.wake,
         )
         self.emitter = Emitter(
             context.link, path.route, context.trains, peer.connection_id, generation, self.inflow
@@ -66,7 +71,7 @@ class Epoch:
             due = self.outflow.transmit(now, least)
         if session.eof is not None and session.poll_eof() and due != AT_ONCE:
             due = self.outflow.transmit(now, least)
-        if inflow.ack_at <= now:
+        if inflow.ack_at <= now or (inflow.ack_at != NEVER and self.outflow.awaits_turn):
             self.emitter.send_ack()
         if due < deadline:  # not `min`, which costs as much as a call of our own
             deadline = due

@@ -232,14 +232,14 @@ class Node:
         self.request_transmit()
 
     def turn(self) -> None:
-        """One pass of the event loop: timers, the socket, the application, and transmission."""
+        """One pass of the event loop: the socket, timers, the application, and transmission."""
         engine, now = self.engine, self.network.now
-        if self._deadline <= now:
-            self._deadline = math.inf
-            self.run(engine.handle_timers, now)
         for _ in range(min(self._reads, len(self.socket.batches))):
             source, data = self.socket.pop()
             self.run(engine.handle_read, bytearray(data), len(data), source, None, now)
+        if self._deadline <= now:
+            self._deadline = math.inf
+            self.run(engine.handle_timers, now)
         ready, self._ready = self._ready, []
         for callback in ready:
             callback()
@@ -249,6 +249,10 @@ class Node:
             self.request_transmit()
 
     # What an engine needs of its link.
+
+    @property
+    def drained(self) -> bool:
+        return not self.socket.batches
 
     def route(self, address: Address, source: Any) -> Route:
         return Route(address, self.address[0], self.network.mtu, OVERHEAD, same_host=False)

@@ -1,8 +1,8 @@
-"""Turns what one epoch has to say into datagrams. Each carries the latest ACK and socket room."""
+"""Turns what one epoch has to say into datagrams. Each carries the latest ACK and lease."""
 
 from aioucx.transport.inflow import Inflow
 from aioucx.transport.link import Link, Route
-from aioucx.wire import datagrams, trains
+from aioucx.wire import datagrams, sacks, trains
 from aioucx.wire.datagrams import (
     ACK,
     ACK_NOW,
@@ -25,7 +25,7 @@ _pack = HEADER.pack
 class Emitter:
     """Addresses datagrams to one peer and epoch."""
 
-    __slots__ = ("_address", "_generation", "_inflow", "_link", "_peer_id", "_source", "_writer")
+    __slots__ = ("_address", "_generation", "_inflow", "_peer_id", "_source", "_writer", "link")
 
     def __init__(
         self,
@@ -36,13 +36,16 @@ class Emitter:
         generation: int,
         inflow: Inflow,
     ) -> None:
-        self._link = link
+        self.link = link
         self._address = route.address
         self._source = route.source
         self._writer = writer
         self._peer_id = peer_id
         self._generation = generation
         self._inflow = inflow
+
+    def reroute(self, route: Route) -> None:
+        self._address, self._source = route.address, route.source
 
     def send_data(self, flags: int, psn: int, parts: list[Buffer], size: int, step: int) -> None:
         """Send `size` bytes with `step` in each datagram, in as few calls as the kernel allows.
@@ -64,9 +67,9 @@ class Emitter:
     def send_small(self, psn: int, payload: bytearray) -> None:
         """`send_data` with nothing to decide, and `_header` spelt out: it sets the round trip."""
         inflow, length = self._inflow, HEADER_SIZE + len(payload)
-        ack, room = inflow.expected, inflow.lease.size
-        header = _pack(0, length, DATA, self._generation, self._peer_id, psn & WRAP, ack, room)
-        self._link.send(header + payload, self._address, self._source)
+        ack, lease = inflow.expected, inflow.lease.offer
+        header = _pack(0, length, DATA, self._generation, self._peer_id, psn & WRAP, ack, lease)
+        self.link.send(header + payload, self._address, self._source)
         inflow.piggyback()
 
     def send_pieces(self, psn: int, payload: Buffer, tries: int) -> int:
@@ -81,36 +84,41 @@ class Emitter:
         return len(starts)
 
     def send_ack(self, flags: int = 0) -> None:
-        ping, contended, bitmap = self._inflow.poll_ack()
-        self.send(ACK | flags | (CONTENDED if contended else 0), ping, bitmap)
+        ping, contended, arrived = self._inflow.poll_ack()
+        kind, body = ACK | (CONTENDED if contended else 0), b""
+        if arrived:
+            *earlier, body = sacks.pack(arrived)
+            for each in earlier:
+                self.send(kind, 0, each)
+        self.send(kind | flags, ping, body)
 
     def send(self, kind: int, psn: int = 0, body: Buffer = b"") -> None:
-        ack, room = self._inflow.expected, self._inflow.lease.size
+        ack, lease = self._inflow.expected, self._inflow.lease.offer
         datagram = datagrams.pack(
-            kind, self._generation, self._peer_id, psn & WRAP, ack, room, body
+            kind, self._generation, self._peer_id, psn & WRAP, ack, lease, body
         )
-        self._link.send(datagram, self._address, self._source)
+        self.link.send(datagram, self._address, self._source)
 
     def _send_each(self, psn: int, payloads: list[list[Buffer]], size: int) -> None:
         """Send datagrams that are too large for a train. They too can count by their index."""
         header = bytearray(self._header(DATA, psn, size))
         for index, parts in enumerate(payloads):
             header[0] = index
-            self._link.send_parts([header, *parts], self._address, self._source)
+            self.link.send_parts([header, *parts], self._address, self._source)
 
     def _send_train(self, flags: int, psn: int, parts: list[Buffer], size: int, step: int) -> None:
         if size > step:
             header = self._header(DATA, psn, step)
             train = self._writer.write(header, HEADER_SIZE + step, parts, DATA | flags)
-            self._link.send_train(train, HEADER_SIZE + step, self._address, self._source)
+            self.link.send_train(train, HEADER_SIZE + step, self._address, self._source)
         else:
             header = self._header(DATA | flags, psn, size)
-            self._link.send_parts([header, *parts], self._address, self._source)
+            self.link.send_parts([header, *parts], self._address, self._source)
 
     def _header(self, kind: int, psn: int, size: int) -> bytes:
-        ack, room = self._inflow.piggyback(), self._inflow.lease.size
+        ack, lease = self._inflow.piggyback(), self._inflow.lease.offer
         return _pack(
-            0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, room
+            0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, lease
         )
 
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 from aioucx.stats import Counters
-from aioucx.transport.leases import Lease, SocketPool, run_charge
+from aioucx.transport.leases import FIRST_LEASE, Lease, SocketPool, run_charge
+from aioucx.transport.long_path import DeliveryRate
+from aioucx.transport.path import Path
 from aioucx.transport.rtt import ACK_DELAY
-from aioucx.transport.send_window import MAX_OUTSTANDING
 from aioucx.wire.datagrams import (
     ACK_NOW,
     MAX_SIZE,
@@ -22,6 +23,9 @@ AT_ONCE = -math.inf
 PIECED_PSNS = 4  # how far past a gap pieces are kept; the sender repeats the others
 _MAX_PIECES = -(-MAX_SIZE // PIECE_SIZE)
 
+Held = dict[int, tuple[int, bytearray, int]]
+"""What waits for a gap to fill. By first PSN: how many PSNs, their payload, and their charge."""
+
 
 class Inflow:
     """Hands each byte to `deliver` once, in order."""
@@ -31,8 +35,11 @@ class Inflow:
         "_counters",
         "_deliver",
         "_held",
+        "_held_charge",
+        "_path",
         "_pieces",
         "_pool",
+        "_rate",
         "_wake",
         "ack_at",
         "expected",
@@ -44,6 +51,7 @@ class Inflow:
         self,
         first_psn: int,
         pool: SocketPool,
+        path: Path,
         counters: Counters,
         deliver: Callable[[bytearray, int, int], None],
         wake: Callable[[], None],
@@ -53,25 +61,30 @@ class Inflow:
         self.ping = 0  # the serial number to echo
         self.lease = Lease(self.ack_soon)
         self._pool = pool
+        self._path = path
         self._counters = counters
         self._deliver = deliver
         self._wake = wake
         self._arrived = 0  # a bitmap of the PSNs beyond the gap; bit 0 is `expected`
-        self._held: dict[int, tuple[int, bytearray, int]] = {}  # PSN to count, payload, charge
-        self._pieces: dict[int, dict[int, bytearray]] = {}
+        self._held: Held | None = None
+        self._held_charge = 0
+        self._rate: DeliveryRate | None = None  # on a long path
+        self._pieces: dict[int, dict[int, bytearray]] | None = None
 
     def handle_data(
         self, flags: int, psn: int, data: bytearray, start: int, end: int, step: int, now: float
     ) -> None:
         """Take the payload of one or more consecutive PSNs, with `step` bytes to each."""
         count = 1 if end - start <= step else -(-(end - start) // step)
+        self._pool.received += end - start
         if psn != self.expected or self._arrived:
             self.ack_at = min(self.ack_at, now + ACK_DELAY)
-            self._handle_disorder(flags, psn, count, data, start, end, step)
+            self._handle_disorder(flags, psn, count, data, start, end, step, now)
             return
         self.expected = (psn + count) & WRAP
-        if flags & WANT_LEASE or self._pool.waiting:
-            self._account(flags, run_charge(end - start, step))
+        if flags & WANT_LEASE or self._pool.waiting or self._rate is not None:
+            cost = run_charge(end - start, step)
+            self._account(flags, cost, cost, now)
         else:
             self.lease.silent_sweeps = 0
         if flags & ACK_NOW:
@@ -86,13 +99,14 @@ class Inflow:
         index, count = PIECE_HEADER.unpack_from(body)
         if not index < count <= _MAX_PIECES or len(body) > PIECE_HEADER.size + PIECE_SIZE:
             raise MalformedError("a piece out of range")
-        self._pieces = {each: self._pieces[each] for each in self._pieces if self._is_near(each)}
+        begun = self._pieces or {}
+        begun = self._pieces = {each: begun[each] for each in begun if self._is_near(each)}
         self.ack_soon()
         if self._is_near(psn):
-            pieces = self._pieces.setdefault(psn, {})
+            pieces = begun.setdefault(psn, {})
             pieces[index] = body[PIECE_HEADER.size :]
             if len(pieces) == count:
-                data = bytearray().join(piece for _, piece in sorted(self._pieces.pop(psn).items()))
+                data = bytearray().join(piece for _, piece in sorted(begun.pop(psn).items()))
                 self.handle_data(flags, psn, data, 0, len(data), len(data), now)
 
     def handle_release(self, next_psn: int) -> None:
@@ -109,57 +123,84 @@ class Inflow:
             self.ack_at = NEVER
         return self.expected
 
-    def poll_ack(self) -> tuple[int, bool, bytes]:
-        """For an ACK datagram: the PING to echo, whether room is contended, and the bitmap."""
+    def poll_ack(self) -> tuple[int, bool, int]:
+        """For an ACK datagram: the PING to echo, whether senders take turns, and the bitmap."""
         ping, self.ping, self.ack_at = self.ping, 0, NEVER
-        bitmap = self._arrived.to_bytes(-(-self._arrived.bit_length() // 8), "little")
-        return ping, bool(self._pool.waiting), bitmap
+        return ping, bool(self._pool.waiting), self._arrived
 
     def close(self) -> None:
-        self._pool.reordered -= sum(cost for _, _, cost in self._held.values())
-        self._held.clear()
-        self._pieces.clear()
+        self._pool.reordered -= self._held_charge
+        self._held_charge = 0
+        self._held = self._pieces = None
         self._pool.release(self.lease)
 
     def _is_near(self, psn: int) -> bool:
         return (psn - self.expected) & WRAP < PIECED_PSNS
 
-    def _account(self, flags: int, cost: int) -> None:
-        self._pool.handle_read(self.lease, cost, bool(flags & WANT_LEASE))
-        if self._pool.waiting:
+    def _account(self, flags: int, arrived: int, delivered: int, now: float) -> None:
+        """Renew the lease, after so much charge has left the socket and so much was delivered."""
+        pool, lease = self._pool, self.lease
+        pool.handle_read(lease, delivered, flags & WANT_LEASE != 0)
+        if self._rate is not None:
+            self._rate.handle_arrival(arrived, now)
+            if lease.offer or flags & WANT_LEASE:
+                # What waits behind a gap is unacknowledged, but has left the path and the socket.
+                pool.stretch(lease, self._rate.path_charge + self._held_charge)
+        elif lease.used >= FIRST_LEASE or pool.waiting:
+            self._path.handle_bulk(now)
+            if self._path.is_long:
+                self._rate = DeliveryRate(self._path.rtt, now)
+        if not pool.waiting:
+            return
+        if lease not in pool.large or not lease.size:
             self.ack_soon()
+        elif self.ack_at != AT_ONCE:  # one ACK will do for the turn, unless its data stops
+            self.ack_at = now + ACK_DELAY
 
     def _handle_disorder(
-        self, flags: int, psn: int, count: int, data: bytearray, start: int, end: int, step: int
+        self,
+        flags: int,
+        psn: int,
+        count: int,
+        data: bytearray,
+        start: int,
+        end: int,
+        step: int,
+        now: float,
     ) -> None:
         distance = (psn - self.expected) & WRAP
         if flags & ACK_NOW or distance != self._arrived.bit_length():  # else it tells nothing new
             self.ack_soon()
-        bits = ((1 << count) - 1) << distance if distance + count <= MAX_OUTSTANDING else 0
+        in_window = distance + count <= self._path.max_outstanding
+        bits = ((1 << count) - 1) << distance if in_window else 0
         if not bits or bits & self._arrived:
             if count == 1:
                 self._counters["duplicate_drops"] += 1
                 return
             for index, at in enumerate(range(start, end, step)):  # some of a train may be new
                 self._handle_disorder(
-                    flags, (psn + index) & WRAP, 1, data, at, min(at + step, end), step
+                    flags, (psn + index) & WRAP, 1, data, at, min(at + step, end), step, now
                 )
             return
         cost = run_charge(end - start, step)
-        if distance and self._pool.reordered + cost > self._pool.size:
+        if distance and self._pool.reordered + cost > self._pool.size + self._pool.stretched:
             return  # only lapsed leases can ask for this much; it will be sent again
         self._pool.reordered += cost
+        self._held_charge += cost
+        if self._held is None:
+            self._held = {}
         self._held[psn] = (count, data[start:end], cost)
         self._arrived |= bits
-        self._account(flags, self._deliver_held())
+        self._account(flags, cost, self._deliver_held(self._held), now)
 
-    def _deliver_held(self) -> int:
+    def _deliver_held(self, held: Held) -> int:
         freed = 0
         while self._arrived & 1:
-            count, data, cost = self._held.pop(self.expected)
+            count, data, cost = held.pop(self.expected)
             self.expected = (self.expected + count) & WRAP
             self._arrived >>= count
             self._pool.reordered -= cost
+            self._held_charge -= cost
             freed += cost
             self._deliver(data, 0, len(data))
         return freed

@@ -30,6 +30,10 @@ class Route:
 class Link(Protocol):
     """Sends datagrams. It never raises or waits: what cannot be sent is lost, and recovered."""
 
+    @property
+    def drained(self) -> bool:
+        """Whether the last look at the socket left it empty."""
+
     def route(self, address: Address, source: Any) -> Route:
         """The way to a peer whose datagram came with `source`."""
 

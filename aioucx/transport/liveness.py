@@ -8,12 +8,16 @@ _GRID = 16  # keepalives share this many wake-ups in each interval, however many
 
 
 class Liveness:
-    """When to ask a quiet peer for a sign of life, and when to give it up."""
+    """When to ask a quiet peer for a sign of life, and when to give it up.
 
-    __slots__ = ("_asked_at", "_interval", "_slack", "_tick", "_timeout", "heard_at")
+    Attributes:
+        heard_at: When its last datagram came.
+    """
+
+    __slots__ = ("_asked_at", "_excused_at", "_interval", "_slack", "_tick", "_timeout", "heard_at")
 
     def __init__(self, config: Config, seed: int, relaxed: bool, now: float) -> None:
-        self.heard_at = self._asked_at = now
+        self.heard_at = self._asked_at = self._excused_at = now
         self._timeout = config.peer_timeout
         longest = min(config.keepalive, config.peer_timeout / 4)
         self._tick = longest / _GRID
@@ -22,7 +26,7 @@ class Liveness:
 
     @property
     def deadline(self) -> float:
-        return min(self._ask_at(), self.heard_at + self._timeout)
+        return min(self._ask_at(), self._silent_since() + self._timeout)
 
     def poll_keepalive(self, now: float) -> bool:
         """Whether to send one now."""
@@ -33,24 +37,27 @@ class Liveness:
         return True
 
     def has_expired(self, now: float) -> bool:
-        return now >= self.heard_at + self._timeout
+        return now >= self._silent_since() + self._timeout
 
     def forgive(self, stall: float, now: float) -> None:
         """Our own loop stood still for so long, which is not the peer's silence."""
-        self.heard_at = min(self.heard_at + stall, now)
+        self._excused_at = min(self._silent_since() + stall, now)
 
     def tighten(self, now: float) -> None:
         self._excuse(now)
         self._slack = 1
 
+    def _silent_since(self) -> float:
+        return max(self.heard_at, self._excused_at)
+
     def _is_relaxed(self) -> bool:
-        return self._slack > 1 and self.heard_at >= self._asked_at
+        return self._slack > 1 and self._silent_since() >= self._asked_at
 
     def _excuse(self, now: float) -> None:
         """The time in which we did not ask is not the peer's silence."""
         if self._is_relaxed():
-            self.heard_at = max(self.heard_at, now - self._interval)
+            self._excused_at = max(self._excused_at, now - self._interval)
 
     def _ask_at(self) -> float:
         wait = self._slack * self._interval if self._is_relaxed() else self._interval
-        return (max(self.heard_at, self._asked_at) + wait) // self._tick * self._tick
+        return (max(self._silent_since(), self._asked_at) + wait) // self._tick * self._tick

@@ -1,4 +1,4 @@
-"""The sending half of the stream: cuts datagrams as room and congestion allow, and repairs loss."""
+"""The sending half of the stream: cuts datagrams as lease and congestion allow; repairs loss."""
 
 from typing import Protocol
 
@@ -6,11 +6,10 @@ from aioucx.stats import Counters
 from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.leases import (
-    IDLE_TIME,
+    FIRST_LEASE,
     LEASE_TERM,
     SMALL_CHARGE,
     SMALL_SIZE,
-    SendLease,
     charge,
     largest_within,
     run_charge,
@@ -18,8 +17,10 @@ from aioucx.transport.leases import (
 from aioucx.transport.path import Path
 from aioucx.transport.path_size import MAX_PROBES
 from aioucx.transport.rtt import GRANULARITY
-from aioucx.transport.send_window import MAX_OUTSTANDING, SendWindow, SentBatch
-from aioucx.wire import trains
+from aioucx.transport.scoreboard import BLOCKED_TRIES, Scoreboard
+from aioucx.transport.send_lease import IDLE_TIME, SendLease
+from aioucx.transport.send_window import SendWindow, SentBatch
+from aioucx.wire import sacks, trains
 from aioucx.wire.datagrams import (
     ACK_NOW,
     BASE_SIZE,
@@ -29,7 +30,6 @@ from aioucx.wire.datagrams import (
     WANT_LEASE,
     WRAP,
     Buffer,
-    MalformedError,
 )
 
 SMALL_PAYLOAD = SMALL_SIZE - HEADER_SIZE
@@ -37,7 +37,8 @@ ACK_INTERVAL = 480 * 1024  # bytes between requests for an ACK
 BATCH_TRAINS = 8  # trains that share one decision, and one entry in the send window
 MAX_BATCHES = 16  # in one `transmit`, to keep a loop turn short
 MAX_BURST = 800 * 1024  # bytes in one, for the same reason
-MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no room
+MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no lease
+TOO_SOON = 3 / 4  # of the least round trip: an ACK this soon after a repair is for the first try
 
 
 class Source(Protocol):
@@ -48,7 +49,7 @@ class Source(Protocol):
     acked: int  # how many have arrived
     awaited: int  # somebody waits for the ACK of the stream up to this offset
     urgent: bool  # control frames are among them
-    expects_bulk: bool  # an announcement is among them, so socket room will be needed
+    expects_bulk: bool  # an announcement is among them, so a lease will be needed
 
     def pull(self, limit: int) -> list[Buffer]: ...
 
@@ -59,7 +60,11 @@ class Source(Protocol):
 
 
 class Outflow:
-    """Gets every byte of `source` to the peer's `Inflow`."""
+    """Gets every byte of `source` to the peer's `Inflow`.
+
+    Attributes:
+        held: Whether the last `transmit` left bytes that only an ACK can free.
+    """
 
     __slots__ = (
         "_acks_asked",
@@ -68,6 +73,7 @@ class Outflow:
         "_emitter",
         "_lease",
         "_mtu",
+        "_path",
         "_ping",
         "_ping_psn",
         "_ping_sent_at",
@@ -76,6 +82,8 @@ class Outflow:
         "_rtt",
         "_sample_at",
         "_source",
+        "_turn_patience",
+        "held",
         "probe_at",
         "window",
     )
@@ -90,6 +98,8 @@ class Outflow:
     ) -> None:
         self.window = SendWindow(first_psn)
         self.probe_at = NEVER
+        self.held = False
+        self._path = path
         self._source = source
         self._emitter = emitter
         self._rtt = path.rtt
@@ -101,6 +111,7 @@ class Outflow:
         self._acks_asked = 0  # the stream offset up to which we have asked for an ACK
         self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
+        self._turn_patience = 0.0  # seconds more before a probe, while senders take turns
         self._ping = 0
         self._ping_psn = first_psn
         self._ping_sent_at: float | None = None
@@ -115,19 +126,21 @@ class Outflow:
                 self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_LEASE if wants_lease else 0, now)
             if not source.backlog:
                 return self.probe_at
-        self._resume_at = NEVER
-        batches, burst_end = 0, source.pulled + MAX_BURST
-        while window.lost or source.backlog >= least:
+        self._resume_at, self.held = NEVER, False
+        batches, burst_end, gaps = 0, source.pulled + MAX_BURST, window.gaps
+        while source.backlog >= least or (gaps is not None and gaps.lost):
             if (batches := batches + 1) > MAX_BATCHES or source.pulled > burst_end:
                 return AT_ONCE
             in_flight = window.in_flight
             slots = self._congestion.allowance(in_flight, now)
             if slots <= 0:
                 self._resume_at = self._congestion.resume_at(in_flight, now)
+                self.held = self._resume_at == NEVER
                 break
-            if window.lost:
-                self._repair(now)
+            if gaps is not None and gaps.lost:
+                self._repair(gaps, now)
             elif not self._send_new(slots, in_flight, least, now):
+                self.held = True
                 break
         if self._acks_asked < source.awaited <= source.pulled:
             self._acks_asked = source.pulled
@@ -151,20 +164,46 @@ class Outflow:
 
     @property
     def deadline(self) -> float:
+        gaps, gauge = self.window.gaps, self._path.gauge
         if self.window.batches:
-            return min(self.probe_at, self._resume_at)
-        if self._lease.size and not self._source.backlog:
-            return self._lease.used_at + IDLE_TIME + self._rtt.smoothed
-        return self._resume_at
+            due = self.probe_at if self.probe_at < self._resume_at else self._resume_at
+            if gaps is not None and gaps.lost_at < due:
+                due = gaps.lost_at
+        elif self._lease.size and not self._source.backlog:
+            due = self._lease.used_at + IDLE_TIME + self._rtt.smoothed
+        else:
+            due = self._resume_at
+        return due if gauge is None or due < gauge.due_at else gauge.due_at
+
+    @property
+    def awaits_turn(self) -> bool:
+        """Whether no data will leave for a while, on which an ACK could ride."""
+        return self.held and self._lease.contended
+
+    def blocked_size(self, seconds: float) -> int:
+        """The size of a datagram that has not passed for so long, though PINGs do; or else 0."""
+        gaps = self.window.gaps
+        if gaps is None or gaps.blocked_for < seconds or not gaps.is_blocked:
+            return 0
+        return min(HEADER_SIZE + len(self.window.payload_of(self.window.acked_psn)), BASE_SIZE)
 
     def handle_timer(self, now: float) -> None:
+        gaps, gauge = self.window.gaps, self._path.gauge
+        if (
+            gauge is not None
+            and now >= gauge.due_at
+            and gauge.poll_ping(self._ping + 1, self._emitter.link.drained, now)
+        ):
+            self.ping(now)
         if self.window.batches:
+            if gaps is not None and now >= gaps.lost_at:
+                self._handle_lost(gaps.poll_lost(now), now)
             if now >= self.probe_at:
                 self._probes += 1
                 self.probe_at = now + self._rtt.backed_off(self._probes)
                 self.ping(now)
-        elif now >= self.deadline:
-            self.release_idle_lease()
+        elif now >= self._lease.used_at + IDLE_TIME + self._rtt.smoothed:
+            self._release()
 
     def ping(self, now: float) -> None:
         """Ask for an ACK. What was sent before and is missing from that ACK is lost."""
@@ -173,38 +212,45 @@ class Outflow:
         self._emitter.send(PING, self._ping)
 
     def release_idle_lease(self) -> None:
-        if self._lease.size and not (self.window.batches or self._source.backlog):
-            self._lease.give_up()
-            self._emitter.send(RELEASE, self.window.next_psn)
+        """The ACK that `handle_report` has just taken says that others wait for a lease."""
+        self._lease.contended = True
+        if not self._congestion.has_lost:  # a probe's timer would only wake us between turns
+            self._turn_patience = self._lease.patience
+        self._release()
 
     def copy_borrowed_buffers(self) -> None:
         """Copy what is in flight, so that no caller's buffer is read again."""
         for batch in self.window.batches:
             batch.own()
 
-    def handle_ack(self, ack: int, room: int, now: float) -> bool:
-        """Take a cumulative ACK and the room beside it. Return whether it could be believed."""
+    def handle_ack(self, ack: int, lease: int, now: float) -> bool:
+        """Take a cumulative ACK and the lease beside it. Return whether it could be believed."""
         window = self.window
         count = (ack - window.acked_psn) & WRAP
         if count > window.next_psn - window.acked_psn:
             self._counters["stale_ack_drops"] += 1
             return False
-        if room != self._lease.size:
-            self._lease.handle_offer(room, count > 0, now)
+        if lease != self._lease.size:
+            self._lease.handle_offer(lease, count > 0, now)
         if count:
             # Karn's rule: an ACK that a probe or a repair drew says nothing of the round trip.
-            timeable = now > self._sample_at and not (self._probes or window.recovering)
+            timeable = now > self._sample_at and not self._probes and window.gaps is None
+            if window.gaps is not None:
+                self._check_alarms(window.gaps, (1 << count) - 1, now)
             batch = window.advance(count)
             self._probes = 0
-            self.probe_at = now + self._rtt.probe_timeout
+            self.probe_at = now + self._rtt.probe_timeout + self._turn_patience
             if self._congestion.in_use:
-                self._congestion.handle_delivered(count, window.acked_psn)
+                self._congestion.handle_delivered(count, window.acked_psn, now)
             if self._mtu.probe_psn is not None and self._mtu.probe_psn < window.acked_psn:
                 self._mtu.handle_probe_acked()
             if batch is not None:
                 if timeable:
                     self._sample_at = now + GRANULARITY
                     self._rtt.handle_sample(now - batch.sent_at)
+                    if self._congestion.in_use:
+                        sample = now - batch.sent_at
+                        self._congestion.handle_sample(sample, window.acked_psn, window.next_psn)
                 source = self._source
                 if source.acked < source.awaited:
                     source.handle_acked(batch.end_offset)
@@ -215,51 +261,80 @@ class Outflow:
     def handle_report(self, ping: int, bitmap: Buffer, now: float) -> None:
         """Take the rest of an ACK datagram whose cumulative ACK was believed."""
         window, lost = self.window, 0
-        if bitmap:
-            arrived = int.from_bytes(bitmap, "little")
-            if arrived & 1 or arrived.bit_length() > window.next_psn - window.acked_psn:
-                raise MalformedError("a selective ACK outside the window")
-            lost = window.handle_sack(arrived)
+        self._lease.contended, self._turn_patience = False, 0.0
+        if bitmap and (arrived := sacks.unpack(bitmap, window.next_psn - window.acked_psn)):
+            lost = self._handle_sack(window.open_gaps(), arrived, now)
         if ping == self._ping & WRAP and self._ping_sent_at is not None:
             self._rtt.handle_sample(now - self._ping_sent_at)
             self._ping_sent_at, self._probes = None, 0
             self.probe_at = now + self._rtt.probe_timeout
-            lost |= window.handle_ping_answer(self._ping, self._ping_psn)
-        probe_psn = self._mtu.probe_psn
-        if lost and probe_psn is not None and lost >> (probe_psn - window.acked_psn) & 1:
+            if self._path.gauge is not None:
+                self._path.gauge.handle_answer(self._ping, now)
+            if self._ping_psn > window.acked_psn:
+                gaps, patience = window.open_gaps(), self._path.patience
+                lost |= gaps.handle_ping_answer(self._ping, self._ping_psn, patience, now)
+        if lost:
+            self._handle_lost(lost, now)
+
+    def _handle_sack(self, gaps: Scoreboard, arrived: int, now: float) -> int:
+        self._check_alarms(gaps, arrived, now)
+        # Where some gap is always open, no cumulative ACK ever gives a round trip.
+        if now > self._sample_at and not self._probes:
+            psn = gaps.timeable_psn(arrived)
+            if psn is not None:
+                self._sample_at = now + GRANULARITY
+                self._rtt.handle_sample(now - self.window.batch_of(psn).sent_at)
+        return gaps.handle_sack(arrived, self.window.next_psn, self._path.patience, now)
+
+    def _handle_lost(self, lost: int, now: float) -> None:
+        window, probe_psn = self.window, self._mtu.probe_psn
+        if probe_psn is not None and lost >> (probe_psn - window.acked_psn) & 1:
             self._mtu.handle_probe_lost(now)
             lost ^= 1 << (probe_psn - window.acked_psn)  # its size is to blame, not congestion
         if lost:
-            self._congestion.handle_loss(window.acked_psn + lost.bit_length() - 1, window.next_psn)
+            newest = window.acked_psn + lost.bit_length() - 1
+            self._path.handle_loss(newest, lost.bit_count(), window.next_psn)
+
+    def _check_alarms(self, gaps: Scoreboard, arrived: int, now: float) -> None:
+        for psn in gaps.only_late(arrived, now - TOO_SOON * self._rtt.least):
+            self._path.handle_false_alarm(psn, now)
+
+    def _release(self) -> None:
+        if self._lease.size and not (self.window.batches or self._source.backlog):
+            self._lease.give_up()
+            self._emitter.send(RELEASE, self.window.next_psn)
 
     def _send_new(self, slots: int, in_flight: int, least: int, now: float) -> bool:
-        """Send one batch of new bytes, if socket room allows."""
-        window, lease, mtu = self.window, self._lease, self._mtu
-        slots = min(slots, MAX_OUTSTANDING - (window.next_psn - window.acked_psn))
+        """Send one batch of new bytes, if the lease allows."""
+        window, lease, mtu, backlog = self.window, self._lease, self._mtu, self._source.backlog
+        slots = min(slots, self._path.max_outstanding - (window.next_psn - window.acked_psn))
         if not slots:
             return False
         if not window.batches and now > lease.used_at + LEASE_TERM / 2 + self._rtt.smoothed:
             lease.size = 0  # the peer may have ended the lease
-        room = lease.size - window.charge
-        wanted = min(HEADER_SIZE + self._source.backlog, mtu.candidate(now))
-        stride = wanted if charge(wanted) <= room else largest_within(room)
-        worthwhile = stride and room >= lease.size // 4
+        unused = lease.size - window.charge
+        wanted = min(HEADER_SIZE + backlog, mtu.candidate(now))
+        stride = wanted if charge(wanted) <= unused else largest_within(unused)
+        # No ACK will add to a turn, so that is used up.
+        worthwhile = stride and (unused >= lease.size // 4 or lease.contended)
         if stride < wanted and not worthwhile:
             return self._ask_for_lease(now)
-        step, count = stride - HEADER_SIZE, 1
+        step, each = stride - HEADER_SIZE, charge(stride)
+        needed, rest = divmod(backlog, step)
+        needed += rest >= least  # a small rest can wait for company, too
+        count, ready = 1, max(min(needed, unused // each), 1)
         if stride > mtu.size:
             mtu.handle_probe_sent(window.next_psn, stride)
-        elif stride == mtu.size and self._source.backlog > step:
-            needed, rest = divmod(self._source.backlog, step)
-            needed += rest >= least  # a small rest can wait for company, too
+        elif stride == mtu.size and ready > 1:
             half = int(self._congestion.window + 1) // 2  # so that both sides work at once
-            count = min(
-                slots, half, room // charge(stride), BATCH_TRAINS * trains.longest(stride), needed
-            )
-        self._congestion.in_use = 2 * (in_flight + count) > self._congestion.window
+            count = min(slots, half, ready, BATCH_TRAINS * trains.longest(stride))
+        self._congestion.handle_demand(in_flight, count, ready)
         flags = ACK_NOW if self._congestion.in_use or stride > mtu.size else 0
-        if 2 * (window.charge + count * charge(stride)) > lease.size:
+        unused -= count * each
+        if unused < SMALL_CHARGE if lease.contended else 2 * unused < lease.size:
             flags |= WANT_LEASE
+        if self._source.pulled >= FIRST_LEASE:
+            self._path.handle_bulk(now)
         self._congestion.handle_sent(count)
         self._send(count * step, step, flags, now)
         return True
@@ -281,7 +356,8 @@ class Outflow:
         start, psn = source.pulled, window.next_psn
         parts = source.pull(limit)
         end = source.pulled
-        if flags or start < source.awaited <= end or end - self._acks_asked >= ACK_INTERVAL:
+        overdue = end - self._acks_asked >= ACK_INTERVAL and not self._lease.contended
+        if flags or start < source.awaited <= end or overdue:
             flags |= ACK_NOW
             self._acks_asked = end
         size = end - start
@@ -292,12 +368,13 @@ class Outflow:
         )
         self._lease.handle_sent(flags & WANT_LEASE != 0, now)
         if not self._probes:
-            self.probe_at = now + self._rtt.probe_timeout
+            self.probe_at = now + self._rtt.probe_timeout + self._turn_patience
         if psn == self._mtu.probe_psn:
             self._mtu.handle_probe_sent(psn, max(HEADER_SIZE + size, self._mtu.size))
 
-    def _repair(self, now: float) -> None:
-        psn, payload, tries = self.window.pop_lost(self._ping)
+    def _repair(self, gaps: Scoreboard, now: float) -> None:
+        psn, tries = gaps.pop_lost(self.window.next_psn, self._ping, now)
+        payload = self.window.payload_of(psn)
         self._counters["retransmits"] += 1
         size = HEADER_SIZE + len(payload)
         if tries >= MAX_PROBES and BASE_SIZE < size <= self._mtu.size:
@@ -307,4 +384,4 @@ class Outflow:
         else:
             self._congestion.handle_sent(1)
             self._emitter.send_data(ACK_NOW, psn, [payload], len(payload), len(payload))
-        self.probe_at = now + self._rtt.backed_off(self._probes)
+        self.probe_at = now + self._rtt.backed_off(max(self._probes, tries - BLOCKED_TRIES))

@@ -2,20 +2,72 @@
 
 from aioucx.transport.congestion import Congestion
 from aioucx.transport.link import Route
+from aioucx.transport.long_path import LONG_RTT, PathGauge
 from aioucx.transport.path_size import PathSize
+from aioucx.transport.reordering import Reordering
 from aioucx.transport.rtt import RoundTrip
+from aioucx.wire.sacks import MAX_OUTSTANDING, WIDE_OUTSTANDING
 
 
 class Path:
-    """The peer's address, and what was learnt by sending there. It outlives an epoch."""
+    """The peer's address, and what was learnt by sending there. It outlives an epoch.
 
-    __slots__ = ("congestion", "mtu", "route", "rtt")
+    Attributes:
+        reordering: `None` until the path has reordered.
+        gauge: `None` until bulk data flows on a path that looks long.
+        max_outstanding: How many PSNs may be unacknowledged, either way.
+    """
 
-    def __init__(self, route: Route, rtt: float, max_datagram: int) -> None:
+    __slots__ = ("congestion", "gauge", "max_outstanding", "mtu", "reordering", "route", "rtt")
+
+    def __init__(self, route: Route, rtt: float, max_datagram: int, wide: bool = False) -> None:
         self.route = route
         self.rtt = RoundTrip(rtt)
         self.mtu = PathSize(max_datagram, route.overhead)
+        self.reordering: Reordering | None = None
+        self.gauge: PathGauge | None = None
+        self.max_outstanding = WIDE_OUTSTANDING if wide else MAX_OUTSTANDING
         self.congestion = Congestion(self.rtt)
+
+    @property
+    def is_long(self) -> bool:
+        return self.gauge is not None and self.gauge.is_long
+
+    @property
+    def patience(self) -> float:
+        """For how many seconds a gap may stay open before it counts as a loss."""
+        return 0.0 if self.reordering is None else self.reordering.patience
+
+    def handle_bulk(self, now: float) -> None:
+        """Data flows, either way."""
+        if self.rtt.least >= LONG_RTT:
+            if self.gauge is None:
+                self.gauge = PathGauge(self.rtt)
+            self.gauge.handle_bulk(now)
+
+    def handle_loss(self, psn: int, count: int, next_psn: int) -> None:
+        """Take `count` losses up to `psn`."""
+        if self.congestion.handle_loss(psn, count, next_psn) and self.reordering is not None:
+            self.reordering.handle_congestion()
+
+    def handle_false_alarm(self, psn: int, now: float) -> None:
+        """A datagram that counted as lost was only late."""
+        if self.reordering is None:
+            self.reordering = Reordering(self.rtt)
+        self.reordering.handle_false_alarm(now)
+        self.congestion.handle_false_alarm(psn)
+
+    def move(self, route: Route, next_psn: int) -> None:
+        """Nothing that was learnt holds for another host, but all does for another port.
+
+        See RFC 9000, section 9.4.
+        """
+        if route.address[0] != self.route.address[0]:
+            self.rtt.restart(self.rtt.smoothed)
+            self.mtu.restart(route.mtu, route.overhead)
+            self.congestion.restart(next_psn)
+            self.reordering = self.gauge = None
+        self.route = route
 
     def restart(self) -> None:
         """A new epoch numbers its datagrams anew, so what rests on the old PSNs must go."""

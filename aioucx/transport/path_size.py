@@ -1,6 +1,6 @@
 """Path MTU probing (RFC 8899), with data as the probes.
 
-A padded probe would take socket room and carry nothing. A lost data probe costs only its
+A padded probe would use up the lease and carry nothing. A lost data probe costs only its
 retransmission, in pieces.
 """
 
@@ -64,6 +64,11 @@ class PathSize:
         """The network itself named its limit."""
         self._lower_ceiling(min(max(mtu - self._overhead, BASE_SIZE), self._ceiling), now)
         self.size = min(self.size, self._ceiling)
+
+    def restart(self, mtu: int, overhead: int) -> None:
+        """Search another path, whose first link has this MTU."""
+        self.size, self.probe_psn, self._overhead = BASE_SIZE, None, overhead
+        self._ceiling = self._limit = min(self._limit, max(mtu - overhead, BASE_SIZE))
 
     def _lower_ceiling(self, ceiling: int, now: float) -> None:
         self._ceiling, self._failures, self._retry_at = ceiling, 0, now + RETRY_INTERVAL

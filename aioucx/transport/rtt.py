@@ -13,6 +13,9 @@ class RoundTrip:
     __slots__ = ("_measured", "_variation", "least", "probe_timeout", "smoothed")
 
     def __init__(self, guess: float) -> None:
+        self.restart(guess)
+
+    def restart(self, guess: float) -> None:
         self._measured, self.least = False, math.inf
         self.handle_sample(guess)
         self._measured = False  # a handshake's time includes its retries, so it may be too long

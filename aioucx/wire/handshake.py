@@ -18,7 +18,8 @@ COOKIE_SIZE = 24
 HELLO_PADDING = 200  # makes a HELLO larger than any answer, so that we amplify nothing
 MAX_REASON_SIZE = 512
 EOF_FEATURE = "eof"
-FEATURES = frozenset({EOF_FEATURE})  # those that we know, and offer
+WIDE_FEATURE = "wide-window"
+FEATURES = frozenset({EOF_FEATURE, WIDE_FEATURE})  # those that we know, and offer
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:

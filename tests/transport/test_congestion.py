@@ -47,12 +47,12 @@ def test_two_flows_share_the_link_fairly(head_start):
 
 def test_the_window_shrinks_once_for_the_losses_of_one_round_trip():
     congestion = Congestion(RoundTrip(1e-4))
-    congestion.handle_loss(psn=3, next_psn=16)
+    congestion.handle_loss(psn=3, count=1, next_psn=16)
     shrunk = congestion.window
-    congestion.handle_loss(psn=15, next_psn=20)
+    congestion.handle_loss(psn=15, count=1, next_psn=20)
     assert congestion.window == shrunk < INITIAL_WINDOW
     for psn in range(16, 40):
-        congestion.handle_loss(psn, next_psn=psn + 1)
+        congestion.handle_loss(psn, 1, next_psn=psn + 1)
     assert congestion.window == MIN_WINDOW
 
 

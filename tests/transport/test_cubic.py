@@ -1,0 +1,39 @@
+"""The window against the formulas of RFC 9438."""
+
+import pytest
+
+from aioucx.transport.congestion import Congestion
+from aioucx.transport.cubic import Cubic
+from aioucx.transport.rtt import RoundTrip
+
+
+def windows(prior, rtt, seconds):
+    """The window in each round trip after a loss."""
+    cubic, history = Cubic(0.7 * prior, prior, prior), [0.7 * prior]
+    for turn in range(round(seconds / rtt)):
+        window = history[-1]
+        for part in range(10):
+            window = cubic.grow(window, history[-1] / 10, rtt, (turn + part / 10) * rtt)
+        history.append(window)
+    return history
+
+
+def test_a_large_window_follows_the_cubic_curve():
+    plateau_at = (0.3 * 1000 / 0.4) ** (1 / 3)
+    for turn, window in enumerate(windows(1000, 0.1, 15)):
+        assert window == pytest.approx(0.4 * (turn / 10 - plateau_at) ** 3 + 1000, rel=0.01)
+
+
+def test_a_small_window_grows_as_fast_as_reno_does_on_average():
+    history = windows(100, 0.005, 0.2)
+    assert history[40] - history[0] == pytest.approx(40 * 3 * 0.3 / 1.7, rel=0.02)
+
+
+def test_a_cut_is_undone_only_when_all_its_losses_were_false_alarms():
+    congestion = Congestion(RoundTrip(0.02))
+    before = congestion.window
+    congestion.handle_loss(psn=3, count=2, next_psn=16)
+    congestion.handle_false_alarm(2)
+    assert congestion.window == 0.7 * before
+    congestion.handle_false_alarm(3)
+    assert congestion.window == before
