@@ -144,8 +144,8 @@ async def _handle(handler: Handler | None, message: ActiveMessage) -> None:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and (task is None or task.cancelling()):
             raise
-        if not is_peers_doing(endpoint := message.endpoint, error):
-            endpoint._log(
+        if not is_peers_doing(message.endpoint._connection, error):
+            message.endpoint._log(
                 "error", "an active-message handler failed", id=message.id, exc_info=error
             )
     finally:

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from aioucx.api.host import GRACE
+from aioucx.engine import Connection
 from aioucx.errors import EndpointClosedError
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ async def serve(handler: Handler, endpoint: "Endpoint") -> None:
             if inspect.isawaitable(result := handler(endpoint)):
                 await result
         except Exception as error:
-            if not _is_orderly_end(endpoint, error):
-                if not is_peers_doing(endpoint, error):
+            if not is_orderly_end(connection, error):
+                if not is_peers_doing(connection, error):
                     endpoint._log("error", "a handler failed", exc_info=error)
                 endpoint.abort()
                 return
@@ -38,9 +39,9 @@ async def serve(handler: Handler, endpoint: "Endpoint") -> None:
         raise
 
 
-def is_peers_doing(endpoint: "Endpoint", error: BaseException) -> bool:
+def is_peers_doing(connection: Connection, error: BaseException) -> bool:
     """Whether a handler's exception only says that its connection ends, which is no crash."""
-    return all(endpoint._connection.tells_of_end(each) for each in _leaves(error))
+    return all(connection.tells_of_end(each) for each in _leaves(error))
 
 
 async def _close_after_return(endpoint: "Endpoint") -> None:
@@ -58,10 +59,10 @@ async def _close_after_return(endpoint: "Endpoint") -> None:
             endpoint._log("warning", event, count=count)
 
 
-def _is_orderly_end(endpoint: "Endpoint", error: Exception) -> bool:
-    connection = endpoint._connection
+def is_orderly_end(connection: Connection, error: BaseException) -> bool:
+    closed = connection.cause is not None
     return all(
-        isinstance(each, EndpointClosedError) and (endpoint.closed or connection.tells_of_end(each))
+        isinstance(each, EndpointClosedError) and (closed or connection.tells_of_end(each))
         for each in _leaves(error)
     )
 

@@ -74,6 +74,10 @@ class Barrier:
             self._tell_host()
         return result
 
+    def post(self, call: Callable[[], object]) -> None:
+        """From inside a command: have this called once the command is over."""
+        self._events.append((call, True))
+
     def settle(self) -> None:
         """Take the engine back, if it is `lent`, before looking at what happened meanwhile."""
         if not self.busy:

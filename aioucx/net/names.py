@@ -47,10 +47,15 @@ async def resolve_on_any_link(host: str, port: int) -> list[Candidate]:
     The scope of a link-local one names an interface of that machine. So it is tried on each of
     ours, first on the one of the same name.
     """
+    return on_any_link(host, port) or await resolve(host, port)
+
+
+def on_any_link(host: str, port: int) -> list[Candidate]:
+    """A link-local address on each of our interfaces. For any other host, nothing."""
     host, port = _clean(host, port)
     bare, _, scope = host.partition("%")
     if not is_link_local(bare):
-        return await resolve(host, port)
+        return []
     interfaces = sorted(socket.if_nameindex(), key=lambda interface: interface[1] != scope)
     return [(socket.AF_INET6, (bare, port, 0, index)) for index, _ in interfaces]
 

@@ -16,10 +16,7 @@ class Bell:
         self._ear.setblocking(False)
         self._clapper.setblocking(False)
         self._fileno = self._ear.fileno()
-        self._alone, self._with_socket = select.poll(), select.poll()
-        self._alone.register(self._fileno, select.POLLIN)
-        self._with_socket.register(self._fileno, select.POLLIN)
-        self._with_socket.register(fileno, select.POLLIN)
+        self._socket_fileno = fileno
 
     def ring(self) -> None:
         with contextlib.suppress(OSError):  # it is closed, or full of rings
@@ -27,7 +24,10 @@ class Bell:
 
     def sleep(self, seconds: float, watch_socket: bool = False) -> bool:
         """Say whether the socket ended the sleep, which may also end early for no reason."""
-        poller = self._with_socket if watch_socket else self._alone
+        poller = select.poll()  # a new one, as a signal handler may sleep in the midst of a sleep
+        poller.register(self._fileno, select.POLLIN)
+        if watch_socket:
+            poller.register(self._socket_fileno, select.POLLIN)
         readable = False
         for fileno, _ in poller.poll(math.ceil(1000 * min(max(seconds, 0), LONGEST_SLEEP))):
             if fileno != self._fileno:

@@ -11,7 +11,7 @@ import pytest
 import aioucx
 from aioucx.api import standby
 from aioucx.protocol import rma_target
-from tests.api.waiting import PATIENCE, started, until
+from tests.api.waiting import PATIENCE, block_until, started, until
 
 MIB = 1024 * 1024
 LONG_ENOUGH = 0.1  # seconds in which the thread would have done what it must not
@@ -56,13 +56,6 @@ def make_ends(make_worker, visit):
         return await listener.accept(), theirs
 
     return make
-
-
-def block_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def standby_threads():

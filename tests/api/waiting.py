@@ -1,6 +1,7 @@
 """Ways to wait for a state, and not for a time."""
 
 import asyncio
+import time
 
 PATIENCE = 20  # seconds; only a failing test waits this long
 
@@ -9,6 +10,13 @@ async def until(condition):
     async with asyncio.timeout(PATIENCE):
         while not condition():
             await asyncio.sleep(0.001)
+
+
+def block_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 async def turns(count):
