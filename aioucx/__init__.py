@@ -1,7 +1,7 @@
 """UCX's messaging model for asyncio, over UDP.
 
-The names here, `aioucx.testing` and `aioucx.integrations` are public. Every other module is
-internal, and may change in any release.
+The names here are public, and so are the modules `rpc`, `pubsub`, `objects`, `testing` and
+`integrations`. Every other module is internal, and may change in any release.
 """
 
 from aioucx.api.active import ActiveMessage

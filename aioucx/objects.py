@@ -1,6 +1,7 @@
 """Python values as messages. Unlike pickle, reading one runs no code.
 
-A value is plain msgpack, unless it holds NumPy arrays or scalars: see `aioucx.arrays`.
+A value is plain msgpack, unless it holds NumPy arrays or scalars. Use these functions to encode
+once for many peers, or to learn a message's size before it is sent.
 """
 
 import sys
@@ -10,6 +11,8 @@ from typing import Any
 import msgpack
 
 from aioucx.errors import DecodeError
+
+__all__ = ["decode", "encode"]
 
 Buffer = bytes | memoryview
 
@@ -26,7 +29,7 @@ _idle_packers: list[msgpack.Packer] = []
 
 
 def encode(value: object) -> list[Buffer]:
-    """The parts of the one message that holds `value`. They may be views of its arrays.
+    """What `send_obj` would send, as parts for `send_vectored`. They may be views of its arrays.
 
     Raises:
         TypeError: The value holds something of a type that cannot travel.
@@ -53,8 +56,8 @@ def encode(value: object) -> list[Buffer]:
         raise ValueError(f"msgpack cannot hold this value: {error}") from None
 
 
-def decode(data: bytearray) -> Any:
-    """The value that a message holds. Its arrays are views of `data`.
+def decode(data: bytes | bytearray | memoryview) -> Any:
+    """The value that a message holds. If `data` is a `bytearray`, its arrays are views of that.
 
     Raises:
         DecodeError: It holds none. The text begins "not a", to follow "the message is".
@@ -63,6 +66,7 @@ def decode(data: bytearray) -> Any:
         return msgpack.unpackb(data, strict_map_key=False)
     except (ValueError, TypeError, OverflowError):
         pass  # Looking for the rare cases only now costs the usual one nothing.
+    data = data if isinstance(data, bytearray) else bytearray(memoryview(data))
     try:
         if not data.startswith(ENVELOPE_MARK):
             return _unpack(data, msgpack.ExtType)

@@ -1,0 +1,234 @@
+"""The client: finds each call a connection, and turns its replies into values."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from ssl import SSLContext
+from time import monotonic
+from typing import Any, Self
+
+import aioucx
+from aioucx import objects, service
+from aioucx.rpc import wire
+from aioucx.rpc.connection import Connection
+
+
+class RemoteError(aioucx.Error):
+    """The method raised, or the server could not call it or send its result.
+
+    Attributes:
+        type_name: The name of the exception's class, such as `"KeyError"`.
+        text: The exception's text, up to 4,096 characters.
+    """
+
+    def __init__(self, type_name: str, text: str) -> None:
+        super().__init__(type_name, text)
+        self.type_name = type_name
+        self.text = text
+
+    def __str__(self) -> str:
+        return f"{self.type_name}: {self.text}" if self.text else self.type_name
+
+
+class Client:
+    """Calls the methods of one server, from any number of tasks on one loop.
+
+    It connects when a call needs that, also after a loss, and waits for the server for up to
+    `connect_timeout`. Leaving `async with` closes it.
+
+    Args:
+        host: The server's address or name.
+        port: The server's port.
+        config: The worker's settings. `max_message_size` bounds a result.
+        ssl: As for `aioucx.connect`.
+        server_hostname: As for `aioucx.connect`.
+    """
+
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        *,
+        config: aioucx.Config | None = None,
+        ssl: SSLContext | None = None,
+        server_hostname: str | None = None,
+    ) -> None:
+        config = service.checked_config(config)
+        self._dialer = service.Dialer(host, port, config, ssl, server_hostname)
+        self._current: Connection | None = None
+        self._connections: set[Connection] = set()  # retired ones finish their calls
+        self._attempt: asyncio.Task[Connection | Exception] | None = None
+        self._attempt_ended = asyncio.Event()
+        self._closed = False
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._dialer}{', closed' if self._closed else ''}>"
+
+    async def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
+        """Run a method, once at most, and return its result. Cancelling this cancels the method.
+
+        Raises:
+            RemoteError: The method raised, is unknown, or does not take these arguments.
+            ConnectError: The server cannot be reached, so the method has not run.
+            PeerLostError: The connection ended during the call. The method may have run.
+            TruncatedError: The result is larger than `max_message_size`.
+        """
+        request = _request(name, args, kwargs)
+        connection = self._current
+        if not (connection and connection.is_fresh and connection.try_take_slot(wire.CALL)):
+            connection = await self._take_slot(wire.CALL)
+        endpoint, number = connection.endpoint, next(connection.numbers)
+        try:
+            await wire.send_request(endpoint, wire.CALL | number, request)
+            reply = await endpoint.recv(wire.REPLY | number)
+        except BaseException as error:
+            connection.abandon(wire.CALL, number)
+            if isinstance(error, ConnectionError):
+                raise connection.explain(error) from None
+            raise
+        connection.release_slot(wire.CALL)
+        return _value_of(reply.data)
+
+    async def stream(
+        self, name: str, /, *args: object, **kwargs: object
+    ) -> AsyncGenerator[Any, None]:
+        """Iterate over what an async generator yields. It raises as `call` does.
+
+        The generator runs only a window ahead of the loop that reads it. Leaving that loop early,
+        or cancelling it, cancels the generator.
+        """
+        request = _request(name, args, kwargs)
+        stream = _Stream(await self._take_slot(wire.OPEN), request)
+        try:
+            while (reply := await stream.take()) != wire.END:
+                yield _value_of(reply)
+        finally:
+            stream.close()
+
+    async def close(self) -> None:
+        """Cancel the calls under way, which raise `EndpointClosedError`, and disconnect."""
+        self._closed = True
+        if self._attempt is not None:
+            self._attempt.cancel()
+            await asyncio.wait([self._attempt])
+        await asyncio.gather(*(connection.close() for connection in self._connections))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _take_slot(self, kind: int) -> Connection:
+        while True:
+            connection = self._current
+            if not (connection and connection.is_fresh):
+                connection = await self._connected()
+            if await connection.take_slot(kind):
+                return connection
+
+    async def _connected(self) -> Connection:
+        """A connection that has just answered. The calls that need one share an attempt."""
+        if self._attempt is None:
+            return await self._join_attempt()
+        deadline = monotonic() + self._dialer.config.connect_timeout
+        try:
+            return await self._join_attempt()
+        except aioucx.ConnectError:  # It began before this call, which has time left.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(deadline - monotonic()):
+                    return await self._join_attempt()
+            raise
+
+    async def _join_attempt(self) -> Connection:
+        if self._attempt is None and not self._closed:
+            self._attempt_ended = asyncio.Event()
+            self._attempt = asyncio.create_task(self._connect())
+            self._attempt.add_done_callback(self._end_attempt)
+        if (attempt := self._attempt) is not None:
+            await self._attempt_ended.wait()
+        if attempt is None or attempt.cancelled() or self._closed:
+            raise aioucx.EndpointClosedError(f"the client of {self._dialer} is closed")
+        if isinstance(outcome := attempt.result(), Exception):
+            raise outcome.with_traceback(None)
+        return outcome
+
+    def _end_attempt(self, _: object) -> None:
+        self._attempt = None
+        self._attempt_ended.set()
+
+    async def _connect(self) -> Connection | Exception:
+        last, self._current = self._current, None
+        if last is not None and await last.refresh():
+            self._current = last
+            return last
+        try:
+            self._current = connection = await self._dialer.dial(Connection.greet)
+        except Exception as error:  # for the calls that still wait, if any do
+            return error
+        self._connections.add(connection)
+        connection.task.add_done_callback(lambda _: self._connections.discard(connection))
+        return connection
+
+
+class _Stream:
+    """Receives a stream's replies as they come, so that they take none of the others' credit."""
+
+    def __init__(self, connection: Connection, request: wire.Parts) -> None:
+        self._connection = connection
+        self._number = next(connection.numbers)
+        self._replies: asyncio.Queue[bytearray | Exception] = asyncio.Queue()
+        self._taken = 0  # bytes that the server has not been told of
+        self._ended = False
+        self._reader = asyncio.create_task(self._read(request))
+        self._reader.add_done_callback(self._finish)
+
+    async def take(self) -> bytearray:
+        if self._taken >= wire.WINDOW // 2 and not self._reader.done():
+            more, self._taken = wire.pack_count(self._taken), 0
+            with contextlib.suppress(ConnectionError):  # which comes after the items at hand
+                await self._connection.endpoint.send(more, wire.MORE | self._number)
+        reply = await self._replies.get()
+        if isinstance(reply, Exception):
+            raise reply
+        self._taken += len(reply) + wire.ITEM_COST
+        return reply
+
+    def close(self) -> None:
+        self._reader.cancel()
+
+    async def _read(self, request: wire.Parts) -> None:
+        endpoint = self._connection.endpoint
+        try:
+            await wire.send_request(endpoint, wire.OPEN | self._number, request)
+            while not self._ended:
+                reply = (await endpoint.recv(wire.REPLY | self._number)).data
+                self._ended = wire.ends_stream(reply)
+                self._replies.put_nowait(reply)
+        except ConnectionError as error:
+            self._replies.put_nowait(self._connection.explain(error))
+        except Exception as error:
+            self._replies.put_nowait(error)
+
+    def _finish(self, _: object) -> None:
+        if self._ended:
+            self._connection.release_slot(wire.OPEN)
+        else:
+            self._replies.put_nowait(aioucx.PeerLostError("the stream's task was cancelled"))
+            self._connection.abandon(wire.OPEN, self._number)
+
+
+def _request(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> wire.Parts:
+    if not isinstance(name, str):
+        raise TypeError(f"a method's name must be a str, not {type(name).__name__}")
+    return objects.encode((name, args, kwargs))
+
+
+def _value_of(data: bytearray) -> Any:
+    reply = service.decode(data, "the server's reply")
+    if type(reply) is list and len(reply) == 1:
+        return reply[0]
+    match reply:
+        case [str(type_name), str(text)]:
+            raise RemoteError(type_name, text)
+    raise aioucx.DecodeError("the server's reply is neither a result nor an error")

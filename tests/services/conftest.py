@@ -1,0 +1,79 @@
+"""Servers, and the ways to them: straight, through a faulty relay, and with TLS."""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE
+from pathlib import Path
+
+import pytest
+
+import aioucx
+from aioucx import pubsub, rpc
+from aioucx.testing import Relay
+
+HOST = "127.0.0.1"
+PROGRAMS = Path(__file__).parent / "programs"
+FAULTS = {"loss": "2%", "duplicate": "2%", "reorder": "2%"}
+
+
+class Network:
+    """Starts servers and their clients, and ends them after the test."""
+
+    def __init__(self, cleanup, way):
+        self.faulty = way == "faulty"
+        self.server_options, self.client_options, self.program_arguments = {}, {}, []
+        self._cleanup = cleanup
+
+    async def route(self, port):
+        """The port that a client dials for this server."""
+        if not self.faulty:
+            return port
+        return (await self._cleanup.enter_async_context(Relay(HOST, port, **FAULTS))).port
+
+    async def server(self, methods, port=0, **options):
+        return self._own(await rpc.serve(methods, HOST, port, **self.server_options, **options))
+
+    async def publisher(self, port=0, **options):
+        return self._own(await pubsub.serve(HOST, port, **self.server_options, **options))
+
+    async def client(self, port, **settings):
+        config = aioucx.Config(**settings)
+        client = rpc.Client(HOST, await self.route(port), config=config, **self.client_options)
+        return await self._cleanup.enter_async_context(client)
+
+    async def served(self, methods, **options):
+        """A client of a new server."""
+        return await self.client((await self.server(methods, **options)).port)
+
+    async def subscribe(self, port, *prefixes, **settings):
+        options = {"config": aioucx.Config(**settings), **self.client_options}
+        events = await pubsub.subscribe(HOST, await self.route(port), *prefixes, **options)
+        return await self._cleanup.enter_async_context(events)
+
+    async def raw(self, port):
+        """A plain endpoint, for a client that breaks the rules."""
+        endpoint = await aioucx.connect(HOST, await self.route(port), **self.client_options)
+        self._cleanup.callback(endpoint.abort)
+        return endpoint
+
+    async def spawn(self, name, port=0):
+        """Start a file of `programs/`. Gives its process, and the number that it prints first."""
+        command = sys.executable, "-u", PROGRAMS / f"{name}.py", port, *self.program_arguments
+        process = await asyncio.create_subprocess_exec(*map(str, command), stdout=PIPE)
+        self._cleanup.push_async_callback(kill, process)
+        return process, int(await process.stdout.readline())
+
+    def _own(self, server):
+        self._cleanup.push_async_callback(server.shutdown, 1)
+        return server
+
+
+async def kill(process):
+    if process.returncode is None:
+        process.kill()
+    await process.communicate()
+
+
+@pytest.fixture
+def network(request, cleanup):
+    return Network(cleanup, getattr(request, "param", "straight"))
