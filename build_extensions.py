@@ -18,7 +18,11 @@ PACKAGE = Path("aioucx")
 SHARED = "aioucx._cython"  # holds Cython's support code once, for all the modules
 DIRECTIVES = {
     "language_level": 3,
-    "binding": True,  # functions keep their signatures, and bind as methods
+    "binding": False,  # smaller code; no public function is compiled
+    "auto_pickle": False,
+    "infer_types": True,  # a local variable has the type of what it is given
+    "nonecheck": True,  # a bug raises as it does in Python, and does not crash
+    "overflowcheck": True,  # likewise where a C integer is too narrow
     "annotation_typing": False,  # annotations are for mypy; C types come from the .pxd
 }
 FLAGS = ["-O2", "-g0"]

@@ -1,3 +1,4 @@
+# cython: overflowcheck=False
 """The compiled twin of `io.py`, for Linux. It reads and sends many datagrams in one system call."""
 
 from collections import deque

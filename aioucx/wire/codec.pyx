@@ -1,3 +1,4 @@
+# cython: overflowcheck=False
 """The compiled twin of `codec.py`. A module that cimports these gets the fields as C numbers."""
 
 import struct

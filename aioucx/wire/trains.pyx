@@ -1,3 +1,4 @@
+# cython: overflowcheck=False
 """The compiled twin of `trains.py`. It copies each byte once."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
