@@ -14,11 +14,10 @@ from aioucx.api.arguments import BufferLike
 from aioucx.api.host import GRACE
 from aioucx.api.message import Message
 from aioucx.api.probe import Probe
-from aioucx.api.scheduler import BURST_GAP
 from aioucx.api.stream import StreamReader
 from aioucx.engine import (
     ALL_BITS,
-    HELD_UP,
+    SENT,
     STREAM_CHANNEL,
     TAG_CHANNEL,
     Access,
@@ -110,31 +109,20 @@ class Endpoint:
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
-        scheduler, now = self._scheduler, monotonic()
-        overdue = now > scheduler.turn_ends and scheduler.turn_is_over(now)
-        if type(data) is bytes and type(tag) is int and 0 <= tag <= ALL_BITS:
-            # `try_send`, less two calls: each is a tenth of a small message's cost.
-            packed = now < scheduler.burst_ends or scheduler.runnable > 0
-            outcome = self._barrier.run(self._connection.try_send, tag, data, packed, now)
-            if outcome:
-                scheduler.burst_ends = now + BURST_GAP
+        kind = type(data)
+        if (kind is bytes or kind is bytearray) and type(tag) is int and 0 <= tag <= ALL_BITS:
+            outcome = self._scheduler.send(self._connection, tag, data, True)
         else:
-            outcome = self._try_send(data, tag, now)
-        if not outcome:
-            await self._send(TAG_CHANNEL, tag, [data])
-            return
-        if outcome == HELD_UP:
-            self._host.read(True)
-            scheduler.burst_ends = monotonic() + BURST_GAP
-        if overdue:
-            await scheduler.pause()
+            outcome = self._try_send(data, tag, True)
+        if outcome != SENT:
+            await (self._scheduler.pause() if outcome else self._send(TAG_CHANNEL, tag, [data]))
 
     def try_send(self, data: BufferLike, tag: int = 0) -> bool:
         """Send, if that needs no waiting, and say whether it did. The buffer may be reused at once.
 
         A message that would go by rendezvous is never sent. It raises as `send` does.
         """
-        if self._try_send(data, tag, monotonic()):
+        if self._try_send(data, tag, False):
             return True
         if (error := self._usable().refusal) is not None:
             self._raise_error(error)
@@ -196,27 +184,22 @@ class Endpoint:
         """
         connection, scheduler = self._connection, self._scheduler
         message: Message[Any]
+        receive: Any
         if (
             mask is ALL_BITS
             and max_size is None
             and (tag is None or (type(tag) is int and 0 <= tag <= ALL_BITS))
         ):
-            limit = self._max_size
-            if connection.unread and (
-                monotonic() <= scheduler.turn_ends or not scheduler.must_pause()
-            ):
-                arrival = self._barrier.run(connection.try_recv, TAG_CHANNEL, tag, limit)
-                if arrival is not None:
-                    message = _new(Message)
-                    message.tag, message.data, _ = arrival
-                    message.endpoint = self
-                    return message
-            if tag is None:
-                tag = mask = 0
+            receive = scheduler.recv(connection, tag, self._max_size)
+            if type(receive) is tuple:
+                message = _new(Message)
+                message.tag, message.data, _ = receive
+                message.endpoint = self
+                return message
         else:
             tag, mask = arguments.tag_and_mask(tag, mask)
             limit = arguments.size_limit(max_size, self._max_size)
-        receive = self._barrier.run(connection.recv, TAG_CHANNEL, tag, mask, limit, None)
+            receive = self._barrier.run(connection.recv, TAG_CHANNEL, tag, mask, limit, None)
         await scheduler.wait(receive, connection)
         if receive.error is not None:
             self._raise_error(receive.error)
@@ -439,18 +422,13 @@ class Endpoint:
         if operation.error is not None:
             self._raise_error(operation.error)
 
-    def _try_send(self, data: BufferLike, tag: int, now: float) -> int:
-        tag = arguments.unsigned(tag, "tag")
-        command, scheduler = self._connection.try_send, self._scheduler
-        packed = now < scheduler.burst_ends or scheduler.runnable > 0
-        if type(data) is bytes or type(data) is bytearray:
-            outcome = self._barrier.run(command, tag, data, packed, now)
-        else:
-            with arguments.readable(data) as view:
-                outcome = self._barrier.run(command, tag, view, packed, now)
-        if outcome:
-            scheduler.burst_ends = now + BURST_GAP
-        return outcome
+    def _try_send(self, data: BufferLike, tag: int, awaited: bool) -> int:
+        if type(tag) is not int or not 0 <= tag <= ALL_BITS:
+            tag = arguments.unsigned(tag, "tag")
+        if type(data) is bytes:
+            return self._scheduler.send(self._connection, tag, data, awaited)
+        with arguments.readable(data) as view:
+            return self._scheduler.send(self._connection, tag, view, awaited)
 
     async def _send(
         self,

@@ -26,15 +26,12 @@ from aioucx.engine import CLOSING, Connection, Engine, Knock, format_address
 from aioucx.errors import EndpointClosedError, Error, ForkedError, PeerLostError
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
-from aioucx.progress.pump import ERROR_TURNS, READ_COST, report_errors
+from aioucx.progress.pump import ERROR_TURNS, report_errors
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
 
 GRACE = 3.0  # seconds to deliver accepted messages when nobody asked for an orderly close
-READ_TIME = 0.0005  # seconds of reading in one loop turn
-CLOCK_INTERVAL = 32 * 1024  # bytes read, with their `READ_COST`, between looks at the clock
-LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -46,7 +43,6 @@ class Host:
     Attributes:
         closing: It takes no new connection, and stops with its last.
         stopped: Its socket is closed.
-        reading: It is in its read loop, which sees to the next transmit.
         worker: Gives the worker, unless that was dropped.
         standby: The thread of `progress="thread"`.
     """
@@ -57,26 +53,25 @@ class Host:
         self.io = socket.io
         self.name = format_address(socket.address)
         self.log = Log(self.name)
-        self.closing = self.stopped = self.reading = self.forked = False
+        self.closing = self.stopped = self.forked = False
         self.worker: Callable[[], Worker | None] = weakref.ref(worker)
-        self.scheduler = Scheduler(self, self.loop, config)
         buffer_size = socket.features.receive_buffer
         self.standby = Standby(self) if config.progress == "thread" else None
         driver = self.standby or self
         self.engine = Engine(config, self.io, self, driver, buffer_size, secrets.token_bytes)
         self.barrier = self.engine.barrier
+        self.scheduler = Scheduler(self, config)
         self._fileno = socket.fileno()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
-        self._lone_reads = 0
         self._errors: list[QueuedError] = []
-        self._errors_due = self._read_due = False
+        self._errors_due = False
         self._stop_event = asyncio.Event()
         self._guard = cast("AsyncGeneratorType[None, None]", self._guard_shutdown())
         with contextlib.suppress(StopIteration):
             self._guard.asend(None).send(None)
         self.io.on_error = self.handle_socket_error
-        self.loop.add_reader(self._fileno, self.read)
+        self.loop.add_reader(self._fileno, self.scheduler.read)
         _hosts.add(self)
         if self.standby is not None:
             try:
@@ -119,63 +114,7 @@ class Host:
             with contextlib.suppress(RuntimeError):  # the loop is closed
                 self.loop.call_soon_threadsafe(self._tidy_now, partial(command, *arguments))
 
-    # The socket and the timer.
-
-    def read(self, thorough: bool = False) -> bool:
-        """Read for one loop turn, and say whether that emptied the socket."""
-        if self.stopped:
-            return True
-        io, engine, scheduler = self.io, self.engine, self.scheduler
-        now = monotonic()
-        scheduler.handle_read(now)
-        until, reads, cost, clocked, answer_due = now + READ_TIME, 0, 0, 0, False
-        self.reading = True
-        try:
-            while io.read():
-                answer_due = self.barrier.run(
-                    engine.handle_read, io.buffer, io.size, io.sender, io.source, now
-                )
-                reads += 1
-                if io.drained or self.stopped:
-                    break
-                if self._lone_reads and scheduler.runnable and not (thorough or io.buffered):
-                    self._lone_reads -= 1  # the loop calls again if there is more
-                    break
-                cost += io.size + READ_COST
-                if cost - clocked >= CLOCK_INTERVAL:
-                    scheduler.woke_at = now = monotonic()
-                    if now > until:
-                        break
-                    if cost >= engine.batch_size:
-                        cost = 0
-                        self.transmit(now)
-                    clocked = cost
-            else:
-                self._lone_reads = LONE_READS if reads == 1 else 0 if reads else self._lone_reads
-            if io.buffered:
-                self.read_soon()
-            if engine.dirty and (answer_due or not scheduler.runnable) and not self.stopped:
-                self.transmit(monotonic())
-        finally:
-            self.reading = False
-            if engine.dirty:  # it can leave with what the woken tasks send
-                scheduler.request_transmit()
-        return io.drained
-
-    def read_soon(self) -> None:
-        """Datagrams have left the socket, so the loop will not call us for them."""
-        io = self.io
-        if self.standby is not None:  # which cannot reach them, if the loop is about to block
-            while io.buffered and io.read():
-                self.barrier.run(
-                    self.engine.handle_read, io.buffer, io.size, io.sender, io.source, monotonic()
-                )
-        elif not self._read_due:
-            self._read_due = True
-            self.loop.call_soon(self._read_buffered)
-
-    def transmit(self, now: float) -> None:
-        self.barrier.run(self._transmit_corked, now)
+    # The timer, and the socket's errors.
 
     def request_transmit(self) -> None:
         self.scheduler.request_transmit()
@@ -189,22 +128,10 @@ class Host:
             delay = max(delay, TIMER_RESOLUTION) if delay > 0 else 0
             self._timer = self.loop.call_later(delay, self._handle_timer)
 
-    def _transmit_corked(self, now: float) -> None:
-        self.io.cork()
-        try:
-            self.engine.transmit(now)
-        finally:
-            self.io.uncork()
-
-    def _read_buffered(self) -> None:
-        self._read_due = False
-        if self.io.buffered:
-            self.read()
-
     def _handle_timer(self) -> None:
         self._timer, self._timer_at = None, -math.inf  # so that it is set once, afterwards
         try:
-            self.read(True)  # what waits in the socket may be the very answer that is overdue
+            self.scheduler.read(True)  # the socket may hold the very answer that is overdue
             if not self.stopped:
                 self.barrier.run(self.engine.handle_timers, monotonic())
         finally:
@@ -223,8 +150,8 @@ class Host:
         self._errors += self.socket.read_errors()
         # uvloop drops a reader whose socket has reported an error.
         self.loop.remove_reader(self._fileno)
-        self.loop.add_reader(self._fileno, self.read)
-        if not self.read(True) and turns_left:
+        self.loop.add_reader(self._fileno, self.scheduler.read)
+        if not self.scheduler.read(True) and turns_left:
             self._errors_due = True
             self.loop.call_soon(self._handle_errors, turns_left - 1)
             return
@@ -305,7 +232,7 @@ class Host:
         """Close the socket, without a word to any peer."""
         if self.stopped:
             return
-        self.stopped = True
+        self.stopped = self.scheduler.stopped = True
         if self.standby is not None:
             self.standby.stop()
         # A forked child shares its parent's epoll set, and must leave that alone.

@@ -1,4 +1,4 @@
-"""How tasks use an engine: when their sends are packed, how they wait, and when they yield."""
+"""The path of every message on an event loop: sending, waiting, reading, and yielding in time."""
 
 import asyncio
 import math
@@ -6,8 +6,23 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from aioucx.config import Config
-from aioucx.engine import BATCH_SIZE, Connection, Engine, Operation, Waiter
+from aioucx.engine import (
+    ALL_BITS,
+    BATCH_SIZE,
+    HELD_UP,
+    NOT_SENT,
+    SENT,
+    TAG_CHANNEL,
+    Buffer,
+    Connection,
+    Engine,
+    Operation,
+    Receive,
+    Waiter,
+    Whole,
+)
 from aioucx.errors import Error
+from aioucx.progress.pump import READ_COST
 
 if TYPE_CHECKING:
     from aioucx.api.host import Host
@@ -15,6 +30,9 @@ if TYPE_CHECKING:
 TURN_TIME = 0.001  # seconds for which calls that need not wait may keep the loop
 FIRST_SLICE = 0.0001  # seconds of a turn before we ask to be told of its end
 BURST_GAP = 0.0001  # seconds between two sends, up to which they belong to one burst
+READ_TIME = 0.0005  # seconds of reading in one loop turn
+CLOCK_INTERVAL = 32 * 1024  # bytes read, with their `READ_COST`, between looks at the clock
+LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
 AUTO_POLL_TIME = 100e-6  # seconds
 MAX_POLLED = 1024 * 1024  # bytes in one wait; a longer transfer gains nothing from polling
 MISS_PENALTY = 4  # of a poll, against 1 for a hit
@@ -22,6 +40,8 @@ GIVE_UP_SCORE = 12
 MAX_SCORE = 16
 FIRST_REST = 0.001  # seconds
 LONGEST_REST = 0.128
+
+MUST_PAUSE = 3  # besides `NOT_SENT` and `SENT`: it is sent, and the turn is over
 
 # How far a turn has come.
 _FRESH = 0  # the loop has just had control
@@ -44,14 +64,20 @@ class Scheduler:
     """
 
     __slots__ = (
+        "_barrier",
         "_create_future",
+        "_engine",
         "_host",
+        "_io",
+        "_lone_reads",
         "_loop",
         "_missed",
         "_poll_at",
         "_poll_score",
         "_poll_time",
         "_polled",
+        "_read_due",
+        "_reading",
         "_rest",
         "_sleepers",
         "_stage",
@@ -59,21 +85,27 @@ class Scheduler:
         "_unanswered",
         "burst_ends",
         "runnable",
+        "stopped",
         "turn_ends",
         "waiter",
         "woke_at",
     )
 
-    def __init__(self, host: "Host", loop: asyncio.AbstractEventLoop, config: Config) -> None:
+    def __init__(self, host: "Host", config: Config) -> None:
         self.turn_ends = self.burst_ends = self.woke_at = 0.0
         self.runnable = 0
+        self.stopped = False
         self.waiter: Waiter = self
         self._host = host
-        self._loop = loop
-        self._create_future = loop.create_future
+        self._loop = host.loop
+        self._engine = host.engine
+        self._barrier = host.barrier
+        self._io = host.io
+        self._create_future = host.loop.create_future
         self._sleepers: dict[Operation, asyncio.Future[None]] = {}
         self._stage = _FRESH
-        self._transmit_due = False
+        self._transmit_due = self._read_due = self._reading = False
+        self._lone_reads = 0
         self._poll_time = AUTO_POLL_TIME if config.poll_time == "auto" else config.poll_time
         self._poll_at = 0.0 if self._poll_time else math.inf  # the end of a rest from polling
         self._poll_score = 0
@@ -82,11 +114,130 @@ class Scheduler:
         self._polled = 0  # bytes that polling has read
         self._unanswered = 0  # and those since the last transmit
 
+    # The commands of a small message.
+
+    def send(self, connection: Connection, tag: int, data: Buffer, awaited: bool) -> int:
+        """Send a message if that takes no waiting. An `awaited` call may be told to pause."""
+        barrier, now = self._barrier, monotonic()
+        overdue = awaited and now > self.turn_ends and self.turn_is_over(now)
+        packed = now < self.burst_ends or self.runnable > 0
+        barrier.enter()
+        try:
+            outcome = connection.try_send(tag, data, packed, now)
+        except BaseException as error:
+            barrier.fail(repr(error))
+            raise
+        barrier.leave()
+        if outcome == NOT_SENT:
+            return NOT_SENT
+        if outcome == HELD_UP and awaited:
+            self.read(True)
+            now = monotonic()
+        self.burst_ends = now + BURST_GAP
+        return MUST_PAUSE if overdue else SENT
+
+    def recv(self, connection: Connection, tag: int | None, limit: int) -> Whole | Receive:
+        """Take the next message if it is here, or else post a receive, to `wait` for."""
+        barrier, found = self._barrier, None
+        may_take = bool(connection.unread) and not self.must_pause()
+        barrier.enter()
+        try:
+            if may_take:
+                found = connection.try_recv(TAG_CHANNEL, tag, limit)
+            if found is None:
+                mask = 0 if tag is None else ALL_BITS
+                receive = connection.recv(TAG_CHANNEL, tag or 0, mask, limit, None)
+        except BaseException as error:
+            barrier.fail(repr(error))
+            raise
+        barrier.leave()
+        return receive if found is None else found
+
+    # The socket.
+
+    def read(self, thorough: bool = False) -> bool:
+        """Read for one loop turn, and say whether that emptied the socket."""
+        if self.stopped:
+            return True
+        io, engine = self._io, self._engine
+        self.woke_at = now = monotonic()
+        self.burst_ends, self._missed, self._reading = 0.0, False, True
+        until, reads, cost, clocked, answer_due = now + READ_TIME, 0, 0, 0, False
+        try:
+            while io.read():
+                answer_due = self._handle_read(now)
+                reads += 1
+                if io.drained or self.stopped:
+                    break
+                if self._lone_reads and self.runnable and not (thorough or io.buffered):
+                    self._lone_reads -= 1  # the loop calls again if there is more
+                    break
+                cost += io.size + READ_COST
+                if cost - clocked >= CLOCK_INTERVAL:
+                    self.woke_at = now = monotonic()
+                    if now > until:
+                        break
+                    if cost >= engine.batch_size:
+                        cost = 0
+                        self._transmit(now)
+                    clocked = cost
+            else:
+                self._lone_reads = LONE_READS if reads == 1 else 0 if reads else self._lone_reads
+            if io.buffered:
+                self._read_soon()
+            if engine.dirty and (answer_due or not self.runnable) and not self.stopped:
+                self._transmit(monotonic())
+        finally:
+            self._reading = False
+            if engine.dirty:  # it can leave with what the woken tasks send
+                self.request_transmit()
+        return io.drained
+
+    def _handle_read(self, now: float) -> bool:
+        barrier, io = self._barrier, self._io
+        barrier.enter()
+        try:
+            answer_due = self._engine.handle_read(io.buffer, io.size, io.sender, io.source, now)
+        except BaseException as error:
+            barrier.fail(repr(error))
+            raise
+        barrier.leave()
+        return answer_due
+
+    def _read_soon(self) -> None:
+        """Datagrams have left the socket, so the loop will not call us for them."""
+        if self.waiter is not self:  # a standby thread cannot reach them, if the loop blocks
+            while self._io.buffered and self._io.read():
+                self._handle_read(monotonic())
+        elif not self._read_due:
+            self._read_due = True
+            self._loop.call_soon(self._read_buffered)
+
+    def _read_buffered(self) -> None:
+        self._read_due = False
+        if self._io.buffered:
+            self.read()
+
+    def _transmit(self, now: float) -> None:
+        barrier, self._unanswered = self._barrier, 0
+        barrier.enter()
+        try:
+            self._io.cork()
+            try:
+                self._engine.transmit(now)
+            finally:
+                self._io.uncork()
+        except BaseException as error:
+            barrier.fail(repr(error))
+            raise
+        barrier.leave()
+
     # Turns.
 
     def turn_is_over(self, now: float) -> bool:
         """Call this when the time is past `turn_ends`. It starts a turn if none is running."""
-        self._host.check_caller()
+        if self._stage != _FRESH or self._barrier.lent or not self._loop.is_running():
+            self._host.check_caller()
         if self._stage == _WATCHED:
             return True
         if self._stage == _FRESH:
@@ -115,7 +266,7 @@ class Scheduler:
         return packed
 
     def request_transmit(self) -> None:
-        if not (self._transmit_due or self._host.reading or self._loop.is_closed()):
+        if not (self._transmit_due or self._reading or self._loop.is_closed()):
             self._transmit_due = True
             self._loop.call_soon(self._end_turn)
 
@@ -123,10 +274,6 @@ class Scheduler:
         """A task has become runnable, which polling must not keep waiting."""
         self.runnable += 1
         self._loop.call_soon(self._note_run)
-
-    def handle_read(self, now: float) -> None:
-        """The loop has found the socket readable."""
-        self.woke_at, self.burst_ends, self._missed = now, 0.0, False
 
     # Waiting.
 
@@ -145,7 +292,7 @@ class Scheduler:
                     if until and not operation.done:
                         await self.pause()
             if not operation.done:
-                if (failure := self._host.barrier.failure) is not None:
+                if (failure := self._barrier.failure) is not None:
                     operation.finish(failure)
                     return
                 future = self._sleepers[operation] = self._create_future()
@@ -157,10 +304,10 @@ class Scheduler:
                     if self._sleepers.pop(operation, None) is None:  # `wake` has counted it
                         self.runnable -= 1
                     self._stage, self.turn_ends = _FRESH, self.woke_at + FIRST_SLICE
-            if self._host.barrier.lent:
-                self._host.barrier.settle()
+            if self._barrier.lent:
+                self._barrier.settle()
             while operation.unfinished:
-                self._host.barrier.run(operation.collect)
+                self._barrier.run(operation.collect)
                 if operation.unfinished and self.must_pause():
                     await self.pause()
         except BaseException as error:
@@ -200,15 +347,15 @@ class Scheduler:
 
     def _poll(self, until: float) -> float:
         """Return 0 for a hit and -1 to sleep. At the end of the turn, return when to give up."""
-        host, now = self._host, monotonic()
-        if self.runnable or self._missed or host.stopped:
+        now = monotonic()
+        if self.runnable or self._missed or self.stopped:
             return -1
         # Misses make a poll longer. Otherwise two sleeping peers would stay asleep wherever
         # waking one takes longer than the other's poll.
         duration = self._poll_time * (1 + self._poll_score / MISS_PENALTY)
         if now > self.turn_ends and self.turn_is_over(now):
             return until or now + duration
-        engine, io = host.engine, host.io
+        engine, io = self._engine, self._io
         self.burst_ends = 0.0
         if engine.dirty and not BATCH_SIZE <= self._unanswered < engine.batch_size:
             self._transmit(now)
@@ -217,7 +364,7 @@ class Scheduler:
             now = monotonic()
         until = until or now + duration
         while not io.read():
-            if not io.drained or host.stopped:  # an error, which the host looks into
+            if not io.drained or self.stopped:  # an error, which the host looks into
                 return -1
             now = monotonic()
             if self._unanswered and engine.dirty:
@@ -228,12 +375,11 @@ class Scheduler:
                 return -1
             if now > self.turn_ends + AUTO_POLL_TIME and self.turn_is_over(now):
                 return until
-        size = io.size
-        self._unanswered += size
-        self._polled += size
-        host.barrier.run(engine.handle_read, io.buffer, size, io.sender, io.source, now)
+        self._unanswered += io.size
+        self._polled += io.size
+        self._handle_read(now)
         if io.buffered:
-            host.read_soon()
+            self._read_soon()
         if self._poll_score:
             self._poll_score -= 1
             if not self._poll_score:
@@ -249,7 +395,7 @@ class Scheduler:
             self._rest = min(2 * self._rest, LONGEST_REST)
 
     def _evacuate(self, operation: Operation) -> bool:
-        barrier = self._host.barrier
+        barrier = self._barrier
         return not barrier.busy and barrier.run(operation.evacuate)
 
     def _watch_turn(self, ends: float) -> None:
@@ -260,12 +406,8 @@ class Scheduler:
         self._stage, self._transmit_due, self._missed = _FRESH, False, False
         self.turn_ends = self.burst_ends = 0.0
         self.woke_at = monotonic()
-        if not self._host.stopped:
+        if not self.stopped:
             self._transmit(self.woke_at)
-
-    def _transmit(self, now: float) -> None:
-        self._unanswered = 0
-        self._host.transmit(now)
 
     def _note_run(self) -> None:
         self.runnable -= 1

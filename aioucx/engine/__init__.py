@@ -5,9 +5,10 @@ These names are all that its users need: the asyncio API, the blocking one, and 
 
 from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, Knock
 from aioucx.engine.barrier import Barrier, Event
-from aioucx.engine.connection import BATCH_SIZE, HELD_UP, SENT, Connection
+from aioucx.engine.connection import BATCH_SIZE, HELD_UP, NOT_SENT, SENT, Connection
 from aioucx.engine.dial import Dial
 from aioucx.engine.engine import Engine
+from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.receive import ALL_PEERS, COPY_STEP, Receive
 from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation, Waiter
@@ -30,6 +31,7 @@ __all__ = [
     "HELD_UP",
     "KEY_SIZE",
     "NOT_LISTENING",
+    "NOT_SENT",
     "RMA_OPERATIONS",
     "SENT",
     "STREAM_CHANNEL",
@@ -51,5 +53,6 @@ __all__ = [
     "Sighting",
     "Upcalls",
     "Waiter",
+    "Whole",
     "format_address",
 ]

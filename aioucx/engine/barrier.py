@@ -59,20 +59,27 @@ class Barrier:
 
     def run(self, command: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """Run a command, and then tell the host what happened in it."""
-        if self.busy or get_ident() != self.thread:
-            self.admit()
-        self.busy = True
-        if self.lent:  # after the mark, which keeps a standby thread out from then on
-            self._take_back()
+        self.enter()
         try:
             result = command(*arguments)
         except BaseException as error:
             self.fail(repr(error))
             raise
+        self.leave()
+        return result
+
+    def enter(self) -> None:
+        """With `fail` and `leave`, this is `run` for compiled callers, whose calls stay in C."""
+        if self.busy or get_ident() != self.thread:
+            self.admit()
+        self.busy = True
+        if self.lent:  # after the mark, which keeps a standby thread out from then on
+            self._take_back()
+
+    def leave(self) -> None:
         self.busy = False
         if self._events:
             self._tell_host()
-        return result
 
     def post(self, call: Callable[[], object]) -> None:
         """From inside a command: have this called once the command is over."""
