@@ -32,7 +32,7 @@ from aioucx.transport.path import Path
 from aioucx.wire import datagrams, frames
 from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
-from aioucx.wire.handshake import EOF_FEATURE, WIDE_FEATURE, Parameters
+from aioucx.wire.handshake import EOF_FEATURE, Parameters
 
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 LARGEST_BATCH = 440 * 1024  # bytes: within one batch of the largest datagrams, and the queue
@@ -91,10 +91,11 @@ class Connection:
         self._data_tags = 0
         self._ended_flushed = False
         size = min(local.max_datagram, peer.max_datagram)
-        self.path = Path(route, rtt, size, WIDE_FEATURE in peer.features)
+        group = context.keepalive_groups[self.address]
+        self.path = Path(route, rtt, size, peer.features, group.neighbour)
         self.selection = select(context.config, route.same_host, size, peer.max_eager)
         self._context = context
-        relaxed = context.keepalive_groups[self.address].add(self)
+        relaxed = group.add(self)
         self._liveness = Liveness(context.config, self.id, relaxed, now)
         self._timer = Timer(self._handle_timer)
         self._closing: Closing | None = None
@@ -103,7 +104,7 @@ class Connection:
         self._reset_tries = 0
         self._begin_epoch()
         context.connections[self.id] = context.by_peer[self.address, peer.connection_id] = self
-        context.timers.arm(self._timer, self._liveness.deadline)
+        context.timers.arm(self._timer, self._liveness.due_at)
 
     @property
     def peer_has_ended(self) -> bool:
@@ -469,7 +470,7 @@ class Connection:
 
     def watch_closely(self) -> None:
         self._liveness.tighten(self._context.now)
-        self._context.timers.arm(self._timer, max(self._liveness.deadline, self._context.now))
+        self._context.timers.arm(self._timer, max(self._liveness.due_at, self._context.now))
 
     def copy_borrowed_buffers(self) -> None:
         try:
@@ -622,12 +623,13 @@ class Connection:
             self._liveness.forgive(late, now)
             if self._closing is not None:
                 self._closing.forgive(late)
-        if self._liveness.has_expired(now):
+        liveness = self._liveness
+        if now >= liveness.due_at and liveness.has_expired(now):
             silence = f"peer_timeout={self._context.config.peer_timeout:g} s"
             self.fail(PeerTimeoutError(f"{self.name} was silent for {silence}"))
             return
         self.epoch.outflow.handle_timer(now)
-        if self._liveness.poll_keepalive(now) and not self._resets:
+        if now >= liveness.due_at and liveness.poll_keepalive(now) and not self._resets:
             self.epoch.outflow.ping(now)
         self.transmit(now)
         # Judged here alone, where a stall of our own has been forgiven.
@@ -635,4 +637,5 @@ class Connection:
             limit = "a hurried close" if self._closing.is_hurried else "close_timeout"
             problem = f"{self.name} did not take everything within the time of {limit}"
             self.fail(PeerTimeoutError(f"{problem}, so it may lack some of what was sent"))
-        self._context.timers.arm(self._timer, self._liveness.deadline)
+        if liveness.due_at < self._timer.at:
+            self._context.timers.arm(self._timer, liveness.due_at)

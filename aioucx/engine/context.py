@@ -17,6 +17,7 @@ from aioucx.protocol.selection import largest_eager
 from aioucx.protocol.session import Domain
 from aioucx.stats import Counters
 from aioucx.transport import leases
+from aioucx.transport.bundler import Bundler
 from aioucx.transport.link import Address, Link, Route
 from aioucx.wire import datagrams
 from aioucx.wire.handshake import FEATURES, Parameters
@@ -84,6 +85,7 @@ class Context:
         self.now = 0.0  # as last told
         self.timers = Timers(driver.set_deadline)
         self.trains = TrainWriter()
+        self.bundler = Bundler(link)
         self.counters = Counters()  # the worker's own, and the sums of its connections'
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from aioucx.config import Config
@@ -64,6 +65,7 @@ class Engine:
         self._connections = context.connections
         self._counters = context.counters
         self._matcher = context.matcher
+        self._bundler = context.bundler
         self._trains = TrainReader()
         self._noticed_at = -math.inf
         self._events = context.events
@@ -203,21 +205,24 @@ class Engine:
         context = self._context
         context.now, context.answer_due = now, False
         dirty = context.dirty
-        for _ in range(MAX_SENDERS):
-            if not dirty:
-                return
+        if len(dirty) > 1:
+            self._bundler.start(now)
+        for connection in list(islice(dirty, MAX_SENDERS)):
             # It stays marked meanwhile, so that its own wake-ups ask nothing of the driver.
-            connection = next(iter(dirty))
             if connection.transmit(now):
                 dirty.move_to_end(connection)
                 break
             del dirty[connection]
+        if self._bundler.open:
+            self._bundler.finish()
         if dirty:
             context.driver.request_transmit()
 
     def handle_timers(self, now: float) -> None:
         self._context.now = now
+        self._bundler.start(now)
         self._context.timers.fire(now)
+        self._bundler.finish()
 
     def handle_read(
         self, buffer: bytearray, size: int, address: Address, source: Any, now: float
@@ -352,6 +357,7 @@ class Engine:
 
     def _fail(self, error: Error) -> None:
         """Something was thrown in here, so nothing that is shared can be trusted any more."""
+        self._bundler.open = False  # what it holds is dropped
         for connection in list(self._connections.values()):
             connection.abandon(error)
         for mapping in self._context.domain.mappings.values():

@@ -35,7 +35,13 @@ class Epoch:
             connection.wake,
         )
         self.emitter = Emitter(
-            context.link, path.route, context.trains, peer.connection_id, generation, self.inflow
+            context.link,
+            context.bundler,
+            path,
+            context.trains,
+            peer.connection_id,
+            generation,
+            self.inflow,
         )
         self.outflow = Outflow(context.first_psn, session.outbox, self.emitter, path, counters)
 

@@ -3,6 +3,8 @@
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
+from aioucx.transport.neighbour import Neighbour
+
 if TYPE_CHECKING:
     from aioucx.engine.connection import Connection
 
@@ -12,10 +14,11 @@ MAX_WATCHERS = 64
 class KeepaliveGroup:
     """Only some keep the usual keepalive interval. When one finds its peer gone, all check."""
 
-    __slots__ = ("_relaxed", "size")
+    __slots__ = ("_relaxed", "neighbour", "size")
 
     def __init__(self) -> None:
         self.size = 0
+        self.neighbour = Neighbour()
         self._relaxed: OrderedDict[Connection, None] = OrderedDict()
 
     def add(self, connection: "Connection") -> bool:

@@ -1,15 +1,19 @@
 """Turns what one epoch has to say into datagrams. Each carries the latest ACK and lease."""
 
+from aioucx.transport.bundler import Bundler
 from aioucx.transport.inflow import Inflow
 from aioucx.transport.link import Link, Route
-from aioucx.wire import datagrams, sacks, trains
+from aioucx.transport.path import Path
+from aioucx.wire import sacks, trains
+from aioucx.wire.codec import pack_header
 from aioucx.wire.datagrams import (
     ACK,
     ACK_NOW,
+    BASE_SIZE,
     CONTENDED,
     DATA,
-    HEADER,
     HEADER_SIZE,
+    KIND_MASK,
     PIECE,
     PIECE_HEADER,
     PIECE_SIZE,
@@ -19,30 +23,42 @@ from aioucx.wire.datagrams import (
 from aioucx.wire.trains import TrainWriter
 
 _GOLDEN_RATIO = 0.618  # its multiples spread most evenly
-_pack = HEADER.pack
 
 
 class Emitter:
     """Addresses datagrams to one peer and epoch."""
 
-    __slots__ = ("_address", "_generation", "_inflow", "_peer_id", "_source", "_writer", "link")
+    __slots__ = (
+        "_address",
+        "_bundler",
+        "_generation",
+        "_path",
+        "_peer_id",
+        "_source",
+        "_writer",
+        "inflow",
+        "link",
+    )
 
     def __init__(
         self,
         link: Link,
-        route: Route,
+        bundler: Bundler,
+        path: Path,
         writer: TrainWriter,
         peer_id: int,
         generation: int,
         inflow: Inflow,
     ) -> None:
         self.link = link
-        self._address = route.address
-        self._source = route.source
+        self._bundler = bundler
+        self._path = path
+        self._address = path.route.address
+        self._source = path.route.source
         self._writer = writer
         self._peer_id = peer_id
         self._generation = generation
-        self._inflow = inflow
+        self.inflow = inflow
 
     def reroute(self, route: Route) -> None:
         self._address, self._source = route.address, route.source
@@ -52,6 +68,11 @@ class Emitter:
 
         Only the last datagram has the flags: without GRO, each would draw an ACK.
         """
+        if size <= step and size <= BASE_SIZE - HEADER_SIZE:
+            self.send(DATA | flags, psn, parts[0] if len(parts) == 1 else b"".join(parts))
+            return
+        if self._bundler.held:
+            self._bundler.flush(self._address)
         most = trains.longest(HEADER_SIZE + step)
         if size > most * step:
             *fulls, parts = _cut(parts, most * step)
@@ -63,14 +84,6 @@ class Emitter:
             psn += len(fulls) * most
             size -= len(fulls) * most * step
         self._send_train(flags, psn, parts, size, step)
-
-    def send_small(self, psn: int, payload: bytearray) -> None:
-        """`send_data` with nothing to decide, and `_header` spelt out: it sets the round trip."""
-        inflow, length = self._inflow, HEADER_SIZE + len(payload)
-        ack, lease = inflow.expected, inflow.lease.offer
-        header = _pack(0, length, DATA, self._generation, self._peer_id, psn & WRAP, ack, lease)
-        self.link.send(header + payload, self._address, self._source)
-        inflow.piggyback()
 
     def send_pieces(self, psn: int, payload: Buffer, tries: int) -> int:
         """Send a datagram's payload in pieces that fit any path, and return how many."""
@@ -84,7 +97,7 @@ class Emitter:
         return len(starts)
 
     def send_ack(self, flags: int = 0) -> None:
-        ping, contended, arrived = self._inflow.poll_ack()
+        ping, contended, arrived = self.inflow.poll_ack()
         kind, body = ACK | (CONTENDED if contended else 0), b""
         if arrived:
             *earlier, body = sacks.pack(arrived)
@@ -93,11 +106,18 @@ class Emitter:
         self.send(kind | flags, ping, body)
 
     def send(self, kind: int, psn: int = 0, body: Buffer = b"") -> None:
-        ack, lease = self._inflow.expected, self._inflow.lease.offer
-        datagram = datagrams.pack(
-            kind, self._generation, self._peer_id, psn & WRAP, ack, lease, body
+        """Send a datagram that fits any path, in a bundle if others are on their way there."""
+        inflow, bundler, length = self.inflow, self._bundler, HEADER_SIZE + len(body)
+        ack = inflow.piggyback() if kind & KIND_MASK == DATA else inflow.expected
+        header = pack_header(
+            0, length, kind, self._generation, self._peer_id, psn & WRAP, ack, inflow.lease.offer
         )
-        self.link.send(datagram, self._address, self._source)
+        if bundler.open and self._path.max_bundle:
+            lossy = bundler.now < self._path.neighbour.calm_at  # perhaps for the size of bundles
+            limit = BASE_SIZE if lossy else self._path.max_bundle
+            bundler.add(header + body, self._address, self._source, limit)
+        else:
+            self.link.send(header + body, self._address, self._source)
 
     def _send_each(self, psn: int, payloads: list[list[Buffer]], size: int) -> None:
         """Send datagrams that are too large for a train. They too can count by their index."""
@@ -116,8 +136,8 @@ class Emitter:
             self.link.send_parts([header, *parts], self._address, self._source)
 
     def _header(self, kind: int, psn: int, size: int) -> bytes:
-        ack, lease = self._inflow.piggyback(), self._inflow.lease.offer
-        return _pack(
+        ack, lease = self.inflow.piggyback(), self.inflow.lease.offer
+        return pack_header(
             0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, lease
         )
 

@@ -7,10 +7,11 @@ from aioucx.stats import Counters
 from aioucx.transport.leases import FIRST_LEASE, Lease, SocketPool, run_charge
 from aioucx.transport.long_path import DeliveryRate
 from aioucx.transport.path import Path
-from aioucx.transport.rtt import ACK_DELAY
+from aioucx.transport.rtt import ACK_DELAY, PATIENT_DELAY, PATIENT_GRID
 from aioucx.wire.datagrams import (
     ACK_NOW,
     MAX_SIZE,
+    PATIENT,
     PIECE_HEADER,
     PIECE_SIZE,
     WANT_LEASE,
@@ -89,8 +90,11 @@ class Inflow:
             self.lease.silent_sweeps = 0
         if flags & ACK_NOW:
             self.ack_soon()
+        elif not flags & PATIENT:
+            if now + ACK_DELAY < self.ack_at:
+                self.ack_at = now + ACK_DELAY
         elif self.ack_at == NEVER:
-            self.ack_at = now + ACK_DELAY
+            self.ack_at = (now + PATIENT_DELAY) // PATIENT_GRID * PATIENT_GRID
         self._deliver(data, start, end)
 
     def handle_piece(self, flags: int, psn: int, body: bytearray, now: float) -> None:

@@ -12,9 +12,19 @@ class Liveness:
 
     Attributes:
         heard_at: When its last datagram came.
+        due_at: Neither is due before this.
     """
 
-    __slots__ = ("_asked_at", "_excused_at", "_interval", "_slack", "_tick", "_timeout", "heard_at")
+    __slots__ = (
+        "_asked_at",
+        "_excused_at",
+        "_interval",
+        "_slack",
+        "_tick",
+        "_timeout",
+        "due_at",
+        "heard_at",
+    )
 
     def __init__(self, config: Config, seed: int, relaxed: bool, now: float) -> None:
         self.heard_at = self._asked_at = self._excused_at = now
@@ -23,18 +33,15 @@ class Liveness:
         self._tick = longest / _GRID
         self._interval = longest * (1 - seed % 256 / 1024)  # spreads the peers in time
         self._slack = min(RELAXED_FACTOR, config.peer_timeout / 4 / longest) if relaxed else 1
-
-    @property
-    def deadline(self) -> float:
-        return min(self._ask_at(), self._silent_since() + self._timeout)
+        self._plan()
 
     def poll_keepalive(self, now: float) -> bool:
-        """Whether to send one now."""
-        if now < self._ask_at():
-            return False
-        self._excuse(now)
-        self._asked_at = now
-        return True
+        """Whether to send one now. Call it when `due_at` has come."""
+        if due := now >= self._ask_at():
+            self._excuse(now)
+            self._asked_at = now
+        self._plan()
+        return due
 
     def has_expired(self, now: float) -> bool:
         return now >= self._silent_since() + self._timeout
@@ -46,6 +53,10 @@ class Liveness:
     def tighten(self, now: float) -> None:
         self._excuse(now)
         self._slack = 1
+        self._plan()
+
+    def _plan(self) -> None:
+        self.due_at = min(self._ask_at(), self._silent_since() + self._timeout)
 
     def _silent_since(self) -> float:
         return max(self.heard_at, self._excused_at)

@@ -16,7 +16,7 @@ from aioucx.transport.leases import (
 )
 from aioucx.transport.path import Path
 from aioucx.transport.path_size import MAX_PROBES
-from aioucx.transport.rtt import GRANULARITY
+from aioucx.transport.rtt import GRANULARITY, MAX_PROBE_INTERVAL, PATIENT_DELAY, PATIENT_GRID
 from aioucx.transport.scoreboard import BLOCKED_TRIES, Scoreboard
 from aioucx.transport.send_lease import IDLE_TIME, SendLease
 from aioucx.transport.send_window import SendWindow, SentBatch
@@ -24,7 +24,9 @@ from aioucx.wire import sacks, trains
 from aioucx.wire.datagrams import (
     ACK_NOW,
     BASE_SIZE,
+    DATA,
     HEADER_SIZE,
+    PATIENT,
     PING,
     RELEASE,
     WANT_LEASE,
@@ -33,6 +35,9 @@ from aioucx.wire.datagrams import (
 )
 
 SMALL_PAYLOAD = SMALL_SIZE - HEADER_SIZE
+LONE_PAYLOAD = BASE_SIZE - HEADER_SIZE
+LONE_CHARGE = charge(BASE_SIZE)
+PATIENT_WAIT = PATIENT_DELAY + PATIENT_GRID  # seconds more before a probe, less the rounding
 ACK_INTERVAL = 480 * 1024  # bytes between requests for an ACK
 BATCH_TRAINS = 8  # trains that share one decision, and one entry in the send window
 MAX_BATCHES = 16  # in one `transmit`, to keep a loop turn short
@@ -71,9 +76,11 @@ class Outflow:
         "_congestion",
         "_counters",
         "_emitter",
+        "_heard",
         "_lease",
         "_mtu",
         "_path",
+        "_patient",
         "_ping",
         "_ping_psn",
         "_ping_sent_at",
@@ -112,6 +119,8 @@ class Outflow:
         self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
         self._turn_patience = 0.0  # seconds more before a probe, while senders take turns
+        self._heard = emitter.inflow.expected  # the peer's PSN, when our last lone datagram left
+        self._patient = False  # whether the oldest batch was
         self._ping = 0
         self._ping_psn = first_psn
         self._ping_sent_at: float | None = None
@@ -119,9 +128,8 @@ class Outflow:
     def transmit(self, now: float, least: int = 1) -> float:
         """Send what may be sent, while `least` bytes are ready. Return the next deadline."""
         source, window = self._source, self.window
-        if least <= source.backlog <= SMALL_PAYLOAD and not window.batches:
-            # A request or a reply: no limit applies to a lone small datagram.
-            if not self.send_lone(now):
+        if least <= source.backlog <= LONE_PAYLOAD and not window.batches:
+            if not self.send_lone(now) and source.backlog <= SMALL_PAYLOAD:
                 wants_lease = source.expects_bulk and not self._lease.size
                 self._send(SMALL_PAYLOAD, SMALL_PAYLOAD, WANT_LEASE if wants_lease else 0, now)
             if not source.backlog:
@@ -149,17 +157,25 @@ class Outflow:
         return self.deadline
 
     def send_lone(self, now: float) -> bool:
-        """Send the backlog if it is one small datagram that needs no lease or flag.
-
-        This is `transmit` for a request or a reply, flattened because it sets the round trip.
-        """
-        source, window = self._source, self.window
-        if window.batches or source.backlog > SMALL_PAYLOAD or not (payload := source.pull_lone()):
+        """Send the backlog if it is a request or a reply: one small datagram, to which no limit
+        applies. In a conversation on a clean path, its ACK can wait for the next one back."""
+        source, window, path = self._source, self.window, self._path
+        size = source.backlog
+        if window.batches or size > (SMALL_PAYLOAD if self._lease.contended else LONE_PAYLOAD):
             return False
-        psn = window.next_psn
-        self._emitter.send_small(psn, payload)
-        window.add(SentBatch(psn, psn + 1, BASE_SIZE, [payload], source.pulled, SMALL_CHARGE, now))
-        self.probe_at = now + self._rtt.probe_timeout
+        if (payload := source.pull_lone()) is None:
+            return False
+        psn, heard = window.next_psn, self._emitter.inflow.expected
+        self._patient = heard != self._heard and path.may_be_patient
+        self._heard, self.probe_at = heard, now + self._rtt.probe_timeout
+        if self._patient and now >= path.neighbour.calm_at:
+            self._emitter.send(DATA | PATIENT, psn, payload)
+            self.probe_at = (self.probe_at + PATIENT_WAIT) // PATIENT_GRID * PATIENT_GRID
+        else:
+            self._emitter.send(DATA, psn, payload)
+            self._patient = False
+        cost = SMALL_CHARGE if size <= SMALL_PAYLOAD else LONE_CHARGE
+        window.add(SentBatch(psn, psn + 1, BASE_SIZE, [payload], source.pulled, cost, now))
         return True
 
     @property
@@ -199,9 +215,7 @@ class Outflow:
             if gaps is not None and now >= gaps.lost_at:
                 self._handle_lost(gaps.poll_lost(now), now)
             if now >= self.probe_at:
-                self._probes += 1
-                self.probe_at = now + self._rtt.backed_off(self._probes)
-                self.ping(now)
+                self._probe(now)
         elif now >= self._lease.used_at + IDLE_TIME + self._rtt.smoothed:
             self._release()
 
@@ -245,13 +259,14 @@ class Outflow:
             if self._mtu.probe_psn is not None and self._mtu.probe_psn < window.acked_psn:
                 self._mtu.handle_probe_acked()
             if batch is not None:
-                if timeable:
+                sample = now - batch.sent_at
+                # A patient datagram's ACK may have waited, and then only bounds the round trip.
+                if timeable and (not self._patient or sample < self._rtt.smoothed):
                     self._sample_at = now + GRANULARITY
-                    self._rtt.handle_sample(now - batch.sent_at)
+                    self._rtt.handle_sample(sample)
                     if self._congestion.in_use:
-                        sample = now - batch.sent_at
                         self._congestion.handle_sample(sample, window.acked_psn, window.next_psn)
-                source = self._source
+                source, self._patient = self._source, False
                 if source.acked < source.awaited:
                     source.handle_acked(batch.end_offset)
                 else:
@@ -276,6 +291,15 @@ class Outflow:
         if lost:
             self._handle_lost(lost, now)
 
+    def _probe(self, now: float) -> None:
+        if self._path.neighbour.poll_probe(self._rtt.probe_timeout, now):
+            self._probes += 1
+            self.probe_at = now + self._rtt.backed_off(self._probes)
+            self.ping(now)
+        else:  # others are asking the same peer, so wait as long again
+            waited = min(now - self.window.batches[0].sent_at, MAX_PROBE_INTERVAL)
+            self.probe_at = (now + waited + PATIENT_GRID) // PATIENT_GRID * PATIENT_GRID
+
     def _handle_sack(self, gaps: Scoreboard, arrived: int, now: float) -> int:
         self._check_alarms(gaps, arrived, now)
         # Where some gap is always open, no cumulative ACK ever gives a round trip.
@@ -292,6 +316,7 @@ class Outflow:
             self._mtu.handle_probe_lost(now)
             lost ^= 1 << (probe_psn - window.acked_psn)  # its size is to blame, not congestion
         if lost:
+            self._path.neighbour.handle_loss(now)
             newest = window.acked_psn + lost.bit_length() - 1
             self._path.handle_loss(newest, lost.bit_count(), window.next_psn)
 

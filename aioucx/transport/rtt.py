@@ -3,6 +3,8 @@
 import math
 
 ACK_DELAY = 0.001  # seconds for which an ACK waits for a datagram to ride on
+PATIENT_DELAY = 0.024  # the most seconds for which it waits if its sender is patient, as in QUIC
+PATIENT_GRID = 0.008  # seconds; patient deadlines are rounded to this, and so share wake-ups
 GRANULARITY = 0.001  # seconds: what an event loop's timers can tell apart
 MAX_PROBE_INTERVAL = 1.0  # seconds; back-off stops here, so that a healed path is soon noticed
 

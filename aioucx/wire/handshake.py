@@ -19,7 +19,10 @@ HELLO_PADDING = 200  # makes a HELLO larger than any answer, so that we amplify 
 MAX_REASON_SIZE = 512
 EOF_FEATURE = "eof"
 WIDE_FEATURE = "wide-window"
-FEATURES = frozenset({EOF_FEATURE, WIDE_FEATURE})  # those that we know, and offer
+BUNDLES_FEATURE = "bundles"
+PATIENCE_FEATURE = "patient-acks"
+# Those that we know, and offer.
+FEATURES = frozenset({EOF_FEATURE, WIDE_FEATURE, BUNDLES_FEATURE, PATIENCE_FEATURE})
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:
