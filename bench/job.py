@@ -19,7 +19,7 @@ class Job:
         seconds: How long to measure. The batch under way then is finished, and counts.
         warm_up: Whether to run untimed first, for a batch or more.
         clients: The number of sending processes.
-        connections: How many each of them makes.
+        connections: How many each of them makes, or how many tasks share its RPC client.
         one_core: Whether all processes share one core.
         ticker: Whether each loop also runs a 1 ms ticker.
         relay: The settings of a relay between the clients and the server, if any.

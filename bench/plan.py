@@ -71,8 +71,13 @@ STACKS = {
     "udp": Stack("udp"),
 }
 
+# Those that race in one work or two, and not in the general ones.
+_SPECIALISTS = {"grpc": Stack("grpc"), "aioucx-bytes": Stack("aioucx_bytes")}
+_GENERAL = tuple(STACKS)
+STACKS |= _SPECIALISTS
+
 _OURS = ("aioucx", "baseline")
-_RELIABLE = tuple(name for name in STACKS if name != "udp")
+_RELIABLE = tuple(name for name in _GENERAL if name != "udp")
 _SERVERS = (*_OURS, "streams", "pyzmq")
 _SLEEPING = (*_SERVERS, "tcp")
 _FAST = (*_SLEEPING, "ucxx-polling")
@@ -88,13 +93,18 @@ WORKS = {
     # By default a pyzmq context has at most 1,023 sockets.
     "burst": Work("rate", (*_OURS, "streams"), [1000], "burst", connections=5000, warm_up=False),
     # One pair of tasks, with a core each.
-    "round-trip": Work("round_trip", tuple(STACKS), [8], "pingpong"),
+    "round-trip": Work("round_trip", _GENERAL, [8], "pingpong"),
     "rate": Work("rate", _RELIABLE, [64]),
     "64k": Work("bandwidth", _RELIABLE, [64 * KIB]),
     "16m": Work("bandwidth", _RELIABLE, [16 * MIB]),
     "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.2),
     "ticker": Work("lateness", _FAST, [16 * MIB], ticker=True),
     "ping": Work("p99", (*_OURS, "ucxx-polling"), [16 * MIB], "ping"),
+    # Values: small records by msgpack, and arrays.
+    "rpc": Work("rate", ("aioucx", "grpc"), [64], "calls"),
+    "rpc-100": Work("rate", ("aioucx", "grpc"), [64], "calls", connections=100),
+    "fan-out": Work("rate", ("aioucx", "pyzmq"), [64], "fan_out", connections=20),
+    "array": Work("bandwidth", ("aioucx", "aioucx-bytes"), [64 * MIB], "arrays"),
 }
 
 PATHS = {

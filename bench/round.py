@@ -126,7 +126,7 @@ def _figures(job: Job, spans: list[Span]) -> Sample:
         sample["per_cpu_second"] = messages / cpu
     elif job.pattern == "pingpong":
         sample["round_trip"] = seconds * job.connections / messages
-    elif job.pattern != "burst":
+    elif job.pattern not in ("burst", "calls", "fan_out"):
         sample["bandwidth"] = messages * job.size / seconds
         sample["cpu_per_gb"] = cpu / (messages * job.size / _GIGABYTE)
     if spans[0].p99 is not None:
@@ -150,7 +150,10 @@ async def _server(stack: BaseStack, job: Job, pipe: Connection) -> None:
         await pattern.serve(job, link)
 
     lateness = Ticker().lateness if job.ticker else None
-    _tell(pipe, await stack.listen(serve, job.clients * job.connections))
+    if hasattr(pattern, "listen"):
+        _tell(pipe, await pattern.listen(stack, job))
+    else:
+        _tell(pipe, await stack.listen(serve, job.clients * job.connections))
     await _linger(pipe, lateness)
 
 
@@ -170,7 +173,10 @@ async def _client(
         return time.process_time(), time.clock_gettime(server_clock.value)
 
     lateness = Ticker().lateness if job.ticker else None
-    offer = await _pattern(job).prepare(job, await _connect(stack, ports))
+    if hasattr(pattern := _pattern(job), "connect"):
+        offer = await pattern.connect(stack, job, ports)
+    else:
+        offer = await pattern.prepare(job, await _connect(stack, ports))
     if job.clients > 1:
         await asyncio.to_thread(barrier.wait)
     if job.warm_up:

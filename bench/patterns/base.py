@@ -29,7 +29,11 @@ class Offer(Protocol):
 
 
 class Pattern(Protocol):
-    """A module of this package."""
+    """A module of this package.
+
+    One that needs no links has `listen(stack, job)`, which gives ports, and
+    `connect(stack, job, ports)`, which gives an `Offer`, in place of these.
+    """
 
     async def serve(self, job: Job, link: Link) -> None:
         """The server's side of one connection, which never ends."""
@@ -71,6 +75,11 @@ def request_calls(job: Job, link: Link) -> tuple[Call, Call]:
 
 def payload(size: int) -> bytes:
     return b"\xa5" * size  # not zeros, which would all be one shared page, always in the cache
+
+
+def record(size: int) -> dict[str, object]:
+    """A value for the stacks that encode."""
+    return {"id": 12345, "price": 1.08, "data": payload(size)}
 
 
 def p99(values: Sequence[float]) -> float:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import structlog  # noqa: F401  # aioucx loads it on first use: do that once, not in every fork
 
 import aioucx
-from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link
+from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link, Method, Publish
 
 
 class EndpointLink(Link):
@@ -25,23 +25,57 @@ class EndpointLink(Link):
     def tagged(self, tag: int) -> Link:
         return EndpointLink(self._endpoint, tag)
 
+    def array_sender(self, array: object) -> Call:
+        return partial(self._endpoint.send_obj, array, self._tag)
+
+    def array_receiver(self) -> Call:
+        return partial(self._endpoint.recv_obj, self._tag)
+
 
 class Stack(BaseStack):
     version = version("aioucx")
     build = "compiled" if getattr(aioucx, "COMPILED", False) else "plain"  # 0.1.0 does not say
     config: aioucx.Config | None = None  # for a variant to set in its subclass
+    link = EndpointLink
 
     async def listen(self, handler: Handler, clients: int) -> list[int]:
         self._listener = await aioucx.listen(
-            lambda ep: handler(EndpointLink(ep)), HOST, 0, config=self.config
+            lambda ep: handler(self.link(ep)), HOST, 0, config=self.config
         )
         return [self._listener.port] * clients
 
     async def connect(self, port: int) -> Link:
-        return EndpointLink(await aioucx.connect(HOST, port, config=self.config))
+        return self.link(await aioucx.connect(HOST, port, config=self.config))
 
     async def connect_shared(self, port: int) -> Link:
-        return EndpointLink(await self._worker.connect(HOST, port))
+        return self.link(await self._worker.connect(HOST, port))
+
+    # These import what they need themselves, as a baseline may lack it.
+
+    async def serve_calls(self, method: Method) -> int:
+        from aioucx import rpc
+
+        return (await rpc.serve({"method": method}, HOST, config=self.config)).port
+
+    async def caller(self, port: int) -> Method:
+        from aioucx import rpc
+
+        return partial(rpc.Client(HOST, port, config=self.config).call, "method")
+
+    async def publisher(self) -> tuple[int, Publish]:
+        from aioucx import pubsub
+
+        publisher = await pubsub.serve(HOST, config=self.config)
+
+        async def publish(topic: str, value: object) -> None:
+            publisher.publish(topic, value)
+
+        return publisher.port, publish
+
+    async def subscriber(self, port: int, topic: str) -> Call:
+        from aioucx import pubsub
+
+        return (await pubsub.subscribe(HOST, port, topic, config=self.config)).__anext__
 
     @cached_property
     def _worker(self) -> aioucx.Worker:

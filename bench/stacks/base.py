@@ -8,6 +8,8 @@ HOST = "127.0.0.1"
 LARGE = 1 << 16  # from this size on, a stack takes its calls that avoid a copy
 
 Call = Callable[[], Awaitable[object]]
+Method = Callable[[object], Awaitable[object]]
+Publish = Callable[[str, object], Awaitable[object]]
 
 
 class Link(ABC):
@@ -24,6 +26,12 @@ class Link(ABC):
     def tagged(self, tag: int) -> "Link":
         """The same connection, for messages that are matched apart from this link's."""
         raise NotImplementedError("this stack has no tags")
+
+    def array_sender(self, array: object) -> Call:
+        raise NotImplementedError("this stack has no arrays")
+
+    def array_receiver(self) -> Call:
+        raise NotImplementedError("this stack has no arrays")
 
 
 Handler = Callable[[Link], Coroutine[Any, Any, None]]
@@ -45,3 +53,18 @@ class BaseStack(ABC):
     async def connect_shared(self, port: int) -> Link:
         """Make one of a process's many connections, which share whatever the stack can share."""
         return await self.connect(port)
+
+    async def serve_calls(self, method: Method) -> int:
+        """Serve one method of one msgpack value, and return the port."""
+        raise NotImplementedError("this stack has no calls")
+
+    async def caller(self, port: int) -> Method:
+        raise NotImplementedError("this stack has no calls")
+
+    async def publisher(self) -> tuple[int, Publish]:
+        """A new publisher's port, and the call that publishes a msgpack value under a topic."""
+        raise NotImplementedError("this stack has no topics")
+
+    async def subscriber(self, port: int, topic: str) -> Call:
+        """Subscribe, and return a call that receives and decodes one event."""
+        raise NotImplementedError("this stack has no topics")

@@ -1,12 +1,15 @@
-"""pyzmq's asyncio sockets, as a PAIR over TCP for each client."""
+"""pyzmq's asyncio sockets, as a PAIR over TCP for each client, or as PUB and SUB."""
 
 import asyncio
 from functools import partial
 
+import msgpack
 import zmq
 import zmq.asyncio
 
-from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link
+from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link, Publish
+
+_JOIN_TIME = 0.2  # seconds for a subscription to reach the publisher, of which nothing tells
 
 
 class PairLink(Link):
@@ -33,3 +36,20 @@ class Stack(BaseStack):
         sock = zmq.asyncio.Context.instance().socket(zmq.PAIR)
         sock.connect(f"tcp://{HOST}:{port}")
         return PairLink(sock)
+
+    async def publisher(self) -> tuple[int, Publish]:
+        sock, pack = zmq.asyncio.Context.instance().socket(zmq.PUB), msgpack.Packer().pack
+        port = sock.bind_to_random_port(f"tcp://{HOST}")
+        # One frame is faster than a multipart message.
+        return port, lambda topic, value: sock.send(topic.encode() + b" " + pack(value))
+
+    async def subscriber(self, port: int, topic: str) -> Call:
+        sock = zmq.asyncio.Context.instance().socket(zmq.SUB)
+        sock.subscribe(topic)
+        sock.connect(f"tcp://{HOST}:{port}")
+        await asyncio.sleep(_JOIN_TIME)
+
+        async def receive() -> object:
+            return msgpack.unpackb((await sock.recv()).partition(b" ")[2])
+
+        return receive

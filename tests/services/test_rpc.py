@@ -159,8 +159,8 @@ async def test_cancelling_at_any_step_leaves_nothing_behind(network, size):
         await cancel(task)
         assert await client.call("echo", steps) == steps
     await until(lambda: asyncio.all_tasks() == tasks)
+    await until(lambda: not any(client._current._taken.values()))
     assert endpoints[0].probe() is None and client._current.endpoint.probe() is None
-    assert not any(client._current._taken.values())
 
 
 @each_way_slowly
