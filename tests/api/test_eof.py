@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import aioucx
+from aioucx.wire import frames
 from tests.api.hardship import SIZES, each_hardship
 from tests.api.messages import LARGE, THRESHOLD, cut_after, payload, transfer
 from tests.api.waiting import cancel, started, until
@@ -184,3 +185,17 @@ async def test_it_outlasts_a_reset(pair, resetter):
         await client.send(b"late")
     assert await read_all(server) == []
     assert await transfer(server, client, b"answer") == b"answer"
+
+
+async def test_an_eof_that_the_peers_end_overtakes_is_no_loss(make_relayed_pair, caplog):
+    client, server, relay = await make_relayed_pair()
+    await client.send(b"all")
+    await client.flush()
+    eof = frames.FRAME.pack(frames.EOF, 0, 0)
+    relay.drop_if = lambda datagram: eof in datagram.data
+    await client.send_eof()
+    await until(lambda: relay.stats().filtered)
+    server.abort()
+    await client.wait_closed()
+    await client.close()
+    assert "may be lost" not in caplog.text
