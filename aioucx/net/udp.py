@@ -4,13 +4,12 @@ import contextlib
 import ipaddress
 import socket
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from aioucx.net import linux
 from aioucx.net.io import DatagramIO
 from aioucx.net.linux import QueuedError
-from aioucx.net.routes import IP_PKTINFO, Source, answer_from, find_route
+from aioucx.net.routes import IP_PKTINFO, find_route
 from aioucx.transport.link import Address, Route
 
 
@@ -35,7 +34,6 @@ class UdpSocket:
 
     def __init__(self, family: socket.AddressFamily, address: Address, size: int, plain: bool):
         self.family = family
-        self.source: Source = ()
         self._socket = sock = socket.socket(family, socket.SOCK_DGRAM)
         try:
             sock.setblocking(False)
@@ -57,24 +55,11 @@ class UdpSocket:
         if self._on_linux:
             for option_and_value in linux.never_fragment(family):
                 self._enable(*option_and_value)
-        self.read_into: Callable[[bytearray], tuple[int, Address]] = sock.recvfrom_into
         wildcard = ipaddress.ip_address(self.address[0]).is_unspecified
-        self._pktinfo = pktinfo = wildcard and self._ask_for_pktinfo()
-        if pktinfo:
-            self.read_into = self._read_with_source
-        self.io = io = DatagramIO(sock, gso, pktinfo)
-        self.route, self.send = io.route, io.send
-        self.send_parts, self.send_train = io.send_parts, io.send_train
+        self._pktinfo = wildcard and self._ask_for_pktinfo()
+        self.io = DatagramIO(sock, gso, self._pktinfo)
         self._drops = 0
         self._readers: list[DatagramIO] = []
-
-    @property
-    def on_error(self) -> Callable[[], None]:
-        return self.io.on_error
-
-    @on_error.setter
-    def on_error(self, callback: Callable[[], None]) -> None:
-        self.io.on_error = callback
 
     @property
     def features(self) -> SocketFeatures:
@@ -142,13 +127,6 @@ class UdpSocket:
         if self.family == socket.AF_INET6:
             return self._enable(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
         return IP_PKTINFO is not None and self._enable(socket.IPPROTO_IP, IP_PKTINFO, 1)
-
-    def _read_with_source(self, buffer: bytearray) -> tuple[int, Address]:
-        size, ancillary, _, address = self._socket.recvmsg_into((buffer,), 128)
-        for message in ancillary:
-            if message[0] != socket.IPPROTO_UDP:
-                self.source = answer_from(message)
-        return size, address
 
 
 def size_buffers(sock: socket.socket, size: int) -> None:

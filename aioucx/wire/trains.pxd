@@ -8,5 +8,4 @@ cdef class TrainWriter:
 
 
 cdef class TrainReader:
-    cdef bytearray _buffer
-    cpdef tuple read(self, buffer, Py_ssize_t size, Py_ssize_t stride=*)
+    cpdef tuple read(self, buffer, Py_ssize_t size, Py_ssize_t stride)

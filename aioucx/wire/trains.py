@@ -7,7 +7,6 @@ Where `trains.pyx` is compiled it takes this module's place, with the same inter
 
 import struct
 from functools import lru_cache
-from typing import Any
 
 from aioucx.wire.datagrams import BASE_SIZE, DATA, HEADER_SIZE, KIND_MASK, MAX_SIZE, Buffer
 
@@ -51,9 +50,9 @@ class TrainWriter:
 class TrainReader:
     """Recognises a train at the start of a receive buffer."""
 
-    def __init__(self, buffer: bytearray | None = None) -> None:
+    def __init__(self) -> None:
         self._segments = lru_cache(_CACHED_STRIDES)(self._cut)
-        self._switch_to(buffer or bytearray())
+        self._switch_to(bytearray())
 
     def _switch_to(self, buffer: bytearray) -> None:
         self._buffer, self._view = buffer, memoryview(buffer)
@@ -63,10 +62,8 @@ class TrainReader:
         starts = range(0, len(self._view), stride)
         return [self._view[at + HEADER_SIZE : at + stride] for at in starts]
 
-    def read(self, buffer: Any, size: int, stride: int = 0) -> tuple[int, bytearray] | None:
+    def read(self, buffer: bytearray, size: int, stride: int) -> tuple[int, bytearray] | None:
         """The last segment's kind and the whole payload, unless these datagrams are no train."""
-        if isinstance(buffer, int):
-            buffer, size, stride = self._buffer, buffer, size
         if buffer is not self._buffer:
             self._switch_to(buffer)
         if not BASE_SIZE <= stride < size <= len(buffer):

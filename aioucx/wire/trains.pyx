@@ -73,13 +73,8 @@ cdef void scatter(
 cdef class TrainReader:
     """Recognises a train at the start of a receive buffer."""
 
-    def __init__(self, buffer=None):
-        self._buffer = buffer
-
-    cpdef tuple read(self, buffer, Py_ssize_t size, Py_ssize_t stride=0):
+    cpdef tuple read(self, buffer, Py_ssize_t size, Py_ssize_t stride):
         """The last segment's kind and the whole payload, unless these datagrams are no train."""
-        if isinstance(buffer, int):
-            buffer, size, stride = self._buffer, buffer, size
         if not BASE_SIZE <= stride < size <= len(<bytearray?>buffer):
             return None
         cdef const char *start = PyByteArray_AS_STRING(buffer)

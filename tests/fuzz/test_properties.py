@@ -122,7 +122,7 @@ def write_train(stride, count, last):
 
 
 def read_train(train, stride):
-    return trains.TrainReader(train.ljust(64 * 1024)).read(len(train), stride)
+    return trains.TrainReader().read(train.ljust(64 * 1024), len(train), stride)
 
 
 @repeatable
