@@ -6,6 +6,7 @@ from aioucx.engine.epoch import Epoch
 from aioucx.engine.timers import Timer, Timers
 from aioucx.errors import Error
 from aioucx.transport.rtt import RoundTrip
+from aioucx.wire.datagrams import ACK, KIND_MASK, PIECE, PING
 
 LINGER_PROBES = 128  # probe time-outs for the last ACK: with back-off, seven tries
 MAX_LINGER = 2.0  # seconds
@@ -65,10 +66,20 @@ class Closing:
 class QuietWatch:
     """Stands in for the EOF of a peer that lacks the feature, and was sent a STOP instead.
 
-    Its messages end once it has acknowledged that, and then been quiet for two round trips.
+    Its messages end once it has acknowledged that, and then been quiet for two round trips. But
+    silence alone may be loss or a blocked loop. So it must also answer a PING in that time, and
+    send none, as it does while it has data that we have not acknowledged.
     """
 
-    __slots__ = ("_epoch", "_progress", "_rtt", "_stop_end", "_timer", "_timers")
+    __slots__ = (
+        "_answered",
+        "_epoch",
+        "_progress",
+        "_rtt",
+        "_stop_end",
+        "_timer",
+        "_timers",
+    )
 
     def __init__(self, timers: Timers, epoch: Epoch, rtt: RoundTrip) -> None:
         self._timers = timers
@@ -76,10 +87,17 @@ class QuietWatch:
         self._rtt = rtt
         self._timer = Timer(self._handle_timer)
         self._stop_end = epoch.session.outbox.pulled + epoch.session.outbox.backlog  # at most
-        self._progress: int | None = None
+        self._progress: int | None = None  # as the quiet spell began, if one has
+        self._answered = False
 
     def start(self, now: float) -> None:
         self._timers.arm(self._timer, now + max(2 * self._rtt.probe_timeout, LEAST_QUIET))
+
+    def handle_control(self, kind: int) -> None:
+        if kind & KIND_MASK == ACK:
+            self._answered = True
+        elif kind & KIND_MASK in (PING, PIECE):
+            self._progress = None
 
     def cancel(self) -> None:
         self._timer.cancel()
@@ -88,8 +106,11 @@ class QuietWatch:
         session = self._epoch.session
         outbox, receiver = session.outbox, session.receiver
         told = outbox.acked >= min(self._stop_end, outbox.pulled + outbox.backlog)
-        if told and receiver.progress == self._progress and not receiver.is_fetching:
+        quiet = self._answered and receiver.progress == self._progress
+        if told and quiet and not (receiver.is_fetching or self._epoch.inflow.has_gap):
             receiver.handle_eof(session.eof_error(), fetchable=False)
             return
         self._progress = receiver.progress if told else None
+        self._answered = False
+        self._epoch.outflow.ping(now)
         self.start(now)

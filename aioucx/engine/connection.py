@@ -423,6 +423,8 @@ class Connection:
             return
         if self.session.receiver.stalled:
             self.session.receiver.revive()
+        if self._quiet_watch is not None:
+            self._quiet_watch.handle_control(kind)
         if kind == datagrams.RESET:
             self.epoch.emitter.send(datagrams.RESET_ACK)
         elif kind != datagrams.RESET_ACK:

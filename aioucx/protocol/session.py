@@ -58,6 +58,7 @@ class Session:
         self.handle_messages = self.receiver.handle_messages
         self.refusal: Error | None = None  # why no new access is taken
         self.eof: list[Operation] | None = None  # while ours is due: those that wait for it
+        self._acked_up_to_eof = False  # it travels as a message, but is none that could be lost
         self._target = Target(domain.mappings, outbox, connection.copy_borrowed_buffers)
         self._connection = connection
         self._flushes: set[Operation] = set()
@@ -71,7 +72,8 @@ class Session:
     def holds_accepted(self) -> bool:
         """Whether the peer may lack a message whose `send` has returned."""
         refusable = self.send_credit.oldest_untaken is not None
-        return refusable or bool(self.sender.copies.open) or not self.outbox.messages_acked
+        acked = self._acked_up_to_eof or self.outbox.messages_acked
+        return refusable or bool(self.sender.copies.open) or not acked
 
     def measure_progress(self, beyond_gap: int) -> int:
         """A number that changes while the peer takes what we send.
@@ -111,6 +113,7 @@ class Session:
         """Write the EOF that is due if no message can follow it any more, and say so."""
         if self.sender.waiting or self.send_credit.oldest_untaken is not None:
             return False
+        self.outbox.after_ack(self._handle_acked_up_to_eof)
         self.outbox.write_message(frames.FRAME.pack(frames.EOF, 0, 0))
         self._finish_eof(None)
         return True
@@ -191,6 +194,9 @@ class Session:
         self._fail_flushes(error)
         self.receiver.finish(error)
         self.outbox.clear()
+
+    def _handle_acked_up_to_eof(self) -> None:
+        self._acked_up_to_eof = True
 
     def _finish_eof(self, error: Error | None) -> None:
         watchers, self.eof = self.eof or [], None

@@ -72,6 +72,11 @@ class Inflow:
         self._rate: DeliveryRate | None = None  # on a long path
         self._pieces: dict[int, dict[int, bytearray]] | None = None
 
+    @property
+    def has_gap(self) -> bool:
+        """Whether a datagram is known to be missing."""
+        return self._arrived != 0
+
     def handle_data(
         self, flags: int, psn: int, data: bytearray, start: int, end: int, step: int, now: float
     ) -> None:
