@@ -19,6 +19,8 @@ _open: list["SharedWorker"] = []
 def _config() -> aioucx.Config:
     """The settings that suit Dask, except where an `AIOUCX_…` variable says otherwise."""
     settings = {
+        # Dask counts on the kernel to take data, and a close, while a loop is blocked.
+        "progress": "thread",
         # Polling would take the GIL and the core from the threads that run tasks.
         "poll_time": 0,
         # As over TCP, a smaller frame is delivered whether or not the peer is reading.

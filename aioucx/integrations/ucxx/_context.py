@@ -7,6 +7,7 @@ that it came through. UCX too connects on one port and moves data on another.
 
 import asyncio
 import contextlib
+import dataclasses
 import struct
 import weakref
 from collections.abc import Callable, Coroutine
@@ -60,8 +61,9 @@ class Context:
     def open_door(self, port: int, admit: Callable[[aioucx.Endpoint], None]) -> int:
         """Listen on `port`, or on a free one for 0, and give it. `admit` gets each connection."""
         self._free_ports()
+        config = dataclasses.replace(self.settings.config, progress="loop")  # only a task answers
         try:
-            door = aioucx.Worker(self.settings.host, port, config=self.settings.config)
+            door = aioucx.Worker(self.settings.host, port, config=config)
         except aioucx.ConnectError as error:
             raise UCXBusyError(str(error)) from error
         door.listen(self._redirect)
@@ -85,7 +87,7 @@ class Context:
         return await _introduce(await self.worker.connect(address, worker_port), port)
 
     async def connect_address(self, address: bytes) -> aioucx.Endpoint:
-        """Connect to a worker that needs no listener."""
+        """Connect to a worker that needs no listener, and whose loop may be blocked."""
         return await _introduce(await self.worker.connect_address(address), _NO_DOOR)
 
     def _free_ports(self) -> None:
@@ -119,7 +121,9 @@ class Context:
     async def _welcome(self, endpoint: aioucx.Endpoint) -> None:
         try:
             port = await _read_greeting(endpoint)
-            await _greet(endpoint, port)
+            # A client that came by address does not wait for this, and may have closed by now.
+            with contextlib.suppress(ConnectionError):
+                await _greet(endpoint, port)
         except (ConnectionError, UCXNotConnectedError):
             endpoint.abort()
             return
@@ -156,7 +160,8 @@ class _Closing(asyncio.Task[None]):
 async def _introduce(endpoint: aioucx.Endpoint, door: int) -> aioucx.Endpoint:
     try:
         await _greet(endpoint, door)
-        await _read_greeting(endpoint)
+        if door != _NO_DOOR:
+            await _read_greeting(endpoint)
     except BaseException:
         endpoint.abort()
         raise

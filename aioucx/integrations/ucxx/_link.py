@@ -76,7 +76,8 @@ class Link:
             raise _ended_by_peer(error) from error
         finally:
             self._sending -= 1
-        await self._let_leave()
+        if self.endpoint.worker.config.progress != "thread":
+            await self._let_leave()
         await asyncio.sleep(0)  # programs count on tasks that they made having begun by now
 
     async def receive(self, start: Callable[..., Awaitable[T]], *args: object) -> T:
@@ -115,7 +116,7 @@ class Link:
             raise UCXCloseError("the endpoint is closed")
 
     async def _let_leave(self) -> None:
-        """ucxx programs block right after a send, and leave the rest to a thread that we lack.
+        """ucxx programs block right after a send, and in this mode no thread sends the rest.
 
         The peer may be the one that is blocked, waiting for us, so one long wait is the last until
         it has caught up.

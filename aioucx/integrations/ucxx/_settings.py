@@ -14,6 +14,7 @@ from aioucx.integrations.ucxx.exceptions import UCXInvalidParamError, UCXNoDevic
 EVERY_ADDRESS = "0.0.0.0"
 
 _PREFIX = "UCX_"
+_PROGRESS = {"thread": "thread", "thread-polling": "thread", "blocking": "loop", "polling": "loop"}
 _CONNECT_TIMEOUT = 5.0  # seconds; ucxx's default
 _RDMA_DEVICE = re.compile(r"\w+_\d+|(rdma|roce|ibp|irdma|rxe|siw|mthca|qedr|bnxt_re|mlx)\w+")
 
@@ -26,6 +27,7 @@ class Settings:
         options: Mapping[str, object] | None = None,
         env_takes_precedence: bool = False,
         connect_timeout: float | None = None,
+        progress_mode: str | None = None,
     ) -> None:
         given = {_PREFIX + name: str(value) for name, value in (options or {}).items()}
         environ = {**given, **os.environ} if env_takes_precedence else {**os.environ, **given}
@@ -33,9 +35,10 @@ class Settings:
             log.warning(
                 "%s sets nothing%s", variable, f"; did you mean {nearest}?" if nearest else ""
             )
+        progress = _progress(progress_mode)
         try:
             # Each connect brings a time-out of its own.
-            self.config = aioucx.Config(**ucx_arguments(environ), connect_timeout="inf")
+            self.config = aioucx.Config(**ucx_arguments(environ), **progress, connect_timeout="inf")
             if connect_timeout is None:
                 connect_timeout = SETTINGS["connect_timeout"].parse(
                     environ.get("UCXPY_CONNECT_TIMEOUT", _CONNECT_TIMEOUT), "UCXPY_CONNECT_TIMEOUT"
@@ -57,6 +60,15 @@ class Settings:
         }
         variables = self._variables | in_force
         return {name.removeprefix(_PREFIX): value for name, value in variables.items()}
+
+
+def _progress(mode: str | None) -> dict[str, str]:
+    """The setting that ucxx's progress mode asks for, unless aioucx's own variable is set."""
+    if mode is None:
+        mode = units.fold(os.environ.get("UCXPY_PROGRESS_MODE", "")) or "thread"
+    if mode not in _PROGRESS:
+        raise ValueError(f"Unknown progress mode {mode!r}: not one of {tuple(_PROGRESS)}")
+    return {} if SETTINGS["progress"].source(os.environ) else {"progress": _PROGRESS[mode]}
 
 
 def _host(devices: str) -> str:

@@ -39,7 +39,6 @@ __all__ = [
 ]
 
 _UCX_VERSION = (1, 21, 0)
-_PROGRESS_MODES = ("blocking", "polling", "thread", "thread-polling")
 
 _settings: Settings | None = None
 _current: dict[asyncio.AbstractEventLoop, Context] = {}
@@ -56,14 +55,13 @@ def init(
 ) -> None:
     """Set the options, which are `UCX_…` variables without that prefix, before the first use.
 
-    The event loop makes all progress, so the three arguments about progress have no effect.
+    In the `progress_mode`s `"thread"`, the default, and `"thread-polling"`, a thread moves data
+    while the loop is blocked. The two `enable_…` arguments have no effect.
     """
     global _settings
     if _settings is not None:
         raise RuntimeError("UCX is already initiated: call reset() before another init()")
-    if progress_mode not in (None, *_PROGRESS_MODES):
-        raise ValueError(f"Unknown progress mode {progress_mode!r}: not one of {_PROGRESS_MODES}")
-    _settings = Settings(options, env_takes_precedence, connect_timeout)
+    _settings = Settings(options, env_takes_precedence, connect_timeout, progress_mode)
 
 
 def reset() -> None:
@@ -187,7 +185,7 @@ def _describe(worker: aioucx.Worker) -> str:
 
 
 def progress() -> None:
-    """Do nothing: data moves while the event loop runs."""
+    """Do nothing: the event loop and the thread see to it."""
 
 
 def continuous_ucx_progress(event_loop: asyncio.AbstractEventLoop | None = None) -> None:
@@ -195,7 +193,7 @@ def continuous_ucx_progress(event_loop: asyncio.AbstractEventLoop | None = None)
 
 
 def stop_notifier_thread() -> None:
-    """Do nothing: there is no thread."""
+    """Do nothing: there is no such thread, and the one for progress ends with its worker."""
 
 
 def _context() -> Context:

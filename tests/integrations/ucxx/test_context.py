@@ -1,12 +1,15 @@
 """How connections are made, and what happens when loops and programs end."""
 
 import asyncio
+import contextlib
 import functools
 import pickle
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -52,8 +55,11 @@ async def test_program_that_just_exits_delivers_its_messages(ending, runner):
     assert await client.communicate() == (None, b"")
 
 
-@pytest.mark.parametrize("busy_seconds", [0, 0.2])
-async def test_sends_leave_before_the_program_blocks(busy_seconds):
+@pytest.mark.parametrize(
+    ("mode", "busy_seconds"), [("thread", 0.2), ("blocking", 0), ("blocking", 0.2)]
+)
+async def test_sends_leave_before_the_program_blocks(mode, busy_seconds, monkeypatch):
+    monkeypatch.setenv("UCXPY_PROGRESS_MODE", mode)
     accepted = asyncio.Queue()
     listener = ucxx.create_listener(accepted.put_nowait)
     code = CLIENT.format(size=1, ending="sys.stdin.read()", runner="asyncio.run")
@@ -71,7 +77,9 @@ async def test_sends_leave_before_the_program_blocks(busy_seconds):
         await client.wait()
 
 
-async def test_sends_return_though_the_peer_is_blocked_until_they_have():
+@pytest.mark.parametrize("mode", ["thread", "blocking"])
+async def test_sends_return_though_the_peer_is_blocked_until_they_have(mode, monkeypatch):
+    monkeypatch.setenv("UCXPY_PROGRESS_MODE", mode)
     accepted = asyncio.Queue()
     listener = ucxx.create_listener(accepted.put_nowait)
     ending = "print(flush=True); await endpoint.close()"
@@ -84,6 +92,35 @@ async def test_sends_return_though_the_peer_is_blocked_until_they_have():
         for n in range(1, 200):
             assert await endpoint.recv_obj("numbers") == bytes([n])
         await asyncio.to_thread(client.wait)
+
+
+async def test_a_peer_connects_by_address_sends_and_closes_while_our_loop_is_blocked():
+    async def visit(address):
+        endpoint = await ucxx.create_endpoint_from_worker_address(address)
+        await endpoint.send(b"meanwhile", tag=1, force_tag=True)
+        await endpoint.close()
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(asyncio.run, visit(ucxx.get_worker_address())).result()
+    await asyncio.sleep(0.01)  # in which the connection is welcomed, though it has ended
+    await ucxx.recv(buffer := bytearray(9), tag=1)
+    assert buffer == b"meanwhile"
+
+
+@pytest.mark.parametrize(
+    ("mode", "threads"), [(None, 1), ("thread-polling", 1), ("blocking", 0), ("polling", 0)]
+)
+def test_only_the_thread_modes_have_a_thread_and_it_ends_with_the_loop(mode, threads):
+    def ours():
+        return sum(thread.name.startswith("aioucx ") for thread in threading.enumerate())
+
+    async def count():
+        with contextlib.closing(ucxx.create_listener(print)):
+            await asyncio.sleep(0)
+            return ours()
+
+    ucxx.init(progress_mode=mode)
+    assert (asyncio.run(count()), ours()) == (threads, 0)
 
 
 async def echo_once(suffix=b""):

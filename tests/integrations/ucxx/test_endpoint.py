@@ -167,6 +167,7 @@ async def test_sends_wait_to_leave_again_once_a_blocked_peer_has_caught_up(conne
         await asyncio.sleep(0.01)  # as when the message must ask for socket room
         drains.append(asyncio.current_task())
 
+    ucxx.init(progress_mode="blocking")
     a, _ = await connect()
     awake, drains = asyncio.Event(), []
     monkeypatch.setattr("aioucx.Endpoint.drain", drain)
