@@ -10,9 +10,10 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from aioucx.api.endpoint import Endpoint
-from aioucx.engine import Dial, format_address
+from aioucx.engine import Dial, Route, format_address
 from aioucx.errors import ConnectError, Error
 from aioucx.net.names import Candidate
+from aioucx.net.udp import UdpSocket
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
@@ -34,6 +35,21 @@ class HandshakeLimiter:
         self.opened_at = -math.inf  # when a handshake last succeeded
 
 
+def route_to(udp: UdpSocket, candidate: Candidate) -> Route:
+    family, address = candidate
+    if not address[1]:
+        raise unreachable(candidate, "port 0 is only for binding, where it picks a free port")
+    if family == socket.AF_INET and udp.address[0] == "::":
+        address = (f"::ffff:{address[0]}", address[1])
+    elif family != udp.family:
+        name = format_address(udp.address)
+        raise unreachable(candidate, f"the worker on {name} is of another address family")
+    try:
+        return udp.find_route(address)
+    except OSError as error:
+        raise unreachable(candidate, error) from error
+
+
 class DialError(Exception):
     """A handshake failed. `first_success` raises its `error` in the end, unless it tries again."""
 
@@ -52,19 +68,9 @@ def unreachable(candidate: Candidate, cause: str | OSError) -> ConnectError:
 async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, since: float) -> Endpoint:
     """One handshake, whose `connect_timeout` began at `since`."""
     host = worker._host
-    udp, (family, address) = host.socket, candidate
     if host.closing:
         raise unreachable(candidate, "the worker was closed")
-    if not address[1]:
-        raise unreachable(candidate, "port 0 is only for binding, where it picks a free port")
-    if family == socket.AF_INET and udp.address[0] == "::":
-        address = (f"::ffff:{address[0]}", address[1])
-    elif family != udp.family:
-        raise unreachable(candidate, f"the worker on {host.name} is of another address family")
-    try:
-        route = udp.find_route(address)
-    except OSError as error:
-        raise unreachable(candidate, error) from error
+    route = route_to(host.socket, candidate)
     limiter = worker._limiters.setdefault(route.address, HandshakeLimiter())
     async with limiter.places:
         if host.closing:

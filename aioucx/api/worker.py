@@ -2,9 +2,7 @@
 
 import asyncio
 import contextvars
-import ipaddress
 import math
-import socket
 import weakref
 from collections.abc import AsyncIterator, Collection, Coroutine
 from copy import copy
@@ -32,11 +30,10 @@ from aioucx.engine import (
     Connection,
     Knock,
     Upcalls,
-    format_address,
 )
-from aioucx.errors import ConnectError, EndpointClosedError
+from aioucx.errors import EndpointClosedError
 from aioucx.net import names
-from aioucx.net.udp import SocketFeatures, UdpSocket
+from aioucx.net.udp import SocketFeatures
 from aioucx.stats import Stats
 
 
@@ -58,12 +55,7 @@ class Worker:
     def __init__(self, host: str = "127.0.0.1", port: int = 0, *, config: Config | None = None):
         asyncio.get_running_loop()
         self.config: Config = arguments.checked_config(config)
-        family, where = names.resolve_now(host, port)[0]
-        try:
-            udp = UdpSocket(family, where, self.config.socket_buffer, self.config.plain_socket)
-        except OSError as error:
-            problem = f"cannot bind to {format_address(where)}: {error.strerror}"
-            raise ConnectError(error.errno, problem) from error
+        udp = address.bind(host, port, self.config)
         self.host: str = udp.address[0]
         self.port: int = udp.address[1]
         self._features = udp.features
@@ -152,12 +144,7 @@ class Worker:
         `host` is where peers find it. By default that is the address that it is bound to, or
         this machine's name if that is a wildcard.
         """
-        if host is None:
-            wildcard = ipaddress.ip_address(self.host).is_unspecified
-            host = socket.gethostname() if wildcard else self.host
-        if not isinstance(host, str):
-            raise TypeError(f"host must be a str, not {type(host).__name__}")
-        return address.pack(host, self.port, self._engine.worker_id)
+        return address.pack(address.public_host(host, self.host), self.port, self._engine.worker_id)
 
     async def connect_address(self, packed: BufferLike) -> Endpoint:
         """Connect to the worker that packed this address. Cancelling leaves no connection behind.

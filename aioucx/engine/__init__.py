@@ -17,7 +17,7 @@ from aioucx.protocol.rma_target import ATOMIC_WIDTHS
 from aioucx.protocol.selection import ProtocolRange
 from aioucx.protocol.sender import Send
 from aioucx.protocol.upcalls import Upcalls
-from aioucx.transport.link import Address, format_address
+from aioucx.transport.link import Address, Route, format_address
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import ALL_BITS, KEY_SIZE, RMA_OPERATIONS, STREAM_CHANNEL, TAG_CHANNEL
 
@@ -49,6 +49,7 @@ __all__ = [
     "Operation",
     "ProtocolRange",
     "Receive",
+    "Route",
     "Send",
     "Sighting",
     "Upcalls",

@@ -1,0 +1,254 @@
+"""The blocking listener: a worker's open door, and the threads of its handler."""
+
+import contextvars
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from copy import copy
+from time import monotonic
+from typing import TYPE_CHECKING, Self
+
+from aioucx.api import arguments
+from aioucx.api.handlers import is_orderly_end, is_peers_doing
+from aioucx.api.listener import Screen
+from aioucx.api.shutdown import ANSWER_TIME, TICK
+from aioucx.engine import Knock, Operation
+from aioucx.errors import EndpointClosedError
+from aioucx.net.names import plain_address
+from aioucx.sync.endpoint import Endpoint
+from aioucx.sync.host import Timeout, deadline_after
+
+if TYPE_CHECKING:
+    from aioucx.sync.worker import Worker
+
+Handler = Callable[[Endpoint], object]
+
+
+class Listener:
+    """As `aioucx.Listener`, but blocking. Each call of its handler has a thread of its own.
+
+    Leaving `with` closes it and its endpoints, and joins their handlers. One that then neither
+    ends nor reads a message for three seconds is left behind, with a warning in the log.
+
+    Attributes:
+        worker: The worker that it belongs to.
+    """
+
+    def __init__(
+        self, worker: "Worker", handler: Handler | None, screen: Screen | None, auto_accept: bool
+    ) -> None:
+        self.worker = worker
+        self._host = worker._host
+        self._handler = handler
+        self._screen = screen
+        self._auto_accept = auto_accept
+        self._context = contextvars.copy_context()
+        self._closed = False
+        self._endpoints: dict[Endpoint, None] = {}  # the live ones
+        self._threads: dict[threading.Thread, Endpoint] = {}
+        self._backlog: deque[Endpoint] = deque()
+        self._watchers: set[Operation] = set()  # of the backlog and the end
+
+    def __repr__(self) -> str:
+        return f"<Listener on port {self.port}>"
+
+    @property
+    def port(self) -> int:
+        """The UDP port to connect to."""
+        return self.worker.port
+
+    def accept(self, *, timeout: Timeout = None) -> Endpoint:
+        """The next new endpoint, if there is no handler. A time-out loses none.
+
+        Raises:
+            EndpointClosedError: The listener is closed, and its backlog is empty.
+        """
+        deadline = deadline_after(timeout)
+        if self._handler is not None:
+            raise RuntimeError("this listener gives its endpoints to its handler, not to accept()")
+        if self._auto_accept:
+            raise RuntimeError("with auto_accept=True, endpoints do not wait for accept()")
+        while True:
+            self._wait_for(lambda: bool(self._backlog) or self._closed, deadline)
+            with self._host.driver.lock:
+                if self._backlog:
+                    return self._backlog.popleft()
+                if self._closed:
+                    closed = EndpointClosedError(f"the listener on {self._host.name} is closed")
+                    raise copy(self._host.barrier.failure or closed)
+
+    def serve_forever(self, *, timeout: Timeout = None) -> None:
+        """Wait until the listener is closed. Ctrl-C or a time-out closes it."""
+        deadline = deadline_after(timeout)
+        try:
+            self._wait_for(lambda: self._closed, deadline)
+        finally:
+            self.close()
+        if (failure := self._host.barrier.failure) is not None:
+            raise copy(failure)
+
+    def close(self) -> None:
+        """Stop accepting. Endpoints live on, also those that still wait for `accept`."""
+        if not self._host.forked:
+            with self._host.driver.lock:
+                self._end()
+            self._host.join()
+
+    def shutdown(self, grace: float = 10) -> None:
+        """Stop accepting, and end each endpoint without losing a request or its answer.
+
+        What is left after `grace` seconds is aborted, with a warning.
+        """
+        deadline = monotonic() + arguments.duration(grace, "grace")
+        host, caller = self._host, threading.current_thread()
+        read_out_at: dict[Endpoint, float] = {}
+        with host.driver.lock:
+            self._end()
+            for endpoint in list(self._endpoints):
+                host.tidy(endpoint._connection.request_eof, monotonic())
+        while True:
+            with host.driver.lock:
+                busy = {each for reader in self.worker._readers for each in reader.may_answer()}
+                busy = {each for each in busy if each._listener is self}
+                left = {*self._endpoints, *self._threads.values(), *busy}
+                if caller in self._threads:
+                    left.discard(self._threads[caller])
+                if self._handler is None:
+                    self._close_finished(busy, read_out_at)
+            if not left or monotonic() >= deadline:
+                break
+            time.sleep(TICK)
+        if left:
+            host.log("warning", "aborting endpoints that outlast the shutdown", count=len(left))
+            for endpoint in left:
+                endpoint.abort()
+        host.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._host.forked:
+            return
+        with self._host.driver.lock:
+            self._end()
+            self._backlog.clear()
+            endpoints, threads = list(self._endpoints), list(self._threads)
+        self.worker._close_all(endpoints, threads, error_type is not None, math.inf)
+        self._host.join()
+
+    def _wait_for(self, condition: Callable[[], bool], deadline: float) -> None:
+        driver, watcher = self._host.driver, Operation()
+        try:
+            with driver.lock:
+                if condition():
+                    return
+                self._watchers.add(watcher)
+            if not driver.wait(watcher, deadline):
+                raise TimeoutError("timed out")
+        finally:
+            with driver.lock:
+                self._watchers.discard(watcher)
+
+    def _ask_screen(self, knock: Knock) -> str | None:
+        """On the thread for callbacks."""
+        try:
+            reason = self._screen(plain_address(knock.address)) if self._screen else None
+            if reason is not None and not isinstance(reason, str):
+                raise TypeError(f"screen must return a str or None, not {type(reason).__name__}")
+        except BaseException as error:
+            self._host.log("error", "a listener's screen failed", exc_info=error)
+            return "its listener's screen failed"
+        return None if reason is None else reason or "its listener gave no reason"
+
+    def _serve(self, handler: Handler, endpoint: Endpoint) -> None:
+        try:
+            _run_handler(handler, endpoint)
+        finally:
+            if not self._host.forked:
+                with self._host.driver.lock:
+                    del self._threads[threading.current_thread()]
+
+    # With the lock held.
+
+    def _refusal(self) -> str | None:
+        limit = self.worker.config.accept_backlog
+        if len(self._backlog) >= limit:  # make room of those that have nothing left to offer
+            self._backlog = deque(
+                endpoint
+                for endpoint in self._backlog
+                if endpoint._connection.has_unread or not endpoint._connection.ended
+            )
+        if len(self._backlog) >= limit:
+            return f"its listener's backlog is full (accept_backlog={limit})"
+        return None
+
+    def _welcome(self, endpoint: Endpoint) -> None:
+        self._endpoints[endpoint] = None
+        endpoint._listener = self
+        if self._handler is not None:
+            thread = threading.Thread(
+                target=self._context.copy().run,
+                args=(self._serve, self._handler, endpoint),
+                name=f"aioucx {self._host.name} handler",
+                daemon=True,
+            )
+            try:
+                thread.start()
+            except RuntimeError as error:  # no thread is to be had
+                self._host.log("error", "a handler failed", exc_info=error)
+                self._host.tidy(endpoint._connection.abort)
+            else:
+                self._threads[thread] = endpoint
+                self.worker._threads.add(thread)
+        elif not self._auto_accept:
+            self._backlog.append(endpoint)
+            self._tell_watchers()
+
+    def _handle_closed(self, endpoint: Endpoint) -> None:
+        del self._endpoints[endpoint]
+
+    def _tell_watchers(self) -> None:
+        while self._watchers:
+            self._watchers.pop().finish()
+
+    def _end(self) -> None:
+        self._closed = True
+        self._tell_watchers()
+        self.worker._stop_listening(self)
+
+    def _close_finished(self, busy: set[Endpoint], read_out_at: dict[Endpoint, float]) -> None:
+        """Close those that no caller of `accept` will."""
+        now, waiting = monotonic(), set(self._backlog)
+        for endpoint in self._endpoints.keys() - busy:
+            connection = endpoint._connection
+            if (
+                (self._auto_accept or endpoint in waiting)
+                and connection.cause is None
+                and connection.has_eof
+                and not (connection.has_unread or connection.is_fetching)
+            ):
+                # A reader that is back for more has answered. Of one that is not, we cannot know.
+                since = read_out_at.setdefault(endpoint, now)
+                if now >= since + (TICK if self._host.engine.is_receiving else ANSWER_TIME):
+                    self._host.tidy(connection.close)
+
+
+def _run_handler(handler: Handler, endpoint: Endpoint) -> None:
+    connection, log = endpoint._connection, endpoint._host.log
+    try:
+        handler(endpoint)
+    except BaseException as error:
+        if not is_orderly_end(connection, error):
+            if not is_peers_doing(connection, error):
+                log("error", "a handler failed", exc_info=error, **connection.log_fields)
+            endpoint.abort()
+            return
+    closed_already = connection.discarded
+    endpoint._host.tidy(connection.close)  # a loss is left to the log
+    endpoint._wait_ended(math.inf)
+    if not closed_already and (count := connection.discarded_messages):
+        event = "a handler returned with messages unread, which are discarded"
+        log("warning", event, count=count, **connection.log_fields)

@@ -1,0 +1,180 @@
+"""Blocking workers and listeners: connecting, handlers and endings."""
+
+import gc
+import logging
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import aioucx
+from aioucx import sync
+from tests.api.waiting import PATIENCE, block_until
+
+
+def echo(endpoint):
+    for message in endpoint:
+        endpoint.send(message.data, message.tag)
+
+
+@pytest.fixture
+def start(stack):
+    """`start(name, *arguments)` runs a part of `programs/scenes.py`."""
+
+    def start(*arguments):
+        command = sys.executable, "-u", Path(__file__).parent / "programs/scenes.py", *arguments
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        return process
+
+    return start
+
+
+def test_private_workers_end_with_their_last_user_and_leave_no_thread():
+    before = threading.active_count()
+    with sync.listen(echo) as listener, sync.connect("localhost", listener.port) as endpoint:
+        endpoint.send(b"hello")
+        assert endpoint.recv().data == b"hello"
+    assert listener.worker.closed and endpoint.worker.closed
+    assert threading.active_count() == before
+
+
+def test_each_handler_has_a_thread_of_its_own(make_worker):
+    meeting = threading.Barrier(3, timeout=PATIENCE)
+    with sync.listen(lambda endpoint: endpoint.send_obj(meeting.wait())) as listener:
+        clients = [make_worker().connect("127.0.0.1", listener.port) for _ in range(3)]
+        assert {client.recv_obj() for client in clients} == {0, 1, 2}
+        assert all(list(client) == [] for client in clients)
+
+
+def test_a_handler_s_crash_is_logged_and_aborts_its_endpoint(make_worker, caplog):
+    with sync.listen(lambda _: 1 / 0) as listener:
+        client = make_worker().connect("127.0.0.1", listener.port)
+        assert "aborted" in str(client.wait_closed())
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_an_async_handler_is_refused():
+    async def handler(_): ...
+
+    with pytest.raises(TypeError, match="plain function"):
+        sync.listen(handler)
+
+
+def test_screens_and_log_handlers_may_block_without_stopping_data(make_worker, caplog):
+    caplog.set_level(logging.INFO, "aioucx")
+    worker, first = make_worker(), []
+
+    def screen(_):
+        if first:
+            first[0].send(b"meanwhile")
+            first[0].flush()
+            return "one is enough"
+
+    worker.listen(screen=screen, auto_accept=True)
+    first.append(make_worker().connect("127.0.0.1", worker.port))
+    with pytest.raises(aioucx.ConnectError, match="one is enough"):
+        make_worker().connect("127.0.0.1", worker.port)
+    assert worker.recv().data == b"meanwhile"
+    block_until(lambda: "refused" in caplog.text)
+    assert all(record.threadName.endswith("callbacks") for record in caplog.records)
+
+
+def test_accept_times_out_loses_nobody_and_ends_with_the_listener(make_worker, aside):
+    listener = make_worker().listen()
+    with pytest.raises(TimeoutError):
+        listener.accept(timeout=0.01)
+    assert make_worker().connect("127.0.0.1", listener.port).uid == listener.accept().uid
+    accepting, serving = aside(listener.accept), aside(listener.serve_forever)
+    block_until(lambda: len(listener._watchers) == 2)
+    listener.close()
+    assert isinstance(accepting.exception(), aioucx.EndpointClosedError) and not serving.result()
+
+
+def test_connect_is_refused_at_once_or_waits_for_a_listener(make_worker, aside):
+    worker = make_worker()
+    with pytest.raises(aioucx.ConnectError, match="not listening"):
+        sync.connect("127.0.0.1", worker.port)
+    with pytest.raises(TimeoutError):
+        sync.connect("localhost", worker.port, wait=True, timeout=0.03)
+    with pytest.raises(aioucx.ConnectError, match="nobody listened within"):
+        make_worker(connect_timeout="30ms").connect("127.0.0.1", worker.port, wait=True)
+    connecting = aside(sync.connect, "localhost", worker.port, wait=True)
+    time.sleep(0.03)
+    listener = worker.listen()
+    with connecting.result() as endpoint:
+        assert listener.accept().uid == endpoint.uid
+
+
+def test_a_name_s_second_address_is_tried_while_the_first_is_silent(make_worker):
+    silent = make_worker()
+    listener = make_worker("::1", silent.port).listen()
+    with silent._host.driver.lock, sync.connect("localhost", listener.port) as endpoint:
+        assert endpoint.peer_address[0] == "::1"
+
+
+def test_a_worker_s_messages_end_with_its_peers_and_outlive_a_time_out(make_worker):
+    sink = make_worker()
+    messages = sink.messages(peers=2, timeout=0.01)
+    with pytest.raises(TimeoutError):
+        next(messages)
+    for tag in 1, 2:
+        with make_worker().connect_address(sink.pack_address()) as endpoint:
+            endpoint.send(b"", tag)
+    assert [message.tag for message in messages] == [1, 2]
+
+
+@pytest.mark.parametrize("with_handler", [True, False])
+def test_a_shutdown_answers_all_that_was_asked(make_worker, aside, with_handler):
+    def answer(messages):
+        for message in messages:
+            time.sleep(0.02)
+            message.endpoint.send(message.data)
+
+    worker = make_worker()
+    listener = worker.listen(answer) if with_handler else worker.listen(auto_accept=True)
+    for _ in range(0 if with_handler else 4):
+        aside(answer, worker.messages())
+    client = make_worker().connect("127.0.0.1", listener.port)
+    for number in range(3):
+        client.send_obj(number)
+    listener.shutdown()
+    assert sorted(message.obj() for message in client) == [0, 1, 2]
+
+
+def test_a_dropped_worker_warns_and_still_delivers(make_worker):
+    listener = make_worker().listen()
+    with pytest.warns(ResourceWarning):
+        sync.connect("127.0.0.1", listener.port).send(b"last words")
+        gc.collect()
+    assert [message.data for message in listener.accept()] == [b"last words"]
+
+
+def test_a_program_that_ends_without_closing_still_delivers(make_worker, start):
+    listener = make_worker().listen()
+    process = start("leave", listener.port)
+    assert len(list(listener.accept())) == 1000 and process.wait() == 0
+
+
+def test_ctrl_c_cancels_a_wait_and_a_signal_handler_may_close(make_worker, start):
+    listener = make_worker().listen()
+    process, endpoint = start("interrupt", listener.port), listener.accept()
+    assert process.stdout.readline() == "waiting\n"
+    process.send_signal(signal.SIGINT)
+    assert process.stdout.readline() == "interrupted\n"
+    endpoint.send(b"not lost")
+    assert [process.stdout.readline() for _ in range(2)] == ["not lost\n", "waiting\n"]
+    process.terminate()
+    assert list(endpoint) == [] and process.stdout.read() == "closed\n" and process.wait() == 0
+
+
+def test_a_forked_child_is_refused_even_if_the_lock_was_held(make_worker, start):
+    listener = make_worker().listen()
+    process = start("fork", listener.port)
+    assert [message.data for message in listener.accept()] == [b"parent"]
+    assert process.stdout.read() == "ForkedError\n" * 3 and process.wait() == 0
