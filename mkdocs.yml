@@ -30,6 +30,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/operations.md
+      - how-to/tls.md
       - how-to/incast.md
       - how-to/test-under-faults.md
       - how-to/dask.md

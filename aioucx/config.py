@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from aioucx import units
+from aioucx.credentials import key_file_path, load_key_file
 from aioucx.errors import ConfigError
 from aioucx.units import GIB, KIB, MIB
 
@@ -67,6 +68,7 @@ _COUNT = _Kind(units.parse_count).at_most(_MAX_COUNT)
 _FRACTION = _Kind(units.parse_number).where(lambda part: 0 < part < 1, "between 0 and 1")
 _PERCENTAGE = _Kind(units.parse_percentage, "{:g}%".format)
 _SWITCH = _Kind(units.parse_switch, lambda on: "yes" if on else "no")
+_KEY_FILE = _Kind(key_file_path, lambda path: path or "")
 _THRESHOLD = _SIZE.or_words("auto", "inf")
 
 
@@ -106,6 +108,8 @@ class Setting:
         """Check and convert a value, which came from the variable `origin` if there is one."""
         try:
             return self.kind.parse(value)
+        except ConfigError:  # its value is not to be repeated
+            raise
         except ValueError as error:
             source = f" (from {origin})" if origin else ""
             raise ConfigError(f"{self.name}={value!r}{source}: {error}") from None
@@ -187,6 +191,12 @@ class Config:
         _Kind(units.fold).where(lambda mode: mode in ("loop", "thread"), "loop or thread"),
         "What moves data: the event loop alone, or also a thread that stands in while the "
         "program computes or sleeps.",
+    )
+    key_file: str | None = _setting(
+        None,
+        _KEY_FILE,
+        "A PEM file with a key and its self-signed certificate. Every connection then uses TLS, "
+        "and needs the same file at its other end.",
     )
     connect_timeout: float = _setting(10.0, _TIMEOUT, "How long a connect waits for an answer.")
     keepalive: float = _setting(
@@ -289,6 +299,9 @@ class Config:
             else:
                 value = self.peer_timeout if name == "close_timeout" else setting.default
             object.__setattr__(self, name, value)
+        if self.key_file is not None:
+            given = settings.get("key_file") is not None
+            load_key_file(self.key_file, None if given else SETTINGS["key_file"].variable)
         if self.keepalive == self.peer_timeout == math.inf:  # keepalives need a finite grid
             object.__setattr__(self, "keepalive", float(_MAX_SECONDS))
         if self.fc_hard_thresh > self.fc_soft_thresh:

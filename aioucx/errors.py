@@ -9,6 +9,10 @@ class ConnectError(Error, ConnectionError):
     """No connection was made: the host is unknown, silent or refused, or the port is taken."""
 
 
+class TlsRefusedError(ConnectError):
+    """One side lacks TLS or does not accept the other's certificate, so a retry will not help."""
+
+
 class EndpointClosedError(Error, ConnectionError):
     """The endpoint, listener or worker was closed in good order, here or by the peer."""
 

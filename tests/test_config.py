@@ -166,6 +166,10 @@ def test_mistyped_variables_get_the_nearest_spelling():
 @pytest.mark.parametrize("setting", SETTINGS.values(), ids=SETTINGS)
 def test_the_manual_gives_each_setting_with_its_default_and_variables(setting):
     manual = (Path(__file__).parents[1] / "docs/reference/settings.md").read_text()
-    default = "as `peer_timeout`" if setting.default is None else setting.show(setting.default)
+    default = (
+        {"close_timeout": "as `peer_timeout`", "key_file": "unset"}[setting.name]
+        if setting.default is None
+        else setting.show(setting.default)
+    )
     assert f"| `{setting.name}` | {default} |" in manual
     assert all(f"`{variable}`" in manual for variable in setting.ucx_variables)

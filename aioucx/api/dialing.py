@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from aioucx.api.endpoint import Endpoint
+from aioucx.credentials import Credentials
 from aioucx.engine import Dial, Route, format_address
 from aioucx.errors import ConnectError, Error
 from aioucx.net.names import Candidate
@@ -65,7 +66,13 @@ def unreachable(candidate: Candidate, cause: str | OSError) -> ConnectError:
     return ConnectError(f"{prefix}: {cause}")
 
 
-async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, since: float) -> Endpoint:
+async def dial(
+    worker: "Worker",
+    candidate: Candidate,
+    worker_id: bytes,
+    credentials: Credentials | None,
+    since: float,
+) -> Endpoint:
     """One handshake, whose `connect_timeout` began at `since`."""
     host = worker._host
     if host.closing:
@@ -73,12 +80,15 @@ async def dial(worker: "Worker", candidate: Candidate, worker_id: bytes, since: 
     route = route_to(host.socket, candidate)
     limiter = worker._limiters.setdefault(route.address, HandshakeLimiter())
     async with limiter.places:
-        if host.closing:
-            raise unreachable(candidate, "the worker was closed")
-        now = monotonic()
-        waited = now - max(since, limiter.opened_at)  # a line that moves does not count
-        attempt: Dial = host.barrier.run(host.engine.connect, route, now, worker_id, waited)
-        await host.scheduler.wait(attempt, host.engine)
+        while True:
+            if host.closing:
+                raise unreachable(candidate, "the worker was closed")
+            now, connect = monotonic(), host.engine.connect
+            waited = now - max(since, limiter.opened_at)  # a line that moves does not count
+            attempt: Dial = host.barrier.run(connect, route, now, worker_id, waited, credentials)
+            await host.scheduler.wait(attempt, host.engine)
+            if not attempt.crowded_out:
+                break
     if attempt.error is not None or attempt.connection is None:
         raise DialError(copy(cast(Error, attempt.error)), attempt.nobody_listens)
     limiter.opened_at = monotonic()

@@ -142,8 +142,8 @@ class Listener:
         if self._host.closing and worker._tasks.keys() - {asyncio.current_task()}:
             await worker._close_all([], worker._tasks, hurry, patient=True)
 
-    def _refusal(self, address: tuple[str, int]) -> str | None:
-        """Why a client is refused, if it is."""
+    def _refusal(self, address: tuple[str, int], screened: bool) -> str | None:
+        """Why a client is refused, if it is. One back from a TLS handshake is `screened`."""
         limit = self.worker.config.accept_backlog
         if len(self._backlog) >= limit:  # make room of those that have nothing left to offer
             self._backlog = deque(
@@ -154,7 +154,7 @@ class Listener:
         if len(self._backlog) >= limit:
             return f"its listener's backlog is full (accept_backlog={limit})"
         try:
-            reason = self._screen(address) if self._screen else None
+            reason = self._screen(address) if self._screen and not screened else None
             if reason is not None and not isinstance(reason, str):
                 raise TypeError(f"screen must return a str or None, not {type(reason).__name__}")
         except Exception as error:

@@ -7,10 +7,11 @@ import weakref
 from collections.abc import AsyncIterator, Collection, Coroutine
 from copy import copy
 from functools import partial
+from ssl import SSLContext
 from time import monotonic
 from typing import Any, Self, cast
 
-from aioucx.api import active, address, arguments
+from aioucx.api import active, address, arguments, tls
 from aioucx.api.arguments import BufferLike
 from aioucx.api.dialing import HandshakeLimiter, dial, first_success
 from aioucx.api.endpoint import Endpoint
@@ -22,6 +23,7 @@ from aioucx.api.probe import Probe
 from aioucx.api.reader import MessageReader
 from aioucx.api.rma import Region
 from aioucx.config import Config
+from aioucx.credentials import Credentials
 from aioucx.engine import (
     ALL_BITS,
     ALL_PEERS,
@@ -55,6 +57,7 @@ class Worker:
     def __init__(self, host: str = "127.0.0.1", port: int = 0, *, config: Config | None = None):
         asyncio.get_running_loop()
         self.config: Config = arguments.checked_config(config)
+        tls.check_key_file(self.config)
         udp = address.bind(host, port, self.config)
         self.host: str = udp.address[0]
         self.port: int = udp.address[1]
@@ -102,6 +105,7 @@ class Worker:
         *,
         screen: Screen | None = None,
         auto_accept: bool = False,
+        ssl: SSLContext | None = None,
     ) -> Listener:
         """Start to accept connections. A worker has one listener at a time.
 
@@ -115,6 +119,8 @@ class Worker:
             auto_accept: For a program that reads with `Worker.recv` or `messages`. There is no
                 handler and no backlog, and an endpoint lives until its peer has closed and all
                 that it sent is read.
+            ssl: A server's context, with which every client needs TLS 1.3. That holds for packed
+                addresses too, and for them outlasts the listener.
         """
         self._check_open()
         arguments.function(handler, "handler")
@@ -123,20 +129,36 @@ class Worker:
             raise ValueError("auto_accept=True is for a listener without a handler")
         if self._listener is not None:
             raise RuntimeError(f"the worker on {self._host.name} already has a listener")
+        self._host.barrier.run(self._engine.require_tls, tls.for_listening(ssl, self.config))
         self._listener = Listener(self, handler, screen, auto_accept)
         self._task_context = contextvars.copy_context()
         self._host.worker = lambda: self  # a server goes on even if nobody refers to it
         return self._listener
 
-    async def connect(self, host: str, port: int, *, wait: bool = False) -> Endpoint:
+    async def connect(
+        self,
+        host: str,
+        port: int,
+        *,
+        wait: bool = False,
+        ssl: SSLContext | bool | None = None,
+        server_hostname: str | None = None,
+    ) -> Endpoint:
         """Connect to a listener. Cancelling leaves no connection behind.
 
         With `wait`, keep trying while nobody listens there, until `connect_timeout`.
 
+        With `ssl`, a client's context or `True` for the system's defaults, the connection has
+        TLS 1.3 or fails. The server's certificate must name `server_hostname`, by default `host`.
+
         Raises:
-            ConnectError: The host is unknown, silent or unreachable, or it refused.
+            ConnectError: The host is unknown, silent or unreachable, it refused, or its
+                certificate is not accepted.
+            ConfigError: `ssl` cannot be used, or the worker has a `key_file` too.
         """
-        return await self._connect(await names.resolve(host, port), b"", wait)
+        candidates = await names.resolve(host, port)
+        credentials = tls.for_connecting(ssl, server_hostname, host, self.config)
+        return await self._connect(candidates, b"", credentials, wait)
 
     def pack_address(self, host: str | None = None) -> bytes:
         """This worker's address, for `connect_address`. It names this worker, not only its port.
@@ -146,14 +168,22 @@ class Worker:
         """
         return address.pack(address.public_host(host, self.host), self.port, self._engine.worker_id)
 
-    async def connect_address(self, packed: BufferLike) -> Endpoint:
+    async def connect_address(
+        self,
+        packed: BufferLike,
+        *,
+        ssl: SSLContext | bool | None = None,
+        server_hostname: str | None = None,
+    ) -> Endpoint:
         """Connect to the worker that packed this address. Cancelling leaves no connection behind.
 
         That worker needs no listener, as its `recv` gets the messages. If it has one, the
-        connection goes through it like any other.
+        connection goes through it like any other. `ssl` and `server_hostname` are as in `connect`.
         """
         host, port, worker_id = address.unpack(packed)
-        return await self._connect(await names.resolve_on_any_link(host, port), worker_id, False)
+        candidates = await names.resolve_on_any_link(host, port)
+        credentials = tls.for_connecting(ssl, server_hostname, host, self.config)
+        return await self._connect(candidates, worker_id, credentials, False)
 
     async def recv(
         self, tag: int | None = None, *, mask: int = ALL_BITS, max_size: int | None = None
@@ -251,10 +281,14 @@ class Worker:
             raise EndpointClosedError(f"the worker on {self._host.name} is closed")
 
     async def _connect(
-        self, candidates: list[names.Candidate], worker_id: bytes, wait: bool
+        self,
+        candidates: list[names.Candidate],
+        worker_id: bytes,
+        credentials: Credentials | None,
+        wait: bool,
     ) -> Endpoint:
         self._check_open()
-        attempts = [partial(dial, self, each, worker_id) for each in candidates]
+        attempts = [partial(dial, self, each, worker_id, credentials) for each in candidates]
         return await first_success(attempts, self.config.connect_timeout if wait else None)
 
     async def _receive(
@@ -301,7 +335,7 @@ class Worker:
 
     def _screen(self, knock: Knock) -> str | None:
         if self._listener is not None:
-            return self._listener._refusal(names.plain_address(knock.address))
+            return self._listener._refusal(names.plain_address(knock.address), knock.secured)
         return None if knock.by_packed_address else NOT_LISTENING
 
     def _admits_unasked(self, knock: Knock, unseen: int) -> bool:
@@ -340,6 +374,7 @@ class Worker:
     def _stop_listening(self, listener: Listener) -> None:
         if self._listener is listener:
             self._listener = None
+            self._host.tidy(self._engine.reject_unfinished, NOT_LISTENING)
             self._host.worker = weakref.ref(self)
             self._end_if_idle()
 

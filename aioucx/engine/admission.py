@@ -1,31 +1,45 @@
 """The listener's side of the handshake: who gets a connection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from aioucx.credentials import Credentials
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
+from aioucx.engine.tls.guard import Guard
+from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.transport.cookies import Cookies
 from aioucx.transport.link import Address, format_address
 from aioucx.wire import datagrams, handshake
 from aioucx.wire.datagrams import MalformedError
-from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters
+from aioucx.wire.frames import BrokenStreamError
+from aioucx.wire.greeting import Greeting
+from aioucx.wire.handshake import COOKIE_SIZE, TLS_FEATURE, VERSION, Parameters
 
 WORKER_ID_SIZE = 8
 # Clients that wait for a listener know these reasons by their text, in every release.
 NOT_LISTENING = "the worker there is not listening"
 CLOSING = "the worker is closing"
+HAS_NO_TLS = "it does not use TLS, and this side requires it"
+REQUIRES_TLS = "it requires TLS (ssl= or key_file), and this side does not use it"
 
 
 @dataclass(frozen=True, slots=True)
 class Knock:
-    """A client that has shown its address to be real, and waits to be let in or refused."""
+    """A client that has shown its address to be real, and waits to be let in or refused.
+
+    Attributes:
+        packed: Its parameters as they came.
+        secured: It was let in once, for a TLS handshake, and knocks again as that has succeeded.
+    """
 
     peer: Parameters
+    packed: bytes
     address: Address
     source: Any
     round_trip: float
+    secured: bool = False
 
     @property
     def by_packed_address(self) -> bool:
@@ -35,8 +49,10 @@ class Knock:
 class Admission:
     """Keeps nothing, and sends no more than it received, until a client echoes its cookie."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, handshakes: Handshakes) -> None:
         self.worker_id = context.random_bytes(WORKER_ID_SIZE)
+        self.credentials: Credentials | None = None  # with these, every client needs TLS
+        self._handshakes = handshakes
         self._context = context
         self._cookies = Cookies(context.random_bytes)
 
@@ -64,7 +80,7 @@ class Admission:
             peer = Parameters.unpack(body[COOKIE_SIZE:])
             if peer.connection_id != client_id:
                 raise MalformedError("a handshake with two ids")
-            self._handle_knock(Knock(peer, address, source, round_trip), now)
+            self._handle_knock(Knock(peer, body[COOKIE_SIZE:], address, source, round_trip), now)
             return
         else:
             answer = datagrams.CHALLENGE, self._cookies.make(address, client_id, now)
@@ -75,22 +91,46 @@ class Admission:
     def answer(self, knock: Knock, refusal: str | None, now: float) -> None:
         """Refuse a client, or let it in if there is credit for it. Only a first answer counts."""
         context, client_id = self._context, knock.peer.connection_id
-        if (knock.address, client_id) in context.by_peer:
+        known = context.by_peer.get((knock.address, client_id))
+        if known is not None or knock.secured:
+            sponsor = known.tls.sponsor if knock.secured and known and known.tls else None
+            if isinstance(sponsor, Applicant):
+                sponsor.answer(refusal)
             return
         if (verdict := self._cookies.verdict(client_id)) is None:
-            verdict = refusal or context.admit()
+            verdict = refusal or self._mismatch(knock.peer)
+            if verdict is None and not self._handshakes.make_room(now):
+                return  # it will confirm again
+            verdict = verdict or context.admit()
             self._cookies.spend(client_id, verdict or "that connection is already over")
             if verdict is not None:
                 context.log("info", "refused", peer=format_address(knock.address), cause=verdict)
         if verdict is None:
-            route = context.link.route(knock.address, knock.source)
-            local = context.parameters(route)
-            connection = Connection(context, route, local, knock.peer, knock.round_trip, now)
-            context.announce(connection, accepted=True)
-            kind, body = datagrams.ACCEPT, local.pack()
+            kind, body = datagrams.ACCEPT, self._accept(knock, now).local.pack()
         else:
             kind, body = datagrams.REJECT, handshake.pack_reason(verdict)
         context.link.send(handshake.pack(kind, client_id, body), knock.address, knock.source)
+
+    def _mismatch(self, peer: Parameters) -> str | None:
+        if TLS_FEATURE in peer.required:
+            return HAS_NO_TLS if self.credentials is None else None
+        return None if self.credentials is None else REQUIRES_TLS
+
+    def _accept(self, knock: Knock, now: float) -> Connection:
+        context, peer = self._context, knock.peer
+        route = context.link.route(knock.address, knock.source)
+        local = context.parameters(route)
+        if self.credentials is None:
+            connection = Connection(context, route, local, peer, knock.round_trip, now)
+            context.announce(connection, accepted=True)
+            return connection
+        local, applicant = replace(local, required=(TLS_FEATURE,)), Applicant(context, knock)
+        parameters = Greeting(client=knock.packed, server=local.pack())
+        guard = Guard(context, self._handshakes, self.credentials, applicant, parameters)
+        connection = Connection(context, route, local, peer, knock.round_trip, now, guard)
+        applicant.connection = connection
+        self._handshakes.add(connection, now)
+        return connection
 
     def _handle_knock(self, knock: Knock, now: float) -> None:
         refusal = self._cookies.verdict(knock.peer.connection_id) or knock.peer.objection()
@@ -100,3 +140,39 @@ class Admission:
             self._context.events.append((partial(self._context.host.handle_knock, knock), False))
         else:
             self.answer(knock, refusal, now)
+
+
+class Applicant:
+    """A client in its first TLS handshake, of whose connection the host knows nothing yet."""
+
+    __slots__ = ("_context", "_knock", "_refused", "connection")
+    connection: Connection
+
+    def __init__(self, context: Context, knock: Knock) -> None:
+        self._context = context
+        self._knock = knock
+        self._refused = False
+
+    def handle_secured(self) -> None:
+        """The listener's backlog may have filled meanwhile, so the host is asked again."""
+        knock = replace(self._knock, address=self.connection.address, secured=True)
+        self._context.events.append((partial(self._context.host.handle_knock, knock), False))
+
+    def answer(self, refusal: str | None) -> None:
+        guard = self.connection.tls
+        assert guard is not None
+        try:
+            if refusal is None:
+                guard.let_in()
+            else:
+                guard.turn_away(refusal)
+        except BrokenStreamError as error:
+            self.connection.give_up(error)
+
+    def handle_refusal(self, reason: str) -> None:
+        raise BrokenStreamError(f"it refused: {reason}")
+
+    def handle_failure(self, cause: str, by_tls: bool) -> None:
+        if not self._refused:
+            self._refused = True
+            self._context.log("info", "refused", peer=self.connection.name, cause=cause)

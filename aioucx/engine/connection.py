@@ -3,12 +3,14 @@
 import math
 from collections.abc import Collection
 from functools import partial
+from typing import Any
 
 from aioucx.engine.closing import Closing, QuietWatch
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
 from aioucx.engine.snapshots import connection_stats
 from aioucx.engine.timers import Timer
+from aioucx.engine.tls.guard import Guard
 from aioucx.errors import (
     EndpointClosedError,
     EndpointResetError,
@@ -57,6 +59,7 @@ class Connection:
         dropped_unread: Whether that discarded anything.
         read_out: Whether it sends no more, and the worker's receives have nothing left to take.
         unread: True, at least, whenever `try_recv` may succeed.
+        tls: What guards it, if it has TLS.
         holder: For the host: what is to live for as long as this does.
     """
 
@@ -68,8 +71,10 @@ class Connection:
         peer: Parameters,
         rtt: float,
         now: float,
+        tls: Guard | None = None,
     ) -> None:
         self.id = local.connection_id
+        self.tls = tls
         self.local = local
         self.peer = peer
         self.route = route
@@ -151,6 +156,19 @@ class Connection:
         return EOF_FEATURE in self.peer.features
 
     @property
+    def is_secure(self) -> bool:
+        return self.tls is not None
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the host has been told of it, which waits for any TLS handshake."""
+        return self.tls is None or self.tls.sponsor is None
+
+    @property
+    def peer_certificate(self) -> dict[str, Any] | None:
+        return None if self.tls is None else self.tls.peer_certificate
+
+    @property
     def uid(self) -> int:
         return self.id ^ self.peer.connection_id
 
@@ -190,10 +208,16 @@ class Connection:
         if packed:
             if backlog < BATCH_SIZE and self in self._context.dirty:
                 return SENT
-        elif not self._resets and self.epoch.outflow.send_lone(now):
-            if self.epoch.outflow.probe_at < self._timer.at:
-                self._context.timers.arm(self._timer, self.epoch.outflow.probe_at)
-            return SENT
+        elif not self._resets:
+            try:
+                sent = self.epoch.outflow.send_lone(now)
+            except BrokenStreamError as error:
+                self.give_up(error)
+                return NOT_SENT
+            if sent:
+                if self.epoch.outflow.probe_at < self._timer.at:
+                    self._context.timers.arm(self._timer, self.epoch.outflow.probe_at)
+                return SENT
         return self._dispatch(len(data), packed, now)
 
     def send(
@@ -306,6 +330,8 @@ class Connection:
             return self._refused(self.cause)
         error = EndpointResetError(f"the endpoint to {self.name} was reset")
         self._enter_generation((self.generation + 1) & WRAP, error)
+        if self.tls is not None:
+            self.tls.handle_own_reset()
         self._resets.append(reset := Operation())
         self._reset_at, self._reset_tries, self.unreported_reset = now, 0, None
         return reset
@@ -374,6 +400,8 @@ class Connection:
         self.cause = error if lost else self.cause or error
         self._ended_flushed = session.is_flushed and isinstance(self.cause, EndpointClosedError)
         self._context.pool.dismiss()
+        if self.tls is not None:
+            self.tls.handle_end(self.cause)
         self.epoch.end(self.cause)
         self.ended = True
         self._timer.cancel()
@@ -381,6 +409,8 @@ class Connection:
             self._quiet_watch.cancel()
         self._finish_resets(self.cause)
         self._context.retire(self, peer_is_gone)
+        if self.tls is not None:
+            self.tls.report_end(self.cause)
         while self._end_watchers:
             self._end_watchers.popitem()[0].finish()
 
@@ -419,7 +449,8 @@ class Connection:
         """Take any other datagram of this epoch."""
         self._liveness.heard_at = now
         if kind == datagrams.ABORT:
-            self.fail(PeerLostError(f"{self.name} aborted the connection"), tell_peer=False)
+            if self.tls is None or not self.tls.postpone_abort():
+                self.handle_abort()
             return
         if self.session.receiver.stalled:
             self.session.receiver.revive()
@@ -432,11 +463,16 @@ class Connection:
         self._finish_resets(None)
         self.wake()
 
+    def handle_abort(self) -> None:
+        self.fail(PeerLostError(f"{self.name} aborted the connection"), tell_peer=False)
+
     def follow_reset(self, generation: int) -> bool:
         """Join the peer's epoch, if that is a later one."""
         if not 0 < (generation - self.generation) & WRAP < HALF_WRAP:
             return False
         if self._closing is not None and self._closing.peer_ended:
+            return False
+        if self.tls is not None and not self.tls.may_follow_reset:
             return False
         error = EndpointResetError(f"{self.name} reset the endpoint")
         self._reset_lost_messages = self.session.holds_accepted or self._untold_loss() is not None
@@ -563,7 +599,8 @@ class Connection:
 
     def _begin_epoch(self) -> None:
         self.path.restart()
-        self.epoch = Epoch(self._context, self, self.generation, self.path)
+        tls = None if self.tls is None else self.tls.begin_epoch(self)
+        self.epoch = Epoch(self._context, self, self.generation, self.path, tls)
         self.session = session = self.epoch.session
         self._sender, self._tags = session.sender, session.receiver.tags
         self.unread = self._tags.queue.recent

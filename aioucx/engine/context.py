@@ -147,7 +147,8 @@ class Context:
         self.counters.troubled.pop(connection.id, None)
         if connection.counters["fc_wnd"]:
             connection.counters["fc_wnd"] = 0
-        self.events.append((partial(self.host.handle_closed, connection), True))
+        if connection.is_known:
+            self.events.append((partial(self.host.handle_closed, connection), True))
 
     def _sweeper(self, interval: float, sweep: Callable[[], None]) -> Callable[[], None]:
         """A function that schedules `sweep`, unless it is scheduled already."""

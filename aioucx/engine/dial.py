@@ -1,21 +1,27 @@
 """The client's side of the handshake: HELLO, CHALLENGE, CONFIRM, and then ACCEPT or REJECT."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from aioucx.engine.admission import CLOSING, NOT_LISTENING
+from aioucx.credentials import Credentials
+from aioucx.engine.admission import CLOSING, HAS_NO_TLS, NOT_LISTENING, REQUIRES_TLS
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
-from aioucx.errors import ConnectError, Error
+from aioucx.engine.tls.guard import Guard
+from aioucx.engine.tls.handshakes import BUSY, Handshakes
+from aioucx.errors import ConnectError, Error, TlsRefusedError
 from aioucx.protocol.operations import Operation
 from aioucx.transport.link import Route, format_address
 from aioucx.transport.liveness import STALL
 from aioucx.transport.rtt import MAX_PROBE_INTERVAL
 from aioucx.wire import datagrams, handshake
 from aioucx.wire.datagrams import MalformedError
-from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters
+from aioucx.wire.greeting import Greeting
+from aioucx.wire.handshake import COOKIE_SIZE, TLS_FEATURE, VERSION, Parameters
 
 FIRST_RETRY = 0.05  # seconds
+PREDATES_TLS = "it runs a release of aioucx without TLS, and this side requires TLS"
 
 
 class Dial(Operation):
@@ -23,6 +29,7 @@ class Dial(Operation):
 
     Attributes:
         nobody_listens: It failed in a way that a server's start would mend.
+        crowded_out: It lost its place among the server's TLS handshakes, and may try again.
     """
 
     def __init__(
@@ -31,13 +38,19 @@ class Dial(Operation):
         route: Route,
         worker_id: bytes,
         on_done: Callable[["Dial"], None],
+        handshakes: Handshakes,
+        credentials: Credentials | None,
         now: float,
     ) -> None:
         super().__init__()
         self.route = route
         self.local = context.parameters(route, worker_id)
+        if credentials is not None:
+            self.local = replace(self.local, required=(TLS_FEATURE,))
         self.connection: Connection | None = None
-        self.nobody_listens = False
+        self.nobody_listens = self.crowded_out = False
+        self._handshakes = handshakes
+        self._credentials = credentials
         self._context = context
         self._on_done = on_done
         self._timer = Timer(self._handle_timer)
@@ -57,13 +70,13 @@ class Dial(Operation):
 
     def handle_answer(self, kind: int, version: int, body: bytes, now: float) -> None:
         if kind == datagrams.REJECT:
-            reason = handshake.unpack_reason(body)
-            self.nobody_listens = reason in (NOT_LISTENING, CLOSING)
-            self.fail(f"it refused: {reason}")
+            self.handle_refusal(handshake.unpack_reason(body))
+        elif self.connection is not None:
+            return  # a repeat, in the TLS handshake
         elif version != VERSION:
             self.fail(f"it speaks wire version {version}, and this side version {VERSION}")
         elif kind == datagrams.ACCEPT:
-            self._open(Parameters.unpack(body), now)
+            self._open(body, now)
         elif len(body) != COOKIE_SIZE:
             raise MalformedError("a challenge without a cookie")
         else:
@@ -74,10 +87,25 @@ class Dial(Operation):
                 self._asked_at = now
                 self._send(now)
 
+    def handle_refusal(self, reason: str) -> None:
+        self.nobody_listens = reason in (NOT_LISTENING, CLOSING)
+        self.crowded_out = reason == BUSY
+        if reason == handshake.unknown_features([TLS_FEATURE]):
+            reason = PREDATES_TLS
+        by_tls = reason in (HAS_NO_TLS, PREDATES_TLS, REQUIRES_TLS)
+        self.handle_failure(f"it refused: {reason}", by_tls)
+
+    def handle_secured(self) -> None:
+        assert self.connection is not None and self.connection.tls is not None
+        self.connection.tls.let_in()
+        self.finish()
+
+    def handle_failure(self, cause: str, by_tls: bool) -> None:
+        kind = TlsRefusedError if by_tls else ConnectError
+        self.finish(kind(f"cannot connect to {format_address(self.route.address)}: {cause}"))
+
     def fail(self, cause: str) -> None:
-        self.finish(
-            ConnectError(f"cannot connect to {format_address(self.route.address)}: {cause}")
-        )
+        self.handle_failure(cause, by_tls=False)
 
     def cancel(self) -> None:
         """Leave no connection behind."""
@@ -92,15 +120,24 @@ class Dial(Operation):
                 self._context.pool.dismiss()
             self._on_done(self)
             super().finish(error)
+            if error is not None and self.connection is not None:
+                self.connection.fail(error)
 
-    def _open(self, peer: Parameters, now: float) -> None:
+    def _open(self, packed: bytes, now: float) -> None:
+        context, credentials, peer = self._context, self._credentials, Parameters.unpack(packed)
+        rtt = now - self._asked_at
         if (objection := peer.objection()) is not None:
             self.fail(objection)
-            return
-        rtt = now - self._asked_at
-        self.connection = Connection(self._context, self.route, self.local, peer, rtt, now)
-        self._context.announce(self.connection, accepted=False)
-        self.finish()
+        elif (TLS_FEATURE in peer.required) != (credentials is not None):
+            self.handle_failure(REQUIRES_TLS if credentials is None else HAS_NO_TLS, by_tls=True)
+        elif credentials is None:
+            self.connection = Connection(context, self.route, self.local, peer, rtt, now)
+            context.announce(self.connection, accepted=False)
+            self.finish()
+        else:
+            parameters = Greeting(client=self.local.pack(), server=packed)
+            guard = Guard(context, self._handshakes, credentials, self, parameters)
+            self.connection = Connection(context, self.route, self.local, peer, rtt, now, guard)
 
     def _send(self, now: float) -> None:
         kind, body = datagrams.HELLO, bytes(handshake.HELLO_PADDING)
@@ -114,9 +151,12 @@ class Dial(Operation):
         if late > STALL:
             self._expires_at += late
         if now >= self._expires_at:
+            problem = "no answer" if self.connection is None else "the TLS handshake did not finish"
             self.fail(
-                f"no answer within connect_timeout={self._context.config.connect_timeout:g} s"
+                f"{problem} within connect_timeout={self._context.config.connect_timeout:g} s"
             )
+        elif self.connection is not None:
+            self._context.timers.arm(self._timer, self._expires_at)
         else:
             self._retry = min(2 * self._retry, MAX_PROBE_INTERVAL)
             self._send(now)

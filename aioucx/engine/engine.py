@@ -7,12 +7,14 @@ from itertools import islice
 from typing import Any
 
 from aioucx.config import Config
-from aioucx.engine.admission import Admission, Knock
+from aioucx.credentials import Credentials, load_key_file
+from aioucx.engine.admission import CLOSING, Admission, Knock
 from aioucx.engine.barrier import Barrier, Event
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context, Driver, Host
 from aioucx.engine.dial import Dial
 from aioucx.engine.snapshots import worker_stats
+from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.errors import Error, PeerLostError
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.receive import ALL_PEERS, Receive
@@ -60,7 +62,11 @@ class Engine:
     ) -> None:
         context = Context(config, link, host, driver, receive_buffer, random_bytes, first_psn)
         self._context = context
-        self._admission = Admission(context)
+        self.barrier = Barrier(context.events, host.check_caller, self._fail)
+        self._handshakes = Handshakes(context, self.barrier)
+        self._admission = Admission(context, self._handshakes)
+        self._keys = (None, None) if config.key_file is None else load_key_file(config.key_file)
+        self._admission.credentials = self._keys[1]
         self._dials: dict[int, Dial] = {}
         self._connections = context.connections
         self._counters = context.counters
@@ -70,7 +76,6 @@ class Engine:
         self._noticed_at = -math.inf
         self._events = context.events
         self._postponed = Postponed()
-        self.barrier = Barrier(context.events, host.check_caller, self._fail)
         self.dirty = context.dirty
         self.unread = context.matcher.ready
         self.worker_id = self._admission.worker_id
@@ -110,16 +115,40 @@ class Engine:
         return self._postponed.is_stuck
 
     def stats(self, socket_drops: int) -> Stats:
-        return worker_stats(self._context, socket_drops)
+        return worker_stats(self._context, self._handshakes.unopened, socket_drops)
 
     # Commands.
 
-    def connect(self, route: Route, now: float, worker_id: bytes = b"", waited: float = 0) -> Dial:
-        """Start a handshake, whose `connect_timeout` began `waited` seconds ago."""
-        dial = Dial(self._context, route, worker_id, self._forget_dial, now)
+    def connect(
+        self,
+        route: Route,
+        now: float,
+        worker_id: bytes = b"",
+        waited: float = 0,
+        credentials: Credentials | None = None,
+    ) -> Dial:
+        """Start a handshake, whose `connect_timeout` began `waited` seconds ago.
+
+        Here and in `require_tls`, no credentials means those of `key_file`, if that is set.
+        """
+        context, credentials = self._context, credentials or self._keys[0]
+        dial = Dial(
+            context, route, worker_id, self._forget_dial, self._handshakes, credentials, now
+        )
         self._dials[dial.local.connection_id] = dial
         dial.start(now, waited)
         return dial
+
+    def require_tls(self, credentials: Credentials | None) -> None:
+        """Say what clients need from now on."""
+        credentials = credentials or self._keys[1]
+        if credentials != self._admission.credentials:
+            self._admission.credentials = credentials
+            self.reject_unfinished("its listener has changed")
+
+    def reject_unfinished(self, reason: str) -> None:
+        """Turn away the clients that are in their TLS handshake."""
+        self._handshakes.reject_all(reason)
 
     def answer(self, knock: Knock, refusal: str | None, now: float) -> None:
         self._admission.answer(knock, refusal, now)
@@ -169,6 +198,7 @@ class Engine:
     def refuse_more(self, error: Error) -> None:
         """End the worker's receives, once nothing is left for them, and its dials."""
         self._matcher.finish(error)
+        self.reject_unfinished(CLOSING)
         for dial in list(self._dials.values()):
             dial.fail("the worker was closed")
 

@@ -1,7 +1,9 @@
 """One generation of a connection: a session on top of the two halves of a stream."""
 
 from aioucx.engine.context import Context
+from aioucx.engine.tls.session import TlsSession
 from aioucx.errors import Error
+from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.session import Session
 from aioucx.protocol.upcalls import Upcalls
 from aioucx.transport.emitter import Emitter
@@ -23,15 +25,17 @@ class Epoch:
         connection: Upcalls,
         generation: int,
         path: Path,
+        tls: TlsSession | None,
     ) -> None:
         peer, counters = connection.peer, connection.counters
-        self.session = session = Session(context.domain, connection)
+        outbox = Outbox(connection.wake, counters) if tls is None else tls.outbox
+        self.session = session = Session(context.domain, connection, outbox)
         self.inflow = Inflow(
             peer.first_psn,
             context.socket_pool,
             path,
             counters,
-            session.reader.feed,
+            session.reader.feed if tls is None else tls.feed,
             connection.wake,
         )
         self.emitter = Emitter(
@@ -43,7 +47,8 @@ class Epoch:
             generation,
             self.inflow,
         )
-        self.outflow = Outflow(context.first_psn, session.outbox, self.emitter, path, counters)
+        source = outbox if tls is None else tls.flights
+        self.outflow = Outflow(context.first_psn, source, self.emitter, path, counters)
 
     def handle_control(
         self, kind: int, psn: int, ack: int, room: int, body: bytearray, now: float

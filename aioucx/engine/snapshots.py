@@ -22,10 +22,10 @@ def connection_stats(connection: "Connection") -> Stats:
     )
 
 
-def worker_stats(context: Context, socket_drops: int) -> Stats:
+def worker_stats(context: Context, unopened: int, socket_drops: int) -> Stats:
     return Stats(
         **context.counters.read(),
-        endpoints=len(context.connections),
+        endpoints=len(context.connections) - unopened,
         unexpected_bytes=context.pool.queued,
         unexpected_peak=context.pool.peak,
         socket_drops=socket_drops,

@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from aioucx.protocol.transfers import OutgoingTransfer, TransferQueue
 from aioucx.stats import Counters
+from aioucx.transport.source import Source
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import FRAME, FRAME_SIZE, GRANT
 
@@ -20,7 +21,7 @@ _NOTHING = memoryview(b"")
 _offset = itemgetter(0)
 
 
-class Outbox:
+class Outbox(Source):
     """The source of one epoch's outgoing stream."""
 
     __slots__ = (
@@ -35,22 +36,15 @@ class Outbox:
         "_transfers",
         "_unannounced",
         "_unplaced",
-        "acked",
-        "awaited",
-        "backlog",
-        "expects_bulk",
         "held_grant",
         "messages",
-        "pulled",
-        "urgent",
         "wake",
     )
 
     def __init__(self, wake: Callable[[], None], counters: Counters) -> None:
+        Source.__init__(self)
         self.wake = wake
         self._counters = counters
-        self.backlog = self.pulled = self.acked = self.awaited = 0
-        self.urgent = self.expects_bulk = False
         self.messages = bytearray()  # who appends to it adds to `backlog`
         self.held_grant = 0  # credit that is not worth a datagram, and goes with the next frame
         self._control = bytearray()

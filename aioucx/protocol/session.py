@@ -34,9 +34,9 @@ class Domain:
 class Session:
     """Everything above the ordered stream that a reset throws away."""
 
-    def __init__(self, domain: Domain, connection: Upcalls) -> None:
+    def __init__(self, domain: Domain, connection: Upcalls, outbox: Outbox) -> None:
         config, peer, counters = domain.config, connection.peer, connection.counters
-        self.outbox = outbox = Outbox(connection.wake, counters)
+        self.outbox = outbox
         self.reader = FrameReader(self)
         self.send_credit: SendCredit
         if peer.flow_control == "credit":

@@ -1,7 +1,5 @@
 """The sending half of the stream: cuts datagrams as lease and congestion allow; repairs loss."""
 
-from typing import Protocol
-
 from aioucx.stats import Counters
 from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER
@@ -20,6 +18,7 @@ from aioucx.transport.rtt import GRANULARITY, MAX_PROBE_INTERVAL, PATIENT_DELAY,
 from aioucx.transport.scoreboard import BLOCKED_TRIES, Scoreboard
 from aioucx.transport.send_lease import IDLE_TIME, SendLease
 from aioucx.transport.send_window import SendWindow, SentBatch
+from aioucx.transport.source import Source
 from aioucx.wire import sacks, trains
 from aioucx.wire.datagrams import (
     ACK_NOW,
@@ -44,24 +43,6 @@ MAX_BATCHES = 16  # in one `transmit`, to keep a loop turn short
 MAX_BURST = 800 * 1024  # bytes in one, for the same reason
 MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no lease
 TOO_SOON = 3 / 4  # of the least round trip: an ACK this soon after a repair is for the first try
-
-
-class Source(Protocol):
-    """Where the stream's bytes come from."""
-
-    backlog: int  # how many are ready
-    pulled: int  # how many were taken so far
-    acked: int  # how many have arrived
-    awaited: int  # somebody waits for the ACK of the stream up to this offset
-    urgent: bool  # control frames are among them
-    expects_bulk: bool  # an announcement is among them, so a lease will be needed
-
-    def pull(self, limit: int) -> list[Buffer]: ...
-
-    def pull_lone(self) -> bytearray | None:
-        """The whole backlog, if it is only messages that nobody waits on."""
-
-    def handle_acked(self, offset: int) -> None: ...
 
 
 class Outflow:
@@ -125,6 +106,10 @@ class Outflow:
         self._ping_psn = first_psn
         self._ping_sent_at: float | None = None
 
+    def take_from(self, source: Source) -> None:
+        """Go on with another source, which has taken over the stream's offsets."""
+        self._source = source
+
     def transmit(self, now: float, least: int = 1) -> float:
         """Send what may be sent, while `least` bytes are ready. Return the next deadline."""
         source, window = self._source, self.window
@@ -160,7 +145,7 @@ class Outflow:
         """Send the backlog if it is a request or a reply: one small datagram, to which no limit
         applies. In a conversation on a clean path, its ACK can wait for the next one back."""
         source, window, path = self._source, self.window, self._path
-        size = source.backlog
+        size = source.backlog + source.overhead
         if window.batches or size > (SMALL_PAYLOAD if self._lease.contended else LONE_PAYLOAD):
             return False
         if (payload := source.pull_lone()) is None:
@@ -331,7 +316,8 @@ class Outflow:
 
     def _send_new(self, slots: int, in_flight: int, least: int, now: float) -> bool:
         """Send one batch of new bytes, if the lease allows."""
-        window, lease, mtu, backlog = self.window, self._lease, self._mtu, self._source.backlog
+        window, lease, mtu = self.window, self._lease, self._mtu
+        backlog = self._source.backlog + self._source.overhead
         slots = min(slots, self._path.max_outstanding - (window.next_psn - window.acked_psn))
         if not slots:
             return False

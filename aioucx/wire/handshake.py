@@ -21,8 +21,9 @@ EOF_FEATURE = "eof"
 WIDE_FEATURE = "wide-window"
 BUNDLES_FEATURE = "bundles"
 PATIENCE_FEATURE = "patient-acks"
+TLS_FEATURE = "tls"  # a side that uses it lists it as required
 # Those that we know, and offer.
-FEATURES = frozenset({EOF_FEATURE, WIDE_FEATURE, BUNDLES_FEATURE, PATIENCE_FEATURE})
+FEATURES = frozenset({EOF_FEATURE, WIDE_FEATURE, BUNDLES_FEATURE, PATIENCE_FEATURE, TLS_FEATURE})
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:
@@ -39,6 +40,11 @@ def unpack_reason(body: bytes) -> str:
     """A peer's reason, with no character left that a terminal or log would act on."""
     text = body[:MAX_REASON_SIZE].decode(errors="replace")
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def unknown_features(names: list[str]) -> str:
+    """How every release refuses a side that requires these."""
+    return f"a required feature is unknown: {names}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -91,7 +97,7 @@ class Parameters:
     def objection(self) -> str | None:
         """Why we cannot talk to the side that sent these, if we cannot."""
         unknown = sorted(set(self.required) - FEATURES)
-        return f"a required feature is unknown: {unknown}" if unknown else None
+        return unknown_features(unknown) if unknown else None
 
 
 def _are_names(value: object) -> bool:

@@ -1,0 +1,60 @@
+"""Turns `ssl=`, `server_hostname=` and `key_file` into the credentials of a connection."""
+
+from ssl import MemoryBIO, SSLContext, SSLError, TLSVersion, create_default_context
+
+from aioucx.config import Config
+from aioucx.credentials import Credentials, describe, load_key_file
+from aioucx.errors import ConfigError
+
+
+def check_key_file(config: Config) -> None:
+    """It may have changed since the `Config` was made."""
+    if config.key_file is not None:
+        load_key_file(config.key_file)
+
+
+def for_listening(ssl: SSLContext | None, config: Config) -> Credentials | None:
+    """Those that `ssl=` asks for, if any."""
+    if ssl is None or ssl is False:  # type: ignore[comparison-overlap]  # as asyncio takes it
+        return None
+    return _checked(Credentials(_context(ssl, config), server_side=True))
+
+
+def for_connecting(
+    ssl: SSLContext | bool | None, server_hostname: str | None, host: str, config: Config
+) -> Credentials | None:
+    """Those that `ssl=` asks for, if any. As in asyncio, an empty name is not checked."""
+    if ssl is None or ssl is False:
+        if server_hostname is not None:
+            raise ConfigError("server_hostname is only meaningful with ssl=")
+        return None
+    if server_hostname is None:
+        if not host:
+            raise ConfigError("with ssl= and no host, server_hostname is needed")
+        server_hostname = host.partition("%")[0]  # a scope is no part of a name
+    elif not isinstance(server_hostname, str):
+        raise TypeError(f"server_hostname must be a str, not {type(server_hostname).__name__}")
+    context = _context(create_default_context() if ssl is True else ssl, config)
+    return _checked(Credentials(context, server_side=False, hostname=server_hostname or None))
+
+
+def _context(ssl: object, config: Config) -> SSLContext:
+    if not isinstance(ssl, SSLContext):
+        raise TypeError(f"ssl must be an ssl.SSLContext, not {type(ssl).__name__}")
+    if config.key_file is not None:
+        raise ConfigError(f"ssl= and key_file={config.key_file!r} cannot be used together")
+    if 0 < ssl.maximum_version < TLSVersion.TLSv1_3:
+        raise ConfigError("ssl: aioucx needs TLS 1.3, and the context's maximum_version is lower")
+    return ssl
+
+
+def _checked(credentials: Credentials) -> Credentials:
+    """Refuse at once what no handshake could begin with."""
+    try:
+        credentials.start(MemoryBIO(), MemoryBIO())
+    except SSLError as error:
+        side = "server" if credentials.server_side else "client"
+        raise ConfigError(f"ssl: that is no context for a {side}: {describe(error)}") from None
+    except ValueError as error:
+        raise ConfigError(f"server_hostname={credentials.hostname!r}: {error}") from None
+    return credentials

@@ -1,0 +1,141 @@
+"""Seals frames into TLS records as they leave, and opens those that arrive."""
+
+from collections.abc import Callable
+from ssl import MemoryBIO, SSLError, SSLObject, SSLWantReadError
+from typing import Any, cast
+
+from aioucx.credentials import describe
+from aioucx.protocol.outbox import Outbox
+from aioucx.protocol.reader import FrameReader
+from aioucx.stats import Counters
+from aioucx.wire.datagrams import MAX_SIZE, Buffer
+from aioucx.wire.frames import BrokenStreamError
+
+RECORD_SIZE = 16 * 1024  # the most plaintext in one record (RFC 8446, 5.1)
+RECORD_OVERHEAD = 22  # its header, content type and authentication tag
+SEAL_SIZE = 4 * RECORD_SIZE  # bytes sealed at a time, as a memory BIO never shrinks
+PLAINTEXT_SIZE = MAX_SIZE + 2 * RECORD_SIZE  # for one read, the record that it ends, and one more
+
+
+class SealedOutbox(Outbox):
+    """Seals only what the transport takes, so frames keep their priorities until they leave.
+
+    Each pull gives whole records, and the stream's offsets count their overhead. So an offset that
+    is acknowledged can be read by the peer, and the transport's copy serves for any repair.
+    """
+
+    __slots__ = ("_outgoing", "_tls", "_unsent")
+
+    def __init__(self, wake: Callable[[], None], counters: Counters) -> None:
+        Outbox.__init__(self, wake, counters)
+        self._tls: SSLObject | None = None
+        self._outgoing: MemoryBIO | None = None
+        self.overhead = RECORD_OVERHEAD * (MAX_SIZE // RECORD_SIZE + 1)
+        self._unsent = b""  # the end of the handshake
+
+    def follow(self, flights: Outbox, tls: SSLObject, outgoing: MemoryBIO) -> None:
+        """Go on with the stream that the handshake has begun."""
+        self.pulled, self.acked = flights.pulled, flights.acked
+        while flights.backlog:
+            self._unsent += b"".join(flights.pull(flights.backlog))
+        self.backlog += len(self._unsent)
+        self._tls, self._outgoing = tls, outgoing
+        self.wake()
+
+    def pull_lone(self) -> bytearray | None:
+        messages = Outbox.pull_lone(self)
+        if messages is None:
+            return None
+        record = bytearray(self._seal(messages))
+        self.pulled += len(record) - len(messages)
+        return record
+
+    def pull(self, limit: int) -> list[Buffer]:
+        records: list[Buffer] = []
+        end = self.pulled + limit
+        if self._unsent:
+            part, self._unsent = self._unsent[:limit], self._unsent[limit:]
+            records.append(part)
+            self.pulled += len(part)
+            self.backlog -= len(part)
+            limit -= len(part)
+        limit -= RECORD_OVERHEAD * -(-limit // (RECORD_SIZE + RECORD_OVERHEAD))
+        if limit <= 0:
+            return records
+        if self.backlog <= min(limit, SEAL_SIZE) and (record := self.pull_lone()) is not None:
+            records.append(record)
+            return records
+        start = self.pulled
+        self.pulled = start + self._seal_all(Outbox.pull(self, limit), records)
+        if self.pulled > end:
+            raise BrokenStreamError("OpenSSL is set up to pad its records, which is not supported")
+        return records
+
+    def clear(self) -> None:
+        Outbox.clear(self)
+        self._unsent, self._tls, self._outgoing = b"", None, None
+
+    def _seal_all(self, parts: list[Buffer], records: list[Buffer]) -> int:
+        """Fill each record but the last, and return their size. Large parts are not copied."""
+        first, joined = len(records), bytearray()
+        for part in parts:
+            size = len(part)
+            if len(joined) + size < RECORD_SIZE:
+                joined += part
+                continue
+            view, at = memoryview(part), 0
+            if joined:
+                at = RECORD_SIZE - len(joined)
+                joined += view[:at]
+                records.append(self._seal(joined))
+            whole = size - (size - at) % RECORD_SIZE
+            while at < whole:
+                stop = at + SEAL_SIZE if at + SEAL_SIZE < whole else whole
+                records.append(self._seal(view[at:stop]))
+                at = stop
+            joined = bytearray(view[whole:])
+        if joined:
+            records.append(self._seal(joined))
+        return sum(map(len, records[first:]))
+
+    def _seal(self, plaintext: Buffer) -> bytes:
+        assert self._tls is not None and self._outgoing is not None
+        try:
+            self._tls.write(plaintext)
+            return self._outgoing.read()
+        except (SSLError, MemoryError) as error:
+            raise BrokenStreamError(f"a TLS record cannot be made: {describe(error)}") from None
+
+
+class RecordReader:
+    """Gives a `FrameReader` the content of each record, once that has proved genuine."""
+
+    __slots__ = ("_frames", "_incoming", "_plaintext", "_read", "_view")
+
+    def __init__(
+        self, tls: SSLObject, incoming: MemoryBIO, frames: FrameReader, plaintext: bytearray
+    ) -> None:
+        self._read: Callable[..., int] = cast(Any, tls.read)  # a count, given a buffer
+        self._incoming = incoming
+        self._frames = frames
+        self._plaintext = plaintext  # the worker's, and only ever lent
+        self._view = memoryview(plaintext)
+
+    def feed(self, data: bytearray, start: int, end: int) -> None:
+        incoming, read, view, size = self._incoming, self._read, self._view, 0
+        try:
+            incoming.write(memoryview(data)[start:end])
+            while incoming.pending:  # which spares a whole record the cost of an exception
+                if size > PLAINTEXT_SIZE - RECORD_SIZE:
+                    self._frames.feed(self._plaintext, 0, size)
+                    size = 0
+                count = read(RECORD_SIZE, view[size:] if size else view)
+                if not count:
+                    raise BrokenStreamError("it ended TLS in the middle of the stream")
+                size += count
+        except SSLWantReadError:
+            pass
+        except SSLError as error:
+            raise BrokenStreamError(f"a TLS record is not genuine: {describe(error)}") from None
+        if size:
+            self._frames.feed(self._plaintext, 0, size)

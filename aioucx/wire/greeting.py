@@ -1,0 +1,47 @@
+"""The greeting: each side's first record in a TLS session. Frames follow it."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+import msgpack
+
+from aioucx.wire.frames import BrokenStreamError
+
+SECRET_SIZE = 32
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Greeting:
+    """A msgpack map. The client's comes first, and the server's answers it.
+
+    Attributes:
+        client: The parameters of the CONFIRM, as the sender sent or received them in the clear.
+        server: Those of the ACCEPT.
+        secret: From the client, in a connection's first session.
+        proof: In each later session: that the sender has that secret.
+        asked: Whether the sender's program called for the reset that began this session.
+        refusal: From the server: why the client is not let in after all.
+    """
+
+    client: bytes = b""
+    server: bytes = b""
+    secret: bytes = field(default=b"", repr=False)
+    proof: bytes = b""
+    asked: bool = False
+    refusal: bytes = b""
+
+    def pack(self) -> bytes:
+        return msgpack.packb({name: value for name, value in asdict(self).items() if value})
+
+    @classmethod
+    def unpack(cls, record: bytes) -> Self:
+        """Unknown keys are ignored, and a missing one has its default."""
+        try:
+            given: Any = msgpack.unpackb(record)
+        except (ValueError, TypeError):
+            given = None
+        if isinstance(given, dict):
+            values = {each.name: given.get(each.name, each.default) for each in fields(cls)}
+            if all(type(values[each.name]) is type(each.default) for each in fields(cls)):
+                return cls(**values)
+        raise BrokenStreamError("its first TLS record is no greeting")
