@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from aioucx import objects
-from aioucx.api import active, arguments, rma
+from aioucx.api import active, arguments, replies, rma
 from aioucx.api.arguments import BufferLike
 from aioucx.api.host import GRACE
 from aioucx.api.message import Message
@@ -125,10 +125,15 @@ class Endpoint:
     def try_send(self, data: BufferLike, tag: int = 0) -> bool:
         """Send, if that needs no waiting, and say whether it did. The buffer may be reused at once.
 
-        A message that would go by rendezvous is never sent. It raises as `send` does.
+        If it lacks credit it asks the peer for some, so a later try may succeed. A message that
+        would go by rendezvous is never sent. It raises as `send` does.
         """
         if self._try_send(data, tag, False):
             return True
+        with arguments.readable(data) as view:
+            now, command = monotonic(), self._connection.send_or_ask
+            if self._barrier.run(command, int(tag), view, self._scheduler.packs(now), now):
+                return True
         if (error := self._usable().refusal) is not None:
             self._raise_error(error)
         return False
@@ -272,6 +277,7 @@ class Endpoint:
             now = monotonic()
             packed = self._scheduler.packs(now)
             sends = self._barrier.run(self._connection.send_am, id, head, view, packed, now)
+            watch = replies.watch(self, sends)
             try:
                 for send in sends:
                     await self._finish(send)
@@ -279,6 +285,9 @@ class Endpoint:
                 for send in sends:
                     self._host.tidy(self._connection.cancel, send)
                 raise
+            finally:
+                if watch is not None:
+                    watch.cancel()
 
     async def stream_send(self, data: BufferLike) -> None:
         """Append bytes to the stream, and return when the buffer may be reused.
@@ -447,6 +456,7 @@ class Endpoint:
     ) -> None:
         """Lend buffers to the engine for one message. If they are our `own`, they are checked."""
         tag, parts = arguments.unsigned(tag, "tag"), list[Buffer]()
+        watch = None
         try:
             for each in buffers:
                 parts.append(each if own or type(each) is bytes else arguments.readable(each, name))
@@ -455,8 +465,12 @@ class Endpoint:
             send = self._barrier.run(
                 self._connection.send, channel, tag, [*parts], sync, packed, now
             )
+            if not send.done:
+                watch = replies.watch(self, [send])
             await self._finish(send)
         finally:
+            if watch is not None:
+                watch.cancel()
             for part in parts:  # or a traceback would keep a bytearray from being resized
                 if isinstance(part, memoryview):
                     part.release()

@@ -24,7 +24,7 @@ from aioucx.protocol.matching.receive import Receive
 from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.rma_initiator import Access
-from aioucx.protocol.selection import select
+from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
 from aioucx.stats import Counters, Stats
 from aioucx.transport.inflow import AT_ONCE
@@ -98,8 +98,8 @@ class Connection:
         size = min(local.max_datagram, peer.max_datagram)
         group = context.keepalive_groups[self.address]
         self.path = Path(route, rtt, size, peer.features, group.neighbour)
-        self.selection = select(context.config, route.same_host, size, peer.max_eager)
         self._context = context
+        self.selection = self._select(counted_round_trip(self.path.rtt.least, False))
         relaxed = group.add(self)
         self._liveness = Liveness(context.config, self.id, relaxed, now)
         self._timer = Timer(self._handle_timer)
@@ -169,6 +169,10 @@ class Connection:
         return None if self.tls is None else self.tls.peer_certificate
 
     @property
+    def round_trip(self) -> float:
+        return self.path.rtt.smoothed
+
+    @property
     def uid(self) -> int:
         return self.id ^ self.peer.connection_id
 
@@ -220,21 +224,46 @@ class Connection:
                 return SENT
         return self._dispatch(len(data), packed, now)
 
+    def send_or_ask(self, tag: int, data: Buffer, packed: bool, now: float) -> bool:
+        """After `try_send`: copy any message that need not wait, or else ask for what it lacks."""
+        if self.unreported_reset is not None:
+            return False
+        self._follow_round_trip()
+        if self.session.outbox.backlog >= BATCH_SIZE:  # packing must not fill the queue
+            self.transmit(now)
+        try:
+            sent = self._sender.try_start(Send(TAG_CHANNEL, tag, [data]))
+        except BrokenStreamError as error:
+            self.give_up(error)
+            return False
+        self._dispatch(0, packed, now)
+        return sent
+
     def send(
         self, channel: int, tag: int, parts: list[Buffer], sync: bool, packed: bool, now: float
     ) -> Send:
         """Start a message. Its buffers are borrowed until it is done or cancelled."""
+        self._follow_round_trip()
         send = Send(channel, tag, parts, sync or None)
+        send.sync = sync
         self._start_sends([send], packed, now)
         return send
 
     def send_am(self, id: int, header: bytes, data: Buffer, packed: bool, now: float) -> list[Send]:
+        self._follow_round_trip()
         data_tag = 0
         if self.selection.is_rendezvous(len(data)):
             data_tag = self._data_tags = self._data_tags + 1
         sends = active_messages.compose(id, header, data, data_tag)
         self._start_sends(sends, packed, now)
         return sends
+
+    def detach(self, sends: list[Send]) -> None:
+        """Finish one message's waiting sends, if a limit allows, and go on from copies."""
+        try:
+            self._sender.detach(sends)
+        except BrokenStreamError as error:
+            self.give_up(error)
 
     def send_eof(self, now: float) -> Operation:
         """Send no more messages. It is done when the EOF has its place behind the others."""
@@ -323,6 +352,7 @@ class Connection:
                 self.copy_borrowed_buffers()
         else:
             self._end_watchers.pop(operation, None)
+            self.session.forget(operation)
 
     def reset(self, now: float) -> Operation:
         """Start a new epoch. The operation is done when the peer has joined it."""
@@ -538,6 +568,18 @@ class Connection:
         operation = Operation()
         operation.finish(error)
         return operation
+
+    def _select(self, round_trip: float) -> Selection:
+        size = min(self.local.max_datagram, self.peer.max_datagram)
+        config, same_host = self._context.config, self.path.route.same_host
+        return select(config, same_host, size, self.peer.max_eager, round_trip)
+
+    def _follow_round_trip(self) -> None:
+        """On a long path a rendezvous costs more, so larger messages go eagerly."""
+        round_trip = counted_round_trip(self.path.rtt.least, self.path.is_long)
+        if round_trip != self.selection.round_trip:
+            self.selection = self._select(round_trip)
+            self._sender.use_selection(self.selection)
 
     def _start_sends(self, sends: list[Send], packed: bool, now: float) -> None:
         try:

@@ -103,7 +103,7 @@ class Context:
         self.matcher: matcher.Matcher = matcher.Matcher(
             self._sweeper(matcher.SWEEP_INTERVAL, lambda: self.matcher.sweep())
         )
-        self.domain = Domain(config, self.pool, self.matcher, {})
+        self.domain = Domain(config, self.pool, self.matcher, {}, lambda: self.now)
 
     def admit(self) -> str | None:
         """Reserve a new connection's floor, or say why not."""

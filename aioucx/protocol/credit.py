@@ -1,9 +1,13 @@
-"""Credit: every grant reserves room that the receiver really has, so it never has to refuse.
+"""Credit: every grant reserves memory that the receiver really has, so it never has to refuse.
 
 An endpoint's *share* is its unread messages plus the grant that it has not used. Grants and
 returns travel in the ordered stream, so each counts exactly once.
+
+A sender without credit says so by announcing its message. The receiver knows its credit and its
+slots, so it sees when a sender could not even do that, and treats it as one that has asked.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
@@ -20,6 +24,8 @@ from aioucx.protocol.flow import (
 )
 from aioucx.protocol.outbox import Outbox
 from aioucx.wire.frames import (
+    AM_DATA_CHANNEL,
+    CHANNEL_MASK,
     DECLINE,
     GRANT,
     KIND_MASK,
@@ -27,38 +33,66 @@ from aioucx.wire.frames import (
     RETURN,
     RTR,
     SLOT,
+    SPARE_SLOT,
     BrokenStreamError,
 )
 
 SWEEP_INTERVAL = 0.25  # seconds
-SWEEP_SIZE = 500  # accounts in one sweep, to keep a loop turn short
+SWEEP_SIZE = 500  # endpoints in one sweep, to keep a loop turn short
 IDLE_SWEEPS = 40  # before unused credit is recalled while nobody else needs it
-READING_SWEEPS = 2  # after which a reader counts as stalled, and all room is handed out
+READING_SWEEPS = 2  # after which a reader counts as stalled, and all credit is handed out
 STALL_SWEEPS = 16  # before a stall on the budget is reported
+STANDING_CREDIT = 2048 + LEAST_CREDIT  # what even an idle endpoint keeps: an ordinary request
+STANDING_EXTRA = STANDING_CREDIT - LEAST_CREDIT
+ANNOUNCING_GRANT = 64 * 1024  # the most for a sender that can announce nothing more
 FIRST_TARGET = 16 * 1024  # the grant after a first deferral
 BUSY_TARGET = 256 * 1024  # the grant that steady use earns without any deferral
-BUSY_RANK = 256  # an credit is busy if fewer refills than this lie between two of its own
+REQUEST_INTERVAL = 0.25  # seconds between requests for credit that bring none
+BUSY_RANK = 256  # an endpoint is busy if fewer refills than this lie between two of its own
 
 
 class CreditPool(Budget):
     """Divides the budget above the floors."""
+
+    __slots__ = (
+        "_report_stall",
+        "_stall_reported",
+        "granted",
+        "refills",
+        "schedule_sweep",
+        "standing",
+        "starved",
+        "sweeps",
+        "unused",
+    )
 
     def __init__(
         self, size: int, schedule_sweep: Callable[[], None], report_stall: Callable[[], None]
     ) -> None:
         super().__init__(size)
         self.refills = self.sweeps = 0
-        self.unused = 0  # grants above the floors that no unread message has taken up
-        self.granted: OrderedDict[PooledReceiveCredit, None] = OrderedDict()  # above their floor
-        self.starved: OrderedDict[PooledReceiveCredit, None] = OrderedDict()  # they wait for room
+        self.unused = 0  # grants, above the standing ones, that no unread message has taken up
+        self.standing: dict[PooledReceiveCredit, None] = {}  # they keep `STANDING_CREDIT`
+        self.granted: OrderedDict[PooledReceiveCredit, None] = OrderedDict()  # part of `unused`
+        self.starved: OrderedDict[PooledReceiveCredit, None] = OrderedDict()  # they wait for more
         self.schedule_sweep = schedule_sweep
         self._report_stall = report_stall
         self._stall_reported = False
 
     @property
     def shared(self) -> int:
-        """The budget above the floors."""
-        return self.size - self.endpoints * FLOOR
+        """The budget above the floors and the standing grants."""
+        return self.size - self.endpoints * FLOOR - len(self.standing) * STANDING_EXTRA
+
+    def admit(self) -> bool:
+        """Standing grants give way to floors, early enough to be back before they are needed."""
+        admitted = super().admit()
+        while self.standing and self.shared < self.size // 8:
+            self.standing.popitem()[0].recall_standing()
+        return admitted
+
+    def can_back_standing(self) -> bool:
+        return self.free - STANDING_EXTRA >= self.size // 8
 
     def share_limit(self, share: int) -> int:
         """How far a share may grow.
@@ -88,7 +122,7 @@ class CreditPool(Budget):
     def sweep(self) -> None:
         """Recall idle credit, and offer it to those who wait."""
         self.sweeps += 1
-        pressed = bool(self.starved) or self.unused > self.shared // 4 or self.free < self.size // 4
+        pressed = bool(self.starved) or not self.unused <= self.shared // 4 <= self.free
         for credit in list(islice(self.granted, SWEEP_SIZE)):
             self.granted.move_to_end(credit)
             credit.recall_if_idle(1 if pressed else IDLE_SWEEPS)
@@ -111,12 +145,15 @@ class PooledReceiveCredit(ReceiveCredit):
         "_due",
         "_idle_sweeps",
         "_last_refill",
+        "_least",
         "_pool",
         "_read_in",
         "_recalling",
-        "_spare",
+        "_slots",
+        "_spares_taken",
         "_stalled_sweeps",
         "_target",
+        "_unused",
         "_used",
         "granted",
         "share",
@@ -127,8 +164,11 @@ class PooledReceiveCredit(ReceiveCredit):
         self.granted = LEAST_CREDIT  # what the peer may still send, or has on its way
         self.share = LEAST_CREDIT  # what the pool has set aside, the floor's part included
         self._pool = pool
+        self._least = LEAST_CREDIT  # the share that it keeps however idle it is
+        self._slots = SLOTS
+        self._spares_taken = 0  # a bit for each channel
         self._target = LEAST_CREDIT  # the grant that the peer's demand has earned
-        self._spare = 0  # our part of `pool.unused`
+        self._unused = 0  # our part of `pool.unused`
         self._due = 1  # bytes to be released before the next refill
         self._used = self._idle_sweeps = self._stalled_sweeps = 0
         self._last_refill = -BUSY_RANK
@@ -136,9 +176,11 @@ class PooledReceiveCredit(ReceiveCredit):
         self._recalling = self._closed = False
         if (welcome := pool.welcome_grant()) > FLOOR:
             self._target = welcome
-            self.refill()
+        self.refill()
 
     def admit(self, flags: int, cost: int, expected: bool) -> bool:
+        if flags & SLOT:
+            self._take_slot(flags)
         return self.admit_batch(cost)
 
     def admit_batch(self, cost: int) -> bool:
@@ -147,6 +189,8 @@ class PooledReceiveCredit(ReceiveCredit):
         self.granted -= cost
         self._used += cost
         self._enqueue(cost)
+        if not self._slots and self._is_mute():
+            self.refill()
         return True
 
     def admit_expected(self, cost: int) -> bool:
@@ -157,6 +201,8 @@ class PooledReceiveCredit(ReceiveCredit):
         self._due -= cost
         if self._due <= 0:
             self._handle_due()
+        elif not self._slots and self._is_mute():
+            self.refill()
         return True
 
     def reserve(self, cost: int) -> bool:
@@ -180,6 +226,14 @@ class PooledReceiveCredit(ReceiveCredit):
         self._used += cost
         self._stalled_sweeps = 0
         self.refill()
+        self._outbox.send_grant()
+
+    def return_slot(self, flags: int) -> int:
+        if flags & SPARE_SLOT:
+            self._spares_taken &= ~_channel_bit(flags)
+            return flags & (SLOT | SPARE_SLOT | CHANNEL_MASK)
+        self._slots += 1
+        return SLOT
 
     def handle_frame(self, code: int, word: int) -> None:
         if self._closed:
@@ -193,34 +247,41 @@ class PooledReceiveCredit(ReceiveCredit):
 
     def refill(self) -> None:
         """Give back what reading has freed, pull what now fits, and top the grant up."""
-        pool = self._pool
-        waiting = 0 if self._closed else self.pull()
-        if waiting:
+        pool, starved = self._pool, False
+        if not self._closed:
+            if self._least == LEAST_CREDIT and pool.can_back_standing():
+                pool.standing[self] = None
+                self._least, self._target = STANDING_CREDIT, max(self._target, STANDING_CREDIT)
+                self._book()
+            waiting, mute = self.pull() > 0, self._is_mute()
+            self._grant(self._deserved_grant(waiting, mute))
+            if mute:
+                self._outbox.send_grant()
+            starved = waiting or (mute and self._is_mute())
+        if starved:
             pool.starved[self] = None
             pool.schedule_sweep()
         else:
             pool.starved.pop(self, None)
-        if not self._closed:
-            wanted = LEAST_CREDIT - self.queued
-            limit = self._limit() if self._target > LEAST_CREDIT and not waiting else 0
-            if limit and not self._is_draining(limit):
-                most = min(self._target, pool.grant_limit(self._spare), limit - self.queued)
-                wanted = max(wanted, most)
-            if wanted > self.granted:
-                self._outbox.write_control(GRANT, wanted - self.granted)
-                self.granted = wanted
         self._book()
         self._due = 1 if self._closed else min(self.share // 4, self._target)
+        if not self._unused and self.share > self._least:  # no sweep will come to shrink it
+            self._due = min(self._due, self.share - self._least)
 
     def recall_if_idle(self, patience: int) -> None:
         self._idle_sweeps = self._idle_sweeps + 1 if self._used < self._target // 16 else 0
         if self._idle_sweeps >= patience:
-            self._target = max(2 * self._used, LEAST_CREDIT)
+            self._target = max(2 * self._used, self._least)
             self.refill()
-            if self.granted > self._target and not self._recalling:
-                self._recalling = True
-                self._outbox.write_control(RECALL, self._target)
+            self._recall()
         self._used = 0
+
+    def recall_standing(self) -> None:
+        if self._target == self._least:
+            self._target = LEAST_CREDIT
+        self._least, self._due = LEAST_CREDIT, 1
+        self._book()
+        self._recall()
 
     def count_stall(self) -> int:
         self._stalled_sweeps += 1
@@ -228,7 +289,9 @@ class PooledReceiveCredit(ReceiveCredit):
 
     def close(self) -> None:
         self._closed = True
-        self.granted = 0
+        self.granted = self._outbox.held_grant = 0
+        self._least = LEAST_CREDIT
+        self._pool.standing.pop(self, None)
         self.refill()
         self._pool.serve_starved(2)
 
@@ -239,9 +302,54 @@ class PooledReceiveCredit(ReceiveCredit):
             self._target *= 2
         self._last_refill, self._read_in = pool.refills, pool.sweeps
         self._stalled_sweeps = 0
+        if self._target == self.share == STANDING_CREDIT == self._least and not pool.starved:
+            # One of many that speak now and then: its share stays, and so do the pool's books.
+            self._grant(STANDING_CREDIT - self.queued)
+            self._due = STANDING_CREDIT // 4
+            if self._slots:
+                return
         self.refill()
         if pool.starved:
             pool.serve_starved(1)
+
+    def _take_slot(self, flags: int) -> None:
+        if flags & SPARE_SLOT and not self._spares_taken & _channel_bit(flags):
+            self._spares_taken |= _channel_bit(flags)
+        elif flags & SPARE_SLOT or not self._slots:
+            raise BrokenStreamError("an announcement has no slot")
+        else:
+            self._slots -= 1
+
+    def _is_mute(self) -> bool:
+        """Whether the peer may be waiting, with no means to announce its message."""
+        return not self._slots and self.granted - self._outbox.held_grant < MESSAGE_OVERHEAD
+
+    def _deserved_grant(self, waiting: bool, mute: bool) -> int:
+        """Deferred messages come before grants, except that announcing may go a little further."""
+        deserved = self._least - self.queued
+        if mute or (self._target > self._least and not waiting):
+            limit = self._limit()
+            most = self._pool.grant_limit(self._unused) + self._least - LEAST_CREDIT
+            if not (waiting or self._is_draining(limit)):
+                deserved = max(deserved, min(self._target, most, limit - self.queued))
+            if mute:
+                further = limit + (limit - self._least) // 16 - self.queued
+                deserved = max(deserved, min(ANNOUNCING_GRANT, most, further))
+        return deserved
+
+    def _grant(self, total: int) -> None:
+        """Top the grant up. While the peer has most of a small one, the rest can be held back."""
+        outbox = self._outbox
+        if total > self.granted:
+            outbox.held_grant += total - self.granted
+            self.granted = total
+        if self.granted > FIRST_TARGET or 8 * outbox.held_grant > 3 * self.granted:
+            outbox.send_grant()
+
+    def _recall(self) -> None:
+        if self.granted > self._target and not self._recalling:
+            self._recalling = True
+            self._outbox.write_control(RECALL, self._target)
 
     def _is_draining(self, limit: int) -> bool:
         """Whether the reader is at work on a backlog, so that waiting will make a larger grant.
@@ -251,20 +359,20 @@ class PooledReceiveCredit(ReceiveCredit):
         return self._pool.sweeps - self._read_in < READING_SWEEPS and self.queued > limit // 4
 
     def _limit(self) -> int:
-        return LEAST_CREDIT + self._pool.share_limit(self.share - LEAST_CREDIT)
+        return self._least + self._pool.share_limit(self.share - self._least)
 
     def _book(self) -> None:
         """Make the pool's books agree with ours."""
         pool = self._pool
-        share = max(self.queued + self.granted, LEAST_CREDIT)
+        share = max(self.queued + self.granted, self._least)
         if self._closed:  # the floor has gone back, so it no longer pays for a part
             share = self.queued + LEAST_CREDIT
         pool.free += self.share - share
         self.share = share
-        spare = max(self.granted - LEAST_CREDIT, 0)
-        pool.unused += spare - self._spare
-        self._spare = spare
-        if not spare:
+        unused = max(self.granted - self._least, 0)
+        pool.unused += unused - self._unused
+        self._unused = unused
+        if not unused:
             pool.granted.pop(self, None)
         elif self not in pool.granted:
             pool.granted[self] = None
@@ -274,12 +382,15 @@ class PooledReceiveCredit(ReceiveCredit):
 class PooledSendCredit(SendCredit):
     """What one peer has granted us."""
 
-    __slots__ = ("_slots",)
+    __slots__ = ("_rest_ends", "_slots", "_spares")
 
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, *, spare_slots: bool) -> None:
         super().__init__(outbox)
         self.available = LEAST_CREDIT
         self._slots = SLOTS
+        self.must_request = not spare_slots
+        self._rest_ends = math.inf  # while `paused`: when the next request may be made
+        self._spares = -1 if spare_slots else 0  # a bit for each channel
 
     def pay(self, cost: int) -> int | None:
         if cost > self.available:
@@ -290,21 +401,50 @@ class PooledSendCredit(SendCredit):
     def pay_push(self, cost: int, keep: int) -> bool:
         return cost + keep <= self.available and self.pay(cost) is not None
 
-    def pay_announcement(self, channel: int) -> int | None:
-        # Slots come last, being for when the budget is full, and the least allowance is spared.
-        if self.available >= MESSAGE_OVERHEAD + LEAST_CREDIT or not self._slots:
+    def pay_announcement(self, channel: int, deferred: bool) -> int | None:
+        """Slots are for when credit is short. The least credit is kept for a small message.
+
+        The last slot comes after it all the same, because a slot tells the peer that we are short.
+        If only that tells it, no rendezvous gets the last, which it might keep for ever.
+        """
+        kept = LEAST_CREDIT if self._slots > 1 else 0
+        if self.available >= MESSAGE_OVERHEAD + kept:
             return self.pay(MESSAGE_OVERHEAD)
-        self._slots -= 1
-        return SLOT
+        if self._slots > (self.must_request and not deferred):
+            self._slots -= 1
+            return SLOT
+        if self._spares & _channel_bit(channel):
+            self._spares &= ~_channel_bit(channel)
+            return SLOT | SPARE_SLOT
+        return None
+
+    def pay_request(self) -> int | None:
+        if self.paused:
+            return None
+        flags = self.pay_announcement(AM_DATA_CHANNEL, True)
+        self.paused, self._rest_ends = flags is not None, math.inf
+        return flags
+
+    def poll_timer(self, now: float) -> float:
+        self._rest_ends = min(self._rest_ends, now + REQUEST_INTERVAL)
+        self.paused = now < self._rest_ends
+        return self._rest_ends if self.paused else math.inf
 
     def handle_frame(self, code: int, word: int) -> None:
         if code == GRANT:
             self.available += word
+            self.paused = False
         elif code == RECALL:
             returned = max(self.available - word, 0)
             self.available -= returned
             self._outbox.write_control(RETURN, min(returned, 2**64 - 1))
-        elif code & KIND_MASK in (RTR, DECLINE):
-            self._slots += 1
-        else:
+        elif code & KIND_MASK not in (RTR, DECLINE):
             raise unexpected_frame(code)
+        elif code & SPARE_SLOT:
+            self._spares |= _channel_bit(code)
+        else:
+            self._slots += 1
+
+
+def _channel_bit(code: int) -> int:
+    return 1 << ((code & CHANNEL_MASK) >> 8)

@@ -46,10 +46,11 @@ class Budget:
 class SendCredit(ABC):
     """What the sender may send. Paying returns the flags for the frame, or `None` for "not now"."""
 
-    __slots__ = ("_outbox", "available", "paused")
+    __slots__ = ("_outbox", "available", "must_request", "paused")
 
     def __init__(self, outbox: Outbox) -> None:
         self.available = 0  # bytes of cost that the sender may take from here without a call
+        self.must_request = False  # the peer does not see it when we can announce no more
         self.paused = False  # whether `poll_timer` has work
         self._outbox = outbox
 
@@ -62,7 +63,12 @@ class SendCredit(ABC):
         return False
 
     @abstractmethod
-    def pay_announcement(self, channel: int) -> int | None: ...
+    def pay_announcement(self, channel: int, deferred: bool) -> int | None:
+        """Pay for announcing a rendezvous, or an eager message that is `deferred`."""
+
+    def pay_request(self) -> int | None:
+        """Pay for a request for credit, if one is of use now."""
+        return None
 
     @abstractmethod
     def handle_frame(self, code: int, word: int) -> None: ...
@@ -74,6 +80,9 @@ class SendCredit(ABC):
     def after_taken(self, callback: Callable[[], None]) -> None:
         """Call back when the peer can no longer refuse what has been written."""
         callback()
+
+    def forget(self, callback: Callable[[], None]) -> None:  # noqa: B027  # none is kept here
+        """Undo `after_taken`."""
 
     @property
     def oldest_untaken(self) -> int | None:
@@ -120,6 +129,10 @@ class ReceiveCredit(ABC):
     @abstractmethod
     def handle_demand(self, cost: int) -> None:
         """A message of this cost had to be deferred."""
+
+    def return_slot(self, flags: int) -> int:
+        """Free the slot of an announcement with these flags. Return the flags for its answer."""
+        return 0
 
     @abstractmethod
     def handle_frame(self, code: int, word: int) -> None: ...

@@ -1,10 +1,14 @@
 """Operations: what a caller waits for, and the record of pending work that `flush` reads."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Protocol
 
 from aioucx.errors import Error
+
+Callback = Callable[[], None]
+Stage = Callable[[Callback], None]
 
 
 class Waiter(Protocol):
@@ -46,6 +50,43 @@ class Operation:
                 self.waiter.wake(self)
 
 
+class Watchers:
+    """Callbacks that each wait for a rising number to reach a point."""
+
+    __slots__ = ("_points",)
+
+    def __init__(self) -> None:
+        self._points: OrderedDict[Callback, int] | None = None  # the nearest first; never empty
+
+    def add(self, point: int, callback: Callback) -> None:
+        points = self._points
+        if points is None:
+            self._points = OrderedDict({callback: point})
+            return
+        points.pop(callback, None)
+        further = list(takewhile(lambda each: each[1] > point, reversed(points.items())))
+        points[callback] = point
+        for each, _ in reversed(further):
+            points.move_to_end(each)
+
+    def reach(self, reached: int) -> None:
+        while self._points is not None:
+            callback, point = next(iter(self._points.items()))
+            if point > reached:
+                break
+            self.forget(callback)
+            callback()
+
+    def forget(self, callback: Callback) -> None:
+        if self._points is not None:
+            self._points.pop(callback, None)
+            if not self._points:
+                self._points = None
+
+    def clear(self) -> None:
+        self._points = None
+
+
 class PendingWork:
     """Numbers an epoch's outgoing work, and tells when all that came before a point is over."""
 
@@ -54,7 +95,7 @@ class PendingWork:
     def __init__(self) -> None:
         self.open: OrderedDict[int, None] = OrderedDict()
         self._last_id = 0
-        self._watchers: list[tuple[int, Callable[[], None]]] = []
+        self._watchers = Watchers()
 
     def enter(self) -> int:
         self._last_id += 1
@@ -63,12 +104,35 @@ class PendingWork:
 
     def retire(self, entry: int) -> None:
         self.open.pop(entry, None)
-        watchers = self._watchers
-        while watchers and watchers[0][0] < next(iter(self.open), self._last_id + 1):
-            watchers.pop(0)[1]()
-
-    def after_open_work(self, callback: Callable[[], None]) -> None:
         if self.open:
-            self._watchers.append((self._last_id, callback))
+            self._watchers.reach(next(iter(self.open)) - 1)
+        else:
+            self.open.clear()  # only that gives its table back
+            self._watchers.reach(self._last_id)
+
+    def after_open_work(self, callback: Callback) -> None:
+        if self.open:
+            self._watchers.add(self._last_id, callback)
         else:
             callback()
+
+    def forget(self, callback: Callback) -> None:
+        self._watchers.forget(callback)
+
+
+class Flush(Operation):
+    """Waits for one stage after another. Each is a function that calls back when it is over."""
+
+    __slots__ = ("_on_done", "_stages")
+
+    def __init__(self, stages: Iterator[Stage], on_done: Callable[["Flush"], None]) -> None:
+        super().__init__()
+        self._stages = stages
+        self._on_done = on_done
+
+    def advance(self) -> None:
+        stage = next(self._stages, None)
+        if stage is None:
+            self._on_done(self)
+        else:
+            stage(self.advance)

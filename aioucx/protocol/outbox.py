@@ -4,10 +4,9 @@ Control frames go first. Messages keep their order, and share the link equally w
 transfers. A few small messages never wait for the chunks' turn.
 """
 
-from bisect import insort
 from collections.abc import Callable
-from operator import itemgetter
 
+from aioucx.protocol.operations import Watchers
 from aioucx.protocol.transfers import OutgoingTransfer, TransferQueue
 from aioucx.stats import Counters
 from aioucx.transport.source import Source
@@ -18,7 +17,6 @@ FEW_MESSAGES = 16 * 1024  # bytes of messages that do not wait for the chunks' t
 MAX_AHEAD = 64 * 1024  # bytes that may go ahead in that way, during one turn of the chunks
 MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
 _NOTHING = memoryview(b"")
-_offset = itemgetter(0)
 
 
 class Outbox(Source):
@@ -55,8 +53,8 @@ class Outbox(Source):
         self._ahead = 0  # bytes of messages that went ahead of that debt
         self._data_end = 0  # the stream offset past the last message or chunk that has its place
         self._messages_end = 0  # and past the last message
-        self._marks: list[tuple[int, Callable[[], None]]] = []  # by offset
-        self._unplaced: list[Callable[[], None]] = []  # marks for the end of `messages`
+        self._marks = Watchers()  # of `acked`
+        self._unplaced: dict[Callable[[], None], None] = {}  # marks for the end of `messages`
 
     @property
     def is_flushed(self) -> bool:
@@ -123,7 +121,7 @@ class Outbox(Source):
     def after_ack(self, callback: Callable[[], None]) -> None:
         """Call back once the peer has every message written, and every chunk cut, so far."""
         if self.messages:
-            self._unplaced.append(callback)
+            self._unplaced[callback] = None
             self.wake()
         else:
             self.after_offset(self._data_end, callback)
@@ -135,6 +133,11 @@ class Outbox(Source):
             self.wake()
         else:
             callback()
+
+    def forget(self, callback: Callable[[], None]) -> None:
+        """Undo `after_ack`."""
+        self._unplaced.pop(callback, None)
+        self._marks.forget(callback)
 
     def pull_lone(self) -> bytearray | None:
         messages, size = self.messages, self.backlog
@@ -158,9 +161,7 @@ class Outbox(Source):
 
     def handle_acked(self, offset: int) -> None:
         self.acked = offset
-        marks = self._marks
-        while marks and marks[0][0] <= offset:
-            marks.pop(0)[1]()
+        self._marks.reach(offset)
 
     def clear(self) -> None:
         """Let go of every buffer."""
@@ -172,11 +173,8 @@ class Outbox(Source):
         self._front, self.backlog, self.held_grant = _NOTHING, 0, 0
 
     def _mark(self, offset: int, callback: Callable[[], None]) -> None:
-        if offset < self.awaited:
-            insort(self._marks, (offset, callback), key=_offset)
-        else:
-            self._marks.append((offset, callback))
-            self.awaited = offset
+        self._marks.add(offset, callback)
+        self.awaited = max(self.awaited, offset)
 
     def _refill_front(self) -> bool:
         """Say whether any frames may go. A flood of messages takes turns with the chunks."""

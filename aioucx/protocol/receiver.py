@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from aioucx.errors import Error, PeerLostError
-from aioucx.protocol.flow import MESSAGE_OVERHEAD, SLOTS, ReceiveCredit, unexpected_frame
+from aioucx.protocol.flow import MESSAGE_OVERHEAD, ReceiveCredit, unexpected_frame
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
 from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.matcher import Matcher
@@ -42,7 +42,6 @@ class Receiver:
         "_matcher",
         "_outbox",
         "_reader",
-        "_slots",
         "_transfers",
         "connection",
         "credit",
@@ -66,10 +65,9 @@ class Receiver:
         self._reader = reader
         self._matcher = matcher
         self._inboxes = {TAG_CHANNEL: self.tags}
-        self._claims: set[Inbox] = set()
+        self._claims: dict[Inbox, None] = {}
         self._transfers: dict[int, IncomingTransfer] = {}  # until they are whole
         self._deferred: OrderedDict[IncomingTransfer, None] = OrderedDict()  # waiting for room
-        self._slots = SLOTS
         self._end: Error | None = None
         self._eof: Error | None = None
         self._discarded = False
@@ -130,14 +128,17 @@ class Receiver:
         self._matcher.forget_if_empty(inbox)
         if isinstance(arrival[1], IncomingTransfer):
             arrival[1].inbox = own
-        self._claims.add(own)
+        self._claims[own] = None
         return own
 
     def end_claim(self, own: Inbox) -> None:
         """Forget a claim, and drop its message if that is still unread."""
-        self._claims.discard(own)
+        self.forget_claim(own)
         if own.end is not None:
             own.discard(own.end)
+
+    def forget_claim(self, own: Inbox) -> None:
+        self._claims.pop(own, None)
 
     def handle_messages(self, batch: list[Whole], size: int) -> None:
         tags, count = self.tags, len(batch)
@@ -164,13 +165,11 @@ class Receiver:
     def handle_rts(self, code: int, tag: int, body: bytearray, serial: int) -> None:
         inbox = self.inbox(code & CHANNEL_MASK)
         transfer_id, size = unpack_body(ANNOUNCEMENT, body)
-        if transfer_id in self._transfers or (code & SLOT and (code & PUSHED or not self._slots)):
-            raise BrokenStreamError("an announcement repeats an id, or has no slot")
+        if transfer_id in self._transfers or (code & SLOT and code & PUSHED):
+            raise BrokenStreamError("an announcement repeats an id, or is not paid for")
         cost = 0 if code & SLOT else MESSAGE_OVERHEAD + (size if code & PUSHED else 0)
         if not self._admit(inbox, code, tag, cost):
             return
-        if code & SLOT:
-            self._slots -= 1
         transfer = self._transfers[transfer_id] = IncomingTransfer(inbox, tag, serial, size)
         transfer.id, transfer.flags, transfer.cost = transfer_id, code, cost
         transfer.answered = bool(code & PUSHED)
@@ -191,6 +190,11 @@ class Receiver:
         if transfer := self._transfers.get(transfer_id):
             self.drop(transfer)
             transfer.inbox.withdraw(transfer)
+
+    def handle_commit(self, transfer_id: int) -> None:
+        self.credit.admit(flags=0, cost=0, expected=True)
+        if transfer := self._transfers.get(transfer_id):
+            transfer.committed = True
 
     def revive(self) -> None:
         """The peer has moved, so what was set aside is for the worker's receives again."""
@@ -242,10 +246,8 @@ class Receiver:
         if self._eof is not None and self._transfers and isinstance(end, PeerLostError):
             for inbox in self._inboxes.values():  # what came before the EOF is not all here
                 inbox.end = end
-        # The sender thinks an eager message sent, so its loss must not pass for a mere gap.
-        self._withdraw_all(
-            lambda transfer: end if transfer.answered and transfer.is_eager else None
-        )
+        # The loss of a message that counts as sent must not pass for a mere gap.
+        self._withdraw_all(lambda transfer: end if transfer.counts_as_sent else None)
         for inbox in self._inboxes.values():
             inbox.finish(end)
 
@@ -275,9 +277,9 @@ class Receiver:
         if not transfer.answered:
             transfer.answered = True
             if transfer.flags & SLOT:
-                self._slots += 1
+                kind |= self.credit.return_slot(transfer.flags)
             if self._end is None:
-                self._outbox.write_control(kind | transfer.flags & SLOT, transfer.id)
+                self._outbox.write_control(kind, transfer.id)
 
     def _check_whole(self, transfer: IncomingTransfer) -> None:
         if transfer.received == transfer.size:

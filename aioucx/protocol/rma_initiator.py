@@ -116,8 +116,7 @@ class Initiator:
         if access.received == access.size:
             self._complete(access, None)
 
-    def handle_reply(self, operation_id: int, body: bytearray) -> bool:
-        """Finish an access. Return whether what is in flight must be copied for that."""
+    def handle_reply(self, operation_id: int, body: bytearray) -> None:
         status, value = unpack_body(REPLY, body)
         if (access := self._outstanding.get(operation_id)) is None:
             raise BrokenStreamError("a reply to no request")
@@ -125,7 +124,6 @@ class Initiator:
         if access.transfer is not None and access.transfer.remaining:
             self._outbox.remove_transfer(access.transfer)
         self._complete(access, None if status == OK else self._explain(access, status))
-        return False
 
     def fail(self, error: Error) -> None:
         for access in [*self._waiting, *self._outstanding.values()]:

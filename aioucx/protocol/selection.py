@@ -9,6 +9,7 @@ from aioucx.wire.datagrams import HEADER_SIZE
 from aioucx.wire.frames import FRAME_SIZE
 
 SEND_FIRST_SIZE = 64 * 1024  # both sides may send this much before either receives
+LONG_ROUND_TRIP = 0.05  # seconds from which a path counts as long without proof
 JUMBO_DATAGRAM = 16 * 1024  # from this size on a datagram travels alone, not in a train
 
 # Seconds and bytes a second: eager's overhead and bandwidth, then rendezvous's. The key says
@@ -40,6 +41,7 @@ class Selection:
     """The table for one peer."""
 
     ranges: tuple[ProtocolRange, ...]
+    round_trip: float
 
     @property
     def first_rendezvous(self) -> int:
@@ -55,6 +57,13 @@ class Selection:
 def largest_eager(recv_budget: int) -> int:
     """The largest eager message that a worker takes."""
     return max(recv_budget // 16, SEND_FIRST_SIZE)
+
+
+def counted_round_trip(least: float, proved_long: bool) -> float:
+    """What `select` is to count, given a path's least round trip."""
+    if least < LONG_ROUND_TRIP and not proved_long:
+        return 0.0
+    return 2.0 ** math.floor(math.log2(least))  # so that peers share tables
 
 
 @lru_cache(64)
@@ -85,7 +94,8 @@ def select(
         tuple(
             ProtocolRange(start, stop, protocol, reason)
             for (start, protocol, reason), stop in zip(starts, stops, strict=True)
-        )
+        ),
+        round_trip,
     )
 
 

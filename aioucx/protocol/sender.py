@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from aioucx.errors import Error
+from aioucx.protocol.detached import DetachedSends
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, SendCredit
 from aioucx.protocol.operations import Operation, PendingWork
 from aioucx.protocol.outbox import Outbox
@@ -17,6 +18,7 @@ from aioucx.wire.frames import (
     AM_DATA_CHANNEL,
     ANNOUNCEMENT,
     CHUNK,
+    COMMIT,
     DEFERRED,
     EAGER,
     FRAME,
@@ -40,7 +42,19 @@ _pack = FRAME.pack
 class Send(Operation):
     """A message that could not simply be queued. It is done when its buffers may be reused."""
 
-    __slots__ = ("channel", "counted", "id", "parts", "rendezvous", "size", "tag", "transfer")
+    __slots__ = (
+        "channel",
+        "copy_id",
+        "counted",
+        "id",
+        "may_wait",
+        "parts",
+        "rendezvous",
+        "size",
+        "sync",
+        "tag",
+        "transfer",
+    )
 
     def __init__(
         self, channel: int, tag: int, parts: list[Buffer], rendezvous: bool | None = None
@@ -51,8 +65,11 @@ class Send(Operation):
         self.parts = parts
         self.size = sum(map(len, parts))
         self.rendezvous = rendezvous  # `None` leaves it to the table
+        self.sync = False  # whether its caller must learn of the match
         self.counted = True  # false for the second half of what the user sees as one message
+        self.may_wait = True
         self.id = 0
+        self.copy_id = 0  # its entry in `Sender.copies`, while it goes on detached
         self.transfer: OutgoingTransfer | None = None
 
     def finish(self, error: Error | None = None) -> None:
@@ -70,18 +87,19 @@ class Sender:
     Attributes:
         waiting: The sends that have not started.
         refusal: Why no new message is taken.
-        copies: Messages that travel as chunks after their send has returned, until acknowledged.
+        copies: Messages that go on from a copy after their send has returned, until acknowledged.
     """
 
     __slots__ = (
         "_announced",
         "_clock",
+        "_commits",
         "_copied",
         "_counters",
         "_credit",
+        "_detached",
         "_inline_end",
         "_lines",
-        "_max_copied",
         "_max_queued",
         "_outbox",
         "_pace",
@@ -103,26 +121,33 @@ class Sender:
         pending: PendingWork,
         selection: Selection,
         counters: Counters,
-        clock: Callable[[], float] = float,
+        detached: DetachedSends,
+        clock: Callable[[], float],
+        commits: bool,
     ) -> None:
         self.waiting: dict[Send, None] = {}
         self.refusal: Error | None = None
-        self.copies = PendingWork()
+        self.copies: PendingWork | None = None
         self._outbox = outbox
         self._credit = credit
         self._pending = pending
         self._selection = selection
         self._counters = counters
+        self._detached = detached
         self._clock = clock
+        self._commits = commits  # whether the peer knows the COMMIT frame
         self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
         self._lines: dict[int, OrderedDict[Send, None]] = {}  # `waiting`, by channel, in turn
         self._waiting_size = 0  # of the eager ones
         self._announced: dict[int, Send] = {}  # until they are done
         self._copied = 0
-        self._max_copied = MAX_COPIED
         self._pace = self._max_queued = MAX_QUEUED  # what the link carries in `QUEUE_TIME`
         self._paced_at = 0.0
         self._paced_offset = self._paced_backlog = 0
+
+    @property
+    def holds_copies(self) -> bool:
+        return self.copies is not None and bool(self.copies.open)
 
     def send_inline(self, channel: int, tag: int, data: Buffer) -> int:
         """Queue a small message and return the backlog, or 0 if something stands in its way.
@@ -167,6 +192,35 @@ class Sender:
         if not (self._outbox.queued < self._max_queued and self._fits(send) and self._try(send)):
             self._enqueue(send)
 
+    def try_start(self, send: Send) -> bool:
+        """Start a message only if it is done at once. If it lacks credit, ask for that."""
+        if _line_of(send) in self._lines or self._selection.is_rendezvous(send.size):
+            return False
+        send.may_wait = False
+        self.start(send)
+        accepted = send.done and send.error is None
+        self.cancel(send)
+        return accepted
+
+    def detach(self, sends: list[Send]) -> None:
+        """Finish the sends of one message that wait for the peer, and let them go on from copies.
+
+        Either all are detached or, beyond the limit, none. A peer without COMMIT could not tell
+        such a message's loss from a withdrawal, which is harmless only for an active message.
+        """
+        sends = [send for send in sends if not (send.done or send.sync or send.transfer)]
+        if not sends or not (self._commits or _line_of(sends[0]) == AM_CHANNEL):
+            return
+        if not self._detached.has_room(self, sum([send.size for send in sends])):
+            return
+        for send in sends:
+            copy = copy_of(send.parts)
+            send.finish()
+            send.parts, send.copy_id = [copy], self._enter_copy()
+            self._detached.add(self, send.size)
+            if send.id in self._announced:
+                self._commit(send)
+
     def start_waiting(self) -> bool:
         """Start the waiting sends that can, from each channel in turn. Say whether any could."""
         self._measure_pace()
@@ -188,9 +242,8 @@ class Sender:
                 unpaid += 1
         return started
 
-    def handle_long_path(self, selection: Selection) -> None:
-        """The round trip has proved long, so take a table that counts it."""
-        self._selection, self._max_copied = selection, MAX_COPIED_FAR
+    def use_selection(self, selection: Selection) -> None:
+        self._selection = selection
         if self.refusal is None:
             self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
 
@@ -201,7 +254,7 @@ class Sender:
             return
         if not wanted:
             self._complete(send)
-        elif send.rendezvous or self._copied >= self._max_copied:
+        elif send.rendezvous or send.copy_id or not self._may_copy():
             self._send_in_place(send, asked_for=True)
         else:
             del self._announced[send.id]
@@ -260,6 +313,7 @@ class Sender:
             send.finish(error)
         self._clear_waiting()
         self._announced.clear()
+        self._detached.remove_all(self)
 
     def _enqueue(self, send: Send) -> None:
         line = self._lines.get(channel := _line_of(send))
@@ -301,12 +355,17 @@ class Sender:
         if send.rendezvous:
             return True
         if send.size > MAX_BODY:
-            return self._copied < self._max_copied
+            return send.copy_id > 0 or self._may_copy()
         queued = self._outbox.queued
         return not queued or queued + send.size <= self._max_queued + SMALL_MESSAGE
 
+    def _may_copy(self) -> bool:
+        return self._copied < (MAX_COPIED_FAR if self._selection.round_trip else MAX_COPIED)
+
     def _holds_up_others(self, send: Send) -> bool:
-        return len(self.waiting) > 1 and (send.size > MAX_BODY or self._waiting_size > self._pace)
+        if len(self.waiting) == 1 or not send.may_wait:
+            return False
+        return send.size > MAX_BODY or self._waiting_size > self._pace
 
     def _try(self, send: Send) -> bool:
         """Start a message, if it or its announcement can be paid for."""
@@ -314,6 +373,8 @@ class Sender:
         if send.rendezvous:
             return self._try_announcing(send)
         if send.size > MAX_BODY:
+            if send.copy_id:
+                return self._try_as_transfer(send)
             if not self._credit.pay_push(cost, self._credit_to_keep()):
                 return self._try_announcing(send)
             self._announce(send, PUSHED)
@@ -338,7 +399,12 @@ class Sender:
 
     def _try_announcing(self, send: Send) -> bool:
         """Announce a message whose bytes wait until they are asked for."""
-        if (flags := self._credit.pay_announcement(send.channel)) is None:
+        if not send.may_wait:
+            self._request_credit(send.size)
+            return False
+        if (flags := self._credit.pay_announcement(send.channel, not send.rendezvous)) is None:
+            if self._credit.must_request:
+                self._request_credit(0)
             return False
         if not send.rendezvous:
             flags |= DEFERRED
@@ -347,6 +413,21 @@ class Sender:
         self._announce(send, flags)
         return True
 
+    def _request_credit(self, size: int) -> None:
+        """Defer a message that nothing can receive, and withdraw it. Every release grants for that.
+
+        It poses as an active message's data, whose tags start at 1.
+        """
+        if (flags := self._credit.pay_request()) is not None:
+            self._pending.retire(request := self._pending.enter())
+            header = _pack(RTS | AM_DATA_CHANNEL | DEFERRED | flags, ANNOUNCEMENT.size, 0)
+            self._credit.write(header + ANNOUNCEMENT.pack(request, max(size, 1)))
+            self._credit.write(_pack(WITHDRAW, 0, request))
+
+    def _commit(self, send: Send) -> None:
+        if self._commits:
+            self._credit.write(_pack(COMMIT, 0, send.id))
+
     def _credit_to_keep(self) -> int:
         """Enough to announce all the others that wait."""
         return max(len(self.waiting) - 1, 0) * MESSAGE_OVERHEAD
@@ -354,6 +435,8 @@ class Sender:
     def _announce(self, send: Send, flags: int) -> None:
         header = _pack(RTS | send.channel | flags, ANNOUNCEMENT.size, send.tag)
         self._credit.write(header + ANNOUNCEMENT.pack(send.id, send.size))
+        if send.copy_id:
+            self._commit(send)
         self._outbox.expects_bulk = True
         if send.rendezvous:
             self._counters["rndv_sends"] += send.counted
@@ -370,19 +453,30 @@ class Sender:
         """Send an eager message's chunks from a copy, so that its caller need not wait."""
         copy, cost = copy_of(send.parts), send.size + MESSAGE_OVERHEAD
         self._copied += cost
-        on_acked = partial(self._handle_copy_acked, send.id, self.copies.enter(), cost)
+        on_acked = partial(self._handle_copy_acked, send.id, self._enter_copy(), cost)
         send.finish()
         transfer = OutgoingTransfer(CHUNK, send.id, [copy], on_acked, send.channel)
         self._outbox.add_transfer(transfer, asked_for=asked_for)
 
+    def _enter_copy(self) -> int:
+        self.copies = self.copies or PendingWork()
+        return self.copies.enter()
+
+    def _retire_copy(self, copy_id: int) -> None:
+        assert self.copies is not None
+        self.copies.retire(copy_id)
+
     def _handle_copy_acked(self, transfer_id: int, copy_id: int, cost: int) -> None:
         self._copied -= cost
-        self.copies.retire(copy_id)
+        self._retire_copy(copy_id)
         self._pending.retire(transfer_id)
 
     def _complete(self, send: Send, error: Error | None = None) -> None:
         self._announced.pop(send.id, None)
         send.finish(error)
+        if send.copy_id:
+            self._detached.remove(self, send.size)
+            self._retire_copy(send.copy_id)
         self._pending.retire(send.id)
 
 

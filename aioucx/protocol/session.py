@@ -1,15 +1,15 @@
 """The protocol layer of one epoch: puts the parts together, and hands each frame to its part."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from aioucx.config import Config
 from aioucx.errors import EndpointClosedError, Error
 from aioucx.protocol.credit import CreditPool, PooledReceiveCredit, PooledSendCredit
+from aioucx.protocol.detached import DetachedSends
 from aioucx.protocol.flow import ReceiveCredit, SendCredit, unexpected_frame
 from aioucx.protocol.matching.matcher import Matcher
-from aioucx.protocol.operations import Operation, PendingWork
+from aioucx.protocol.operations import Flush, Operation, PendingWork, Stage
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.reader import FrameReader
 from aioucx.protocol.receiver import Receiver
@@ -19,6 +19,7 @@ from aioucx.protocol.sender import Sender
 from aioucx.protocol.upcalls import Upcalls
 from aioucx.protocol.window import WindowReceiveCredit, WindowSendCredit
 from aioucx.wire import frames
+from aioucx.wire.handshake import COMMIT_FEATURE, SPARE_SLOTS_FEATURE
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,30 @@ class Domain:
     pool: CreditPool
     matcher: Matcher
     mappings: dict[bytes, Mapping]
+    clock: Callable[[], float]
+    detached: DetachedSends = field(default_factory=DetachedSends)
 
 
 class Session:
     """Everything above the ordered stream that a reset throws away."""
+
+    __slots__ = (
+        "_acked_up_to_eof",
+        "_connection",
+        "_flushes",
+        "_initiator",
+        "_mappings",
+        "_pending",
+        "_target",
+        "eof",
+        "handle_messages",
+        "outbox",
+        "reader",
+        "receiver",
+        "refusal",
+        "send_credit",
+        "sender",
+    )
 
     def __init__(self, domain: Domain, connection: Upcalls, outbox: Outbox) -> None:
         config, peer, counters = domain.config, connection.peer, connection.counters
@@ -40,7 +61,8 @@ class Session:
         self.reader = FrameReader(self)
         self.send_credit: SendCredit
         if peer.flow_control == "credit":
-            self.send_credit = PooledSendCredit(outbox)
+            spare_slots = SPARE_SLOTS_FEATURE in peer.features
+            self.send_credit = PooledSendCredit(outbox, spare_slots=spare_slots)
         else:
             size = peer.fc_wnd_size if peer.flow_control == "window" else None
             self.send_credit = WindowSendCredit(outbox, size, config, counters)
@@ -51,17 +73,38 @@ class Session:
             credit = WindowReceiveCredit(domain.pool, outbox, self.send_credit, config, counters)
         self._pending = PendingWork()
         self.sender = Sender(
-            outbox, self.send_credit, self._pending, connection.selection, counters
+            outbox,
+            self.send_credit,
+            self._pending,
+            connection.selection,
+            counters,
+            domain.detached,
+            domain.clock,
+            commits=COMMIT_FEATURE in peer.features,
         )
         self.receiver = Receiver(credit, outbox, self.reader, domain.matcher, connection)
-        self.initiator = Initiator(outbox, self._pending, connection.name)
         self.handle_messages = self.receiver.handle_messages
         self.refusal: Error | None = None  # why no new access is taken
-        self.eof: list[Operation] | None = None  # while ours is due: those that wait for it
+        self.eof: dict[Operation, None] | None = None  # while ours is due: those that wait for it
         self._acked_up_to_eof = False  # it travels as a message, but is none that could be lost
-        self._target = Target(domain.mappings, outbox, connection.copy_borrowed_buffers)
+        self._initiator: Initiator | None = None  # most endpoints never access memory
+        self._target: Target | None = None
+        self._mappings = domain.mappings
         self._connection = connection
-        self._flushes: set[Operation] = set()
+        self._flushes: dict[Flush, None] = {}
+
+    @property
+    def initiator(self) -> Initiator:
+        if self._initiator is None:
+            self._initiator = Initiator(self.outbox, self._pending, self._connection.name)
+        return self._initiator
+
+    @property
+    def target(self) -> Target:
+        if self._target is None:
+            copy_borrowed_buffers = self._connection.copy_borrowed_buffers
+            self._target = Target(self._mappings, self.outbox, copy_borrowed_buffers)
+        return self._target
 
     @property
     def is_flushed(self) -> bool:
@@ -73,7 +116,7 @@ class Session:
         """Whether the peer may lack a message whose `send` has returned."""
         refusable = self.send_credit.oldest_untaken is not None
         acked = self._acked_up_to_eof or self.outbox.messages_acked
-        return refusable or bool(self.sender.copies.open) or not acked
+        return refusable or self.sender.holds_copies or not acked
 
     def measure_progress(self, beyond_gap: int) -> int:
         """A number that changes while the peer takes what we send.
@@ -82,18 +125,25 @@ class Session:
         """
         if (untaken := self.send_credit.oldest_untaken) is not None:
             return -untaken
-        return self.outbox.acked + beyond_gap + self.initiator.received
+        fetched = 0 if self._initiator is None else self._initiator.received
+        return self.outbox.acked + beyond_gap + fetched
 
     def flush(self) -> Operation:
-        return self._start_flush(self.after_flush)
+        return self._start_flush(self._flush_stages())
 
     def drain(self) -> Operation:
         """Done at once if everything has left, and else when the peer has the eager messages."""
-        return self._start_flush(self._after_drain)
+        return self._start_flush(self._drain_stages())
 
-    def after_flush(self, callback: Callable[[], None]) -> None:
-        acked = partial(self.outbox.after_ack, callback)
-        self._pending.after_open_work(partial(self.send_credit.after_taken, acked))
+    def forget(self, operation: Operation) -> None:
+        """Nobody waits for this flush, drain or EOF any more."""
+        if isinstance(operation, Flush):
+            self._flushes.pop(operation, None)
+            for watched in (self._pending, self.sender.copies, self.send_credit, self.outbox):
+                if watched is not None:
+                    watched.forget(operation.advance)
+        elif self.eof is not None:
+            self.eof.pop(operation, None)
 
     def stop(self, error: Error) -> None:
         """Take no more work, and tell the peer that we receive no more."""
@@ -101,12 +151,12 @@ class Session:
         self.refusal = self.refusal or error
         self.sender.refuse_new(error)
         self.outbox.write_control(frames.STOP)
-        self.after_flush(self._connection.wake)
+        Flush(self._flush_stages(), lambda _: self._connection.wake()).advance()
 
     def end_sending(self, error: Error) -> None:
         """Refuse new messages, and put an EOF behind those that were given."""
         self.sender.refuse_new(error)
-        self.eof = []
+        self.eof = {}
         self._connection.wake()
 
     def poll_eof(self) -> bool:
@@ -124,7 +174,7 @@ class Session:
         if self.eof is None:
             watcher.finish()
         else:
-            self.eof.append(watcher)
+            self.eof[watcher] = None
         return watcher
 
     def eof_error(self) -> Error:
@@ -159,11 +209,12 @@ class Session:
                     self._connection.copy_borrowed_buffers()
             case frames.WITHDRAW:
                 self.receiver.handle_withdraw(word)
+            case frames.COMMIT:
+                self.receiver.handle_commit(word)
             case frames.RMA_REQUEST:
-                self._target.handle_request(word, body)
+                self.target.handle_request(word, body)
             case frames.RMA_REPLY:
-                if self.initiator.handle_reply(word, body):
-                    self._connection.copy_borrowed_buffers()
+                self.initiator.handle_reply(word, body)
             case frames.STOP:
                 self._handle_stop()
             case frames.EOF:
@@ -180,7 +231,7 @@ class Session:
         if kind == frames.CHUNK:
             self.receiver.handle_chunk(transfer_id, data)
         elif kind == frames.PUT_CHUNK:
-            self._target.handle_chunk(transfer_id, data)
+            self.target.handle_chunk(transfer_id, data)
         else:
             self.initiator.handle_chunk(transfer_id, data)
 
@@ -189,8 +240,10 @@ class Session:
         self.refusal = error
         self._finish_eof(error)
         self.sender.fail(error)
-        self.initiator.fail(error)
-        self._target.close()
+        if self._initiator is not None:
+            self._initiator.fail(error)
+        if self._target is not None:
+            self._target.close()
         self._fail_flushes(error)
         self.receiver.finish(error)
         self.outbox.clear()
@@ -199,7 +252,7 @@ class Session:
         self._acked_up_to_eof = True
 
     def _finish_eof(self, error: Error | None) -> None:
-        watchers, self.eof = self.eof or [], None
+        watchers, self.eof = self.eof or {}, None
         for watcher in watchers:
             watcher.finish(error)
 
@@ -210,24 +263,29 @@ class Session:
             self._fail_flushes(error)
         self.sender.fail_unmatched(error)
 
-    def _after_drain(self, callback: Callable[[], None]) -> None:
-        if self.send_credit.paused and self.send_credit.oldest_untaken is not None:
-            self.send_credit.after_taken(partial(self._after_drain, callback))
-        elif self.outbox.backlog:
-            self.sender.copies.after_open_work(partial(self.outbox.after_ack, callback))
-        else:
-            callback()
+    def _flush_stages(self) -> Iterator[Stage]:
+        yield self._pending.after_open_work
+        yield self.send_credit.after_taken
+        yield self.outbox.after_ack
 
-    def _start_flush(self, after: Callable[[Callable[[], None]], None]) -> Operation:
-        flush = Operation()
-        self._flushes.add(flush)
-        after(partial(self._finish_flush, flush))
+    def _drain_stages(self) -> Iterator[Stage]:
+        while self.send_credit.paused and self.send_credit.oldest_untaken is not None:
+            yield self.send_credit.after_taken
+        if self.outbox.backlog:
+            if self.sender.copies is not None:
+                yield self.sender.copies.after_open_work
+            yield self.outbox.after_ack
+
+    def _start_flush(self, stages: Iterator[Stage]) -> Operation:
+        flush = Flush(stages, self._finish_flush)
+        self._flushes[flush] = None
+        flush.advance()
         return flush
 
-    def _finish_flush(self, flush: Operation) -> None:
-        self._flushes.discard(flush)
+    def _finish_flush(self, flush: Flush) -> None:
+        self._flushes.pop(flush, None)
         flush.finish()
 
     def _fail_flushes(self, error: Error) -> None:
         while self._flushes:
-            self._flushes.pop().finish(error)
+            self._flushes.popitem()[0].finish(error)

@@ -18,6 +18,10 @@ class Upcalls(Protocol):
     holder: object
     read_out: bool
 
+    @property
+    def round_trip(self) -> float:
+        """How long the peer takes to answer, in seconds."""
+
     def wake(self) -> None:
         """There is something to send."""
 

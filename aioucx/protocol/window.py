@@ -17,6 +17,7 @@ from aioucx.protocol.flow import (
     SendCredit,
     unexpected_frame,
 )
+from aioucx.protocol.operations import Watchers
 from aioucx.protocol.outbox import Outbox
 from aioucx.stats import Counters
 from aioucx.wire.frames import (
@@ -64,7 +65,7 @@ class WindowSendCredit(SendCredit):
         counters["fc_wnd"] = size or 0
         self._kept: deque[bytes] = deque()
         self._kept_cost = self._taken = self._retries = 0
-        self._watchers: list[tuple[int, Callable[[], None]]] = []
+        self._watchers = Watchers()
         self._resume_at = math.inf
 
     def pay(self, cost: int) -> int | None:
@@ -72,7 +73,7 @@ class WindowSendCredit(SendCredit):
         # larger message is announced.
         return self._pay_frame() if cost <= LEAST_BUDGET else None
 
-    def pay_announcement(self, channel: int) -> int | None:
+    def pay_announcement(self, channel: int, deferred: bool) -> int | None:
         return self._pay_frame()
 
     def write(self, frame: bytes) -> None:
@@ -83,9 +84,12 @@ class WindowSendCredit(SendCredit):
 
     def after_taken(self, callback: Callable[[], None]) -> None:
         if self._kept:
-            self._watchers.append((self._taken + len(self._kept), callback))
+            self._watchers.add(self._taken + len(self._kept), callback)
         else:
             callback()
+
+    def forget(self, callback: Callable[[], None]) -> None:
+        self._watchers.forget(callback)
 
     @property
     def oldest_untaken(self) -> int | None:
@@ -104,8 +108,7 @@ class WindowSendCredit(SendCredit):
             self._kept_cost -= len(self._kept.popleft()) + MESSAGE_OVERHEAD
             self._taken += 1
             self._retries = 0
-            while self._watchers and self._watchers[0][0] <= self._taken:
-                self._watchers.pop(0)[1]()
+            self._watchers.reach(self._taken)
         elif code == RNR_NAK:
             self._counters["rnr_naks"] += 1
             self._retries += 1

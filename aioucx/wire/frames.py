@@ -46,6 +46,8 @@ HOLD = 20  # takes an RTR back: send no more chunks until the next RTR, or DECLI
 # The feature "eof".
 EOF = 21  # no more messages
 SHUTDOWN = 22  # asks for an EOF
+# The feature "commit". The word is the transfer's id.
+COMMIT = 23  # the send of this announced message has returned, so losing it is an error
 
 CHANNEL_MASK = 0xFF00
 TAG_CHANNEL = 0x0000
@@ -60,6 +62,7 @@ SLOT = 0x04_0000  # RTS: paid with an announcement slot. RTR, DECLINE: here is t
 SOFT_REQUEST = 0x08_0000
 HARD_REQUEST = 0x10_0000
 CARRIES_GRANT = 0x20_0000
+SPARE_SLOT = 0x40_0000  # with SLOT: it is the channel's own. The feature "spare-slots"
 
 ANNOUNCEMENT = struct.Struct("<QQ")
 """The transfer's id, and the message's size."""

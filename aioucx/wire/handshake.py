@@ -22,8 +22,19 @@ WIDE_FEATURE = "wide-window"
 BUNDLES_FEATURE = "bundles"
 PATIENCE_FEATURE = "patient-acks"
 TLS_FEATURE = "tls"  # a side that uses it lists it as required
-# Those that we know, and offer.
-FEATURES = frozenset({EOF_FEATURE, WIDE_FEATURE, BUNDLES_FEATURE, PATIENCE_FEATURE, TLS_FEATURE})
+COMMIT_FEATURE = "commit"
+SPARE_SLOTS_FEATURE = "spare-slots"
+FEATURES = frozenset(  # those that we know, and offer
+    {
+        EOF_FEATURE,
+        WIDE_FEATURE,
+        BUNDLES_FEATURE,
+        PATIENCE_FEATURE,
+        TLS_FEATURE,
+        COMMIT_FEATURE,
+        SPARE_SLOTS_FEATURE,
+    }
+)
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:

@@ -1,10 +1,11 @@
 import pytest
 
 from aioucx.errors import PeerLostError
-from aioucx.protocol.flow import LEAST_CREDIT, MESSAGE_OVERHEAD, SLOTS
+from aioucx.protocol.credit import STANDING_CREDIT
+from aioucx.protocol.flow import FLOOR, MESSAGE_OVERHEAD, SLOTS
 from aioucx.wire import datagrams, frames
 from tests.simulation import pools
-from tests.simulation.scene import Scene, send
+from tests.simulation.scene import Scene, post, send
 
 BUDGET = 256 * 1024
 
@@ -66,7 +67,66 @@ def test_idle_credit_comes_back():
     for _ in flood(scene.near):
         scene.read(scene.far)
     scene.run(0.01)
-    assert scene.near.session.send_credit.available > 10 * LEAST_CREDIT
+    assert scene.near.session.send_credit.available > 2 * STANDING_CREDIT
     scene.run(30)
-    assert scene.near.session.send_credit.available <= LEAST_CREDIT
+    assert scene.near.session.send_credit.available == STANDING_CREDIT
     pools.check_whole(scene.server)
+
+
+@pytest.mark.parametrize("rounds", [(8, 1), (1,) * 20, (9, 9, 9), (40, 1, 1)])
+def test_a_sender_gets_credit_however_its_slots_and_its_last_credit_were_spent(rounds):
+    scene = Scene()
+    for count in rounds:
+        scene.run(11)  # in which its grant is recalled
+        for _ in range(count):
+            send(scene.near, b"unread", tag=1, sync=True)
+    for _ in range(8):
+        scene.run(11)
+        for _ in range(5):
+            send(scene.near, b"unread", tag=1, sync=True)
+        send(scene.near, b"small", tag=2)
+        assert scene.finish(post(scene.far, tag=2), patience=0.01).error is None
+
+
+def test_a_full_share_leaves_a_margin_for_announcements():
+    scene = Scene(recv_budget="1m")
+    flood(scene.near, size=20_000, count=70)
+    send(scene.near, b"small", tag=1)
+    assert scene.read(scene.far, tag=1) == b"small"
+    assert scene.server.stats().unexpected_peak < 2**20 * 9 / 16
+
+
+def crowd_of(scene, count):
+    pairs = [scene.connect(scene.client) for _ in range(count)]
+    scene.run(0.1)
+    return pairs
+
+
+@pytest.mark.parametrize("idle", [0, 25])
+def test_each_of_a_crowd_may_send_an_ordinary_request_at_once(idle):
+    scene = Scene(recv_budget=64 * 2**20 // 100)  # as much for each as 10,000 have by default
+    pairs = crowd_of(scene, 99)
+    scene.run(idle)
+    assert all(send(near, bytes(2000)).done for near, _ in pairs)
+    assert all(scene.read(far) == bytes(2000) for _, far in pairs)
+
+
+def test_standing_grants_give_way_to_as_many_floors_as_the_budget_has():
+    scene = Scene(recv_budget=100 * FLOOR)
+    for near, far in crowd_of(scene, 99):
+        scene.exchange(near, far)
+    scene.run(11)
+    pools.check_whole(scene.server)
+
+
+@pytest.mark.parametrize("size", [8, 256])
+def test_the_grants_of_a_crowd_in_turn_travel_with_its_messages(monkeypatch, size):
+    monkeypatch.setattr("aioucx.protocol.credit.BUSY_RANK", 2)  # so that 20 are a crowd
+    scene = Scene(recv_budget=BUDGET)
+    pairs = crowd_of(scene, 20)
+    scene.sent.clear()
+    for near, far in pairs * 10:
+        for sender, receiver in ((near, far), (far, near)):
+            assert send(sender, bytes(size)).done
+            assert scene.read(receiver) == bytes(size)
+    assert sum(packet.kind == datagrams.DATA for packet in scene.sent) == 2 * 10 * len(pairs)

@@ -1,5 +1,6 @@
 """What must hold of a node's two pools after every step, and once all is over."""
 
+from aioucx.protocol.credit import STANDING_EXTRA
 from aioucx.protocol.flow import FLOOR
 
 
@@ -26,12 +27,14 @@ def check_bounds(node):
 
 
 def check_whole(node):
-    """With nothing unread and nobody sending, only the floors of live endpoints are taken."""
+    """With nothing unread and nobody sending, only floors and standing grants are taken."""
     context = node.engine._context
     pool, sockets = context.pool, context.socket_pool
     assert pool.endpoints == len(context.connections)
-    assert pool.queued == pool.queued_messages == pool.unused == 0, vars(pool)
-    assert pool.free == pool.size - FLOOR * pool.endpoints, vars(pool)
-    assert not pool.starved and not pool.granted, vars(pool)
+    assert pool.queued == pool.queued_messages == pool.unused == 0
+    assert pool.size - pool.free == FLOOR * pool.endpoints + STANDING_EXTRA * len(pool.standing)
+    assert len(pool.standing) <= pool.endpoints
+    assert not pool.starved and not pool.granted
+    assert not context.domain.detached._total
     assert sockets.free == sockets.size, vars(sockets)
     assert not (sockets.reordered or sockets.holders or sockets.waiting), vars(sockets)

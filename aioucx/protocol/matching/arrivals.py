@@ -18,6 +18,7 @@ class IncomingTransfer:
     __slots__ = (
         "answered",
         "arrival",
+        "committed",
         "cost",
         "data",
         "error",
@@ -28,9 +29,12 @@ class IncomingTransfer:
         "receive",
         "received",
         "returns",
+        "set_aside_at",
         "size",
         "stalled",
+        "still_looks",
         "target",
+        "times_set_aside",
         "withdrawn",
     )
 
@@ -42,6 +46,10 @@ class IncomingTransfer:
         self.cost = 0  # the credit that it still holds
         self.answered = True  # whether its RTS needs nothing more from us
         self.stalled = False  # its peer has gone quiet, so a worker's receives pass it over
+        self.still_looks = 0  # sweeps in a row that found nothing new from its peer
+        self.times_set_aside = 0
+        self.set_aside_at = -1  # how much of it had come, the last time
+        self.committed = False  # its send has returned, although it is only announced
         self.held = False  # its sender was told to wait for another RTR
         self.returns = 0  # how often a cancelled receive gave it back whole
         self.withdrawn = False
@@ -62,6 +70,16 @@ class IncomingTransfer:
     def is_coming(self) -> bool:
         """Whether the rest of it will come without any receive."""
         return self.is_eager and self.answered and self.received < self.size
+
+    @property
+    def is_fruitless(self) -> bool:
+        """Whether it was set aside, and none of it has come since."""
+        return self.received == self.set_aside_at
+
+    @property
+    def counts_as_sent(self) -> bool:
+        """Whether its sender's program may think so."""
+        return self.committed or (self.answered and self.is_eager)
 
     def write(self, chunk: memoryview) -> None:
         end = self.received + len(chunk)

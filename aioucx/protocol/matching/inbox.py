@@ -49,12 +49,12 @@ class Inbox:
         """Consume the oldest message, if it is whole, fits and has this tag (`None` is any)."""
         queue = self.queue
         recent = queue.recent
-        if recent and not queue.indexed:
-            sent_tag, data, _ = recent[0]
+        if recent and queue.indexed is None:
+            sent_tag, data, _ = recent[-1]
             if type(data) is bytearray and (tag == sent_tag or tag is None):
                 size = len(data)
                 if size <= limit:
-                    arrival = recent.popleft()
+                    arrival = recent.pop()
                     self._credit.release(size + MESSAGE_OVERHEAD)
                     counters = self._counters  # `count_received`, less a call
                     counters.messages_received += 1
@@ -67,7 +67,7 @@ class Inbox:
     def recv(self, tag: int, mask: int, limit: int, buffer: memoryview | None) -> Receive:
         self._matcher.serial += 1
         receive = Receive(self, self._matcher.serial, tag, mask, limit, buffer)
-        if self.end is None and not (self.queue.recent or self.queue.indexed):
+        if self.end is None and not self.queue.recent and self.queue.indexed is None:
             self.posted.add(receive)
         else:
             self.post(receive)
@@ -156,6 +156,8 @@ class Inbox:
         """Take a worker's receive off a transfer that stands still."""
         transfer = receive.transfer
         assert transfer is not None
+        transfer.times_set_aside += 1
+        transfer.set_aside_at = transfer.received
         self.receiver.hold(transfer)
         self.unbind(receive)
 
@@ -168,6 +170,7 @@ class Inbox:
             if error is None and not self.discarded:
                 self.queue.remove(transfer.arrival)
                 self._matcher.forget_if_empty(self)
+                self.receiver.forget_claim(self)
         elif receive.done:  # it did not fit; if that receive is cancelled, nothing is to go back
             transfer.withdrawn = error is None
         elif error is not None and receive.source is self:

@@ -14,7 +14,8 @@ from aioucx.protocol.matching.receive import ALL_PEERS, Receive
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
 
-SWEEP_INTERVAL = 0.05  # seconds in which a transfer must move to keep a worker's receive
+SWEEP_INTERVAL = 0.05  # seconds, and the least that a transfer may stand still for
+PATIENCE = 4  # round trips that it may, on a longer path; twice as long after each setting aside
 SWEEP_SIZE = 32  # receives, and inboxes for each, that one sweep looks at
 
 
@@ -125,12 +126,13 @@ class Matcher:
         """Free the receives that a frozen peer holds, if another peer has a message for them."""
         others = list(islice((inbox for inbox in self.ready if inbox.queue), SWEEP_SIZE))
         for receive in list(islice(self._fetching, SWEEP_SIZE)):
-            inbox = receive.inbox
-            if inbox is None or receive not in self._fetching:
+            inbox, transfer = receive.inbox, receive.transfer
+            if inbox is None or transfer is None or receive not in self._fetching:
                 continue
             stands_still = self._fetching.pop(receive) == inbox.receiver.progress
             self._fetching[receive] = inbox.receiver.progress  # at the back, for the next sweep
-            if stands_still and self._has_other(receive, inbox, others):
+            transfer.still_looks = transfer.still_looks + 1 if stands_still else 0
+            if _is_overdue(transfer) and self._find_other(receive, transfer, others):
                 inbox.set_aside(receive)
                 self.post(receive)
         if self._fetching:
@@ -152,13 +154,26 @@ class Matcher:
                 else:
                     self._fewest_peers = min(self._fewest_peers, receive.peers)
 
-    def _has_other(self, receive: Receive, stalled: "Inbox", others: "list[Inbox]") -> bool:
+    def _find_other(self, receive: Receive, still: IncomingTransfer, others: "list[Inbox]") -> bool:
+        """Give the turn to a peer with a better message, and say whether there is one.
+
+        Two transfers never trade a receive back and forth while neither moves.
+        """
         for inbox in others:
-            if inbox is not stalled and inbox.offer(receive.tag, receive.mask):
-                return True
+            if inbox is not still.inbox and (other := inbox.offer(receive.wanted, receive.mask)):
+                payload = other[1]
+                fruitless = isinstance(payload, IncomingTransfer) and payload.is_fruitless
+                if not (fruitless and still.is_fruitless):
+                    self.ready.move_to_end(inbox, last=False)
+                    return True
             if inbox in self.ready:
                 self.ready.move_to_end(inbox)  # so that the next sweep looks at others
         return False
+
+
+def _is_overdue(transfer: IncomingTransfer) -> bool:
+    patience = max(PATIENCE * transfer.inbox.connection.round_trip, SWEEP_INTERVAL)
+    return transfer.still_looks * SWEEP_INTERVAL >= patience * (1 << transfer.times_set_aside)
 
 
 def _all_read_out() -> Error:

@@ -16,11 +16,12 @@ class PostedReceives:
     Most programs wait with one receive at a time, so the earliest stays out of the index.
     """
 
-    __slots__ = ("_by_mask", "_first", "count")
+    __slots__ = ("_by_mask", "_first", "_in_order", "count")
 
     def __init__(self) -> None:
         self.count = 0
         self._first: Receive | None = None
+        self._in_order = True  # false once a receive has come back behind later ones
         self._by_mask: dict[int, dict[int, OrderedDict[Receive, None]]] = {}
 
     def __iter__(self) -> Iterator[Receive]:
@@ -71,6 +72,8 @@ class PostedReceives:
             and (first.waiter is None or not first.waiter.has_left(first))
         ):
             return first if rival is None or first.serial < rival.serial else rival
+        if not self._in_order:
+            self._sort()
         for mask, by_tag in self._by_mask.items():
             for receive in by_tag.get(tag & mask, ()):
                 if receive.waiter is None or not receive.waiter.has_left(receive):
@@ -84,7 +87,18 @@ class PostedReceives:
         receives = by_tag.get(receive.wanted)
         if receives is None:
             by_tag[receive.wanted] = OrderedDict({receive: None})
-        elif next(reversed(receives)).serial < receive.serial:
-            receives[receive] = None
-        else:  # its message was withdrawn, and it returns to its old place
-            by_tag[receive.wanted] = OrderedDict.fromkeys(sorted([*receives, receive], key=_serial))
+            return
+        newest = next(reversed(receives))
+        receives[receive] = None
+        if receive.serial < next(iter(receives)).serial:  # its message was withdrawn
+            receives.move_to_end(receive, last=False)
+        elif receive.serial < newest.serial:
+            self._in_order = False
+
+    def _sort(self) -> None:
+        """Put those that came back in their old places, all at once."""
+        self._in_order = True
+        for by_tag in self._by_mask.values():
+            for receives in by_tag.values():
+                for receive in sorted(receives, key=_serial):
+                    receives.move_to_end(receive)
