@@ -1,11 +1,11 @@
 import pytest
 
 from aioucx.errors import PeerLostError
-from aioucx.protocol.credit import STANDING_CREDIT
+from aioucx.protocol.credit import STANDING_CREDIT, PooledReceiveCredit
 from aioucx.protocol.flow import FLOOR, MESSAGE_OVERHEAD, SLOTS
 from aioucx.wire import datagrams, frames
 from tests.simulation import pools
-from tests.simulation.scene import Scene, post, send
+from tests.simulation.scene import Scene, command, post, send
 
 BUDGET = 256 * 1024
 
@@ -130,3 +130,34 @@ def test_the_grants_of_a_crowd_in_turn_travel_with_its_messages(monkeypatch, siz
             assert send(sender, bytes(size)).done
             assert scene.read(receiver) == bytes(size)
     assert sum(packet.kind == datagrams.DATA for packet in scene.sent) == 2 * 10 * len(pairs)
+
+
+def test_a_sender_asks_a_peer_that_would_not_notice_its_silence(monkeypatch):
+    monkeypatch.setattr("aioucx.engine.context._OFFERED", ())
+    monkeypatch.setattr(PooledReceiveCredit, "_is_mute", lambda self: False)
+    scene = Scene()
+    for _ in range(4):
+        scene.run(11)
+        for _ in range(SLOTS + 1):
+            send(scene.near, b"unread", tag=1, sync=True)
+        send(scene.near, b"wanted", tag=2, sync=True)
+        assert scene.finish(post(scene.far, tag=2), patience=0.01).error is None
+
+
+def test_a_sender_that_keeps_trying_in_vain_asks_only_now_and_then():
+    scene, data = Scene(recv_budget=BUDGET), bytes(30_000)
+
+    def keep_trying(seconds):
+        sent = 0
+        for _ in range(int(seconds * 100)):
+            sent += command(scene.near.send_or_ask, 0, data, False, scene.network.now)
+            scene.run(0.01)
+        return sent
+
+    sent = keep_trying(1)
+    scene.sent.clear()
+    assert sent > 2 and not keep_trying(2)
+    assert sum(packet.kind == datagrams.DATA for packet in scene.sent) < 40
+    for _ in range(sent):
+        assert scene.read(scene.far) == data
+    assert keep_trying(0.3)
