@@ -93,21 +93,23 @@ class PendingWork:
     __slots__ = ("_last_id", "_watchers", "open")
 
     def __init__(self) -> None:
-        self.open: OrderedDict[int, None] = OrderedDict()
+        self.open: OrderedDict[int, None] | None = None  # never empty
         self._last_id = 0
         self._watchers = Watchers()
 
     def enter(self) -> int:
         self._last_id += 1
+        self.open = self.open or OrderedDict()
         self.open[self._last_id] = None
         return self._last_id
 
     def retire(self, entry: int) -> None:
-        self.open.pop(entry, None)
+        if self.open is not None:
+            self.open.pop(entry, None)
         if self.open:
             self._watchers.reach(next(iter(self.open)) - 1)
         else:
-            self.open.clear()  # only that gives its table back
+            self.open = None
             self._watchers.reach(self._last_id)
 
     def after_open_work(self, callback: Callback) -> None:

@@ -38,8 +38,8 @@ class Receiver:
         "_discarded",
         "_end",
         "_eof",
-        "_inboxes",
         "_matcher",
+        "_others",
         "_outbox",
         "_reader",
         "_transfers",
@@ -64,14 +64,18 @@ class Receiver:
         self._outbox = outbox
         self._reader = reader
         self._matcher = matcher
-        self._inboxes = {TAG_CHANNEL: self.tags}
+        self._others: dict[int, Inbox] | None = None  # of the other channels, once they are used
         self._claims: dict[Inbox, None] = {}
         self._transfers: dict[int, IncomingTransfer] = {}  # until they are whole
-        self._deferred: OrderedDict[IncomingTransfer, None] = OrderedDict()  # waiting for room
+        self._deferred: OrderedDict[IncomingTransfer, None] | None = None  # waiting for credit
         self._end: Error | None = None
         self._eof: Error | None = None
         self._discarded = False
         credit.pull = self._pull_deferred
+
+    @property
+    def _inboxes(self) -> dict[int, Inbox]:
+        return {TAG_CHANNEL: self.tags, **(self._others or {})}
 
     @property
     def progress(self) -> int:
@@ -105,14 +109,22 @@ class Receiver:
         return bool(self._transfers)
 
     def has_unread_on(self, channel: int) -> bool:
-        return channel in self._inboxes and bool(self._inboxes[channel].queue)
+        inbox = self.find_inbox(channel)
+        return inbox is not None and bool(inbox.queue)
+
+    def find_inbox(self, channel: int) -> Inbox | None:
+        """That of a channel, if it has been used."""
+        if channel == TAG_CHANNEL:
+            return self.tags
+        return None if self._others is None else self._others.get(channel)
 
     def inbox(self, channel: int) -> Inbox:
-        inbox = self._inboxes.get(channel)
+        inbox = self.find_inbox(channel)
         if inbox is None:
             if channel not in CHANNELS:
                 raise unexpected_frame(channel)
-            inbox = self._inboxes[channel] = Inbox(self, self._matcher)
+            self._others = self._others or {}
+            inbox = self._others[channel] = Inbox(self, self._matcher)
             if self._end is not None:
                 (inbox.discard if self._discarded else inbox.finish)(self._end)
             elif self._eof is not None:
@@ -174,6 +186,7 @@ class Receiver:
         transfer.id, transfer.flags, transfer.cost = transfer_id, code, cost
         transfer.answered = bool(code & PUSHED)
         if code & DEFERRED:
+            self._deferred = self._deferred or OrderedDict()
             self._deferred[transfer] = None
         inbox.deliver([transfer.arrival])
         if code & (DEFERRED | SLOT):  # either way the sender was out of room
@@ -203,7 +216,7 @@ class Receiver:
         self._matcher.rematch()
 
     def unqueue(self, transfer: IncomingTransfer) -> None:
-        self._deferred.pop(transfer, None)
+        self._undefer(transfer)
         cost, transfer.cost = transfer.cost, 0
         if cost:
             self.credit.release(cost)
@@ -224,7 +237,7 @@ class Receiver:
 
     def drop(self, transfer: IncomingTransfer) -> None:
         if self._transfers.pop(transfer.id, None) is not None:
-            self._deferred.pop(transfer, None)
+            self._undefer(transfer)
             if transfer.held and self._end is None:
                 self._outbox.write_control(DECLINE, transfer.id)
             self._answer(transfer, DECLINE)
@@ -254,7 +267,7 @@ class Receiver:
     def discard(self, end: Error) -> None:
         """Drop what is unread, and whatever still comes."""
         self._end, self._discarded = end, True
-        self._deferred.clear()
+        self._deferred = None
         for transfer in self._transfers.values():
             transfer.answered = True  # the STOP frame, or the epoch's end, answers them all
         for inbox in [*self._inboxes.values(), *self._claims]:
@@ -263,12 +276,17 @@ class Receiver:
         self._withdraw_all(lambda _: end)
 
     def _withdraw_all(self, error_for: Callable[[IncomingTransfer], Error | None]) -> None:
-        self._deferred.clear()
+        self._deferred = None
         while self._transfers:
             _, transfer = self._transfers.popitem()  # the newest first, so none is matched again
             transfer.inbox.withdraw(transfer, error_for(transfer))
         if self.stalled:
             self.revive()
+
+    def _undefer(self, transfer: IncomingTransfer) -> None:
+        if self._deferred is not None:
+            self._deferred.pop(transfer, None)
+            self._deferred = self._deferred or None
 
     def _admit(self, inbox: Inbox, code: int, tag: int, cost: int) -> bool:
         return self.credit.admit(code, cost, self._discarded or bool(inbox.receive_for(tag)))
@@ -292,7 +310,7 @@ class Receiver:
             cost = transfer.size + MESSAGE_OVERHEAD - transfer.cost
             if cost and not self.credit.reserve(cost):
                 return cost
-            del self._deferred[transfer]
+            self._undefer(transfer)
             transfer.cost += cost
             self.fetch(transfer)
         return 0

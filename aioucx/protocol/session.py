@@ -91,7 +91,7 @@ class Session:
         self._target: Target | None = None
         self._mappings = domain.mappings
         self._connection = connection
-        self._flushes: dict[Flush, None] = {}
+        self._flushes: dict[Flush, None] | None = None
 
     @property
     def initiator(self) -> Initiator:
@@ -138,7 +138,7 @@ class Session:
     def forget(self, operation: Operation) -> None:
         """Nobody waits for this flush, drain or EOF any more."""
         if isinstance(operation, Flush):
-            self._flushes.pop(operation, None)
+            self._drop_flush(operation)
             for watched in (self._pending, self.sender.copies, self.send_credit, self.outbox):
                 if watched is not None:
                     watched.forget(operation.advance)
@@ -278,13 +278,19 @@ class Session:
 
     def _start_flush(self, stages: Iterator[Stage]) -> Operation:
         flush = Flush(stages, self._finish_flush)
+        self._flushes = self._flushes or {}
         self._flushes[flush] = None
         flush.advance()
         return flush
 
     def _finish_flush(self, flush: Flush) -> None:
-        self._flushes.pop(flush, None)
+        self._drop_flush(flush)
         flush.finish()
+
+    def _drop_flush(self, flush: Flush) -> None:
+        if self._flushes is not None:
+            self._flushes.pop(flush, None)
+            self._flushes = self._flushes or None
 
     def _fail_flushes(self, error: Error) -> None:
         while self._flushes:

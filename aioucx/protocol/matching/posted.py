@@ -22,14 +22,13 @@ class PostedReceives:
         self.count = 0
         self._first: Receive | None = None
         self._in_order = True  # false once a receive has come back behind later ones
-        self._by_mask: dict[int, dict[int, OrderedDict[Receive, None]]] = {}
+        self._by_mask: dict[int, dict[int, OrderedDict[Receive, None]]] | None = None
 
     def __iter__(self) -> Iterator[Receive]:
         if self._first is not None:
             yield self._first
-        for by_tag in self._by_mask.values():
-            for receives in by_tag.values():
-                yield from receives
+        for receives in self._lines():
+            yield from receives
 
     def add(self, receive: Receive) -> None:
         first = self._first
@@ -47,6 +46,8 @@ class PostedReceives:
             self._first = None
             self.count -= 1
             return
+        if self._by_mask is None:
+            return
         by_tag = self._by_mask.get(receive.mask, {})
         receives = by_tag.get(receive.wanted)
         if receives is not None and receive in receives:
@@ -56,12 +57,13 @@ class PostedReceives:
                 del by_tag[receive.wanted]
             if not by_tag:
                 del self._by_mask[receive.mask]
+                self._by_mask = self._by_mask or None
 
     def fail(self, error: Error) -> None:
         for receive in self:
             receive.finish(error)
         self._first, self.count = None, 0
-        self._by_mask.clear()
+        self._by_mask = None
 
     def find(self, tag: int, rival: Receive | None = None) -> Receive | None:
         """The earliest receive that takes this tag, or `rival` if that is earlier."""
@@ -72,6 +74,8 @@ class PostedReceives:
             and (first.waiter is None or not first.waiter.has_left(first))
         ):
             return first if rival is None or first.serial < rival.serial else rival
+        if self._by_mask is None:
+            return rival
         if not self._in_order:
             self._sort()
         for mask, by_tag in self._by_mask.items():
@@ -82,7 +86,12 @@ class PostedReceives:
                     break
         return rival
 
+    def _lines(self) -> Iterator[OrderedDict[Receive, None]]:
+        for by_tag in (self._by_mask or {}).values():
+            yield from by_tag.values()
+
     def _index(self, receive: Receive) -> None:
+        self._by_mask = self._by_mask or {}
         by_tag = self._by_mask.setdefault(receive.mask, {})
         receives = by_tag.get(receive.wanted)
         if receives is None:
@@ -98,7 +107,6 @@ class PostedReceives:
     def _sort(self) -> None:
         """Put those that came back in their old places, all at once."""
         self._in_order = True
-        for by_tag in self._by_mask.values():
-            for receives in by_tag.values():
-                for receive in sorted(receives, key=_serial):
-                    receives.move_to_end(receive)
+        for receives in self._lines():
+            for receive in sorted(receives, key=_serial):
+                receives.move_to_end(receive)

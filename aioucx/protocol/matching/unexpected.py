@@ -32,8 +32,8 @@ class ArrivalIndex:
 
     def remove(self, arrival: Arrival) -> None:
         tag, _, serial = arrival
-        del self.by_serial[serial]
         self._in_order.remove(serial)
+        del self.by_serial[serial]
         self._by_tag.remove(tag * _TAG_UNIT + serial)
 
     def find(self, tag: int) -> Arrival | None:
@@ -57,6 +57,10 @@ class UnexpectedQueue:
 
     def __bool__(self) -> bool:
         return self.indexed is not None or bool(self.recent)
+
+    def __len__(self) -> int:
+        index = self.indexed
+        return len(self.recent) + (0 if index is None else len(index.by_serial))
 
     def __iter__(self) -> Iterator[Arrival]:
         return chain(self.indexed or (), reversed(self.recent))
