@@ -96,7 +96,7 @@ def test_a_cancelled_flush_leaves_nothing_behind(mode, behind):
 
 def test_a_claim_whose_message_is_withdrawn_is_forgotten():
     scene, (withdrawn,) = announced(1)
-    assert command(scene.far.probe, TAG_CHANNEL, 0, 0, True).is_unread
+    assert command(scene.far.probe, TAG_CHANNEL, 0, 0, True).is_claimed
     cancel_all(scene, scene.near, [withdrawn])
     assert not scene.far.session.receiver._claims
     assert scene.far.stats().unexpected_bytes == 0
