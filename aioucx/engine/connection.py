@@ -27,7 +27,7 @@ from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
 from aioucx.stats import Counters, Stats
-from aioucx.transport.inflow import AT_ONCE
+from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.link import Route, format_address
 from aioucx.transport.liveness import STALL, Liveness
 from aioucx.transport.path import Path
@@ -686,6 +686,8 @@ class Connection:
         if closing is None:
             return deadline
         if closing.lingering and (self.session.is_flushed or now >= closing.deadline):
+            if self.epoch.inflow.ack_at != NEVER:  # for what crossed our end marker
+                self.epoch.emitter.send_ack()
             self.fail(self._closed_here())
         return min(deadline, closing.deadline)
 
