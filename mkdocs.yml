@@ -31,12 +31,16 @@ nav:
   - How to:
       - how-to/operations.md
       - how-to/tls.md
+      - how-to/rpc.md
+      - how-to/pubsub.md
+      - how-to/arrays.md
       - how-to/incast.md
       - how-to/test-under-faults.md
       - how-to/dask.md
       - how-to/from-ucxx.md
       - how-to/from-streams.md
       - how-to/from-pyzmq.md
+      - how-to/from-grpc.md
   - Topics:
       - topics/promises.md
       - topics/flow-control.md
@@ -47,6 +51,7 @@ nav:
       - topics/security.md
   - Reference:
       - reference/api.md
+      - reference/services.md
       - reference/settings.md
       - reference/command-line.md
       - reference/errors.md

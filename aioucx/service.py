@@ -114,7 +114,7 @@ class Service(ABC):
                 if not self._stopping:
                     await self._serve(endpoint, await self._read_greeting(endpoint))
             except ProtocolError as error:
-                self._log.warning("refused the client at %s: %s", peer_name(endpoint), error)
+                self._log.info("refused the client at %s: %s", peer_name(endpoint), error)
                 await endpoint.send(str(error).encode()[:MAX_ANSWER], REFUSED)
 
     async def _read_greeting(self, endpoint: aioucx.Endpoint) -> Any:

@@ -20,7 +20,7 @@ async def store(message):
 async def main():
     async with aioucx.Worker() as server:
         server.set_am_handler(UPLOAD, store)
-        server.listen(aioucx.Endpoint.wait_closed)  # keeps each endpoint until its client leaves
+        server.listen(auto_accept=True)
 
         async with await aioucx.connect("127.0.0.1", server.port) as endpoint:
             for _ in range(2):

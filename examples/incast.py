@@ -17,24 +17,17 @@ async def send(number, port):
 
 async def collect():
     counts = [0] * SENDERS
-
-    async def read(endpoint):
-        async for message in endpoint:
-            counts[message.tag] += 1
-            if counts[message.tag] % 100 == 0:
-                await asyncio.sleep(0.02)  # stands for real work
-
-    async with await aioucx.listen(config=aioucx.Config(recv_budget="1 MiB")) as listener:
+    async with aioucx.Worker(config=aioucx.Config(recv_budget="1 MiB")) as worker:
+        worker.listen(auto_accept=True)
         processes = [
-            await asyncio.create_subprocess_exec(
-                sys.executable, __file__, f"{n}", f"{listener.port}"
-            )
+            await asyncio.create_subprocess_exec(sys.executable, __file__, f"{n}", f"{worker.port}")
             for n in range(SENDERS)
         ]
-        async with asyncio.TaskGroup() as readers:
-            for _ in processes:
-                readers.create_task(read(await listener.accept()))
-        stats = listener.worker.stats()
+        async for message in worker.messages(peers=SENDERS):  # until all have closed
+            counts[message.tag] += 1
+            if counts[message.tag] % 100 == 0:
+                await asyncio.sleep(0.005)  # stands for real work
+        stats = worker.stats()
     for process in processes:
         await process.wait()
     print(f"messages by sender: {counts}")

@@ -6,9 +6,9 @@ import aioucx
 
 
 async def add(endpoint):
-    while True:  # until the client's close raises EndpointClosedError, which ends it quietly
+    async for message in endpoint:
         try:
-            request = await endpoint.recv_obj()
+            request = message.obj()
         except aioucx.DecodeError:
             await endpoint.send_obj({"error": "not msgpack"})
         else:

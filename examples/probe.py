@@ -13,9 +13,9 @@ async def main():
     ):
         server = await listener.accept()
         await client.send(array("d", [0.5, 1.5, 2.5]), tag=7)
+        await client.flush()  # a probe never waits: it gives None until the message has come
 
-        while (probe := server.probe(remove=True)) is None:  # a probe never waits
-            await asyncio.sleep(0.001)
+        probe = server.probe(remove=True)
         samples = array("d", bytes(probe.size))
         await probe.recv_into(samples)
         print(f"tag {probe.tag}: {samples.tolist()}")

@@ -1,4 +1,7 @@
-"""A client that outlives its server, which is killed and then started again on the same port."""
+"""A client that outlives its server, which is killed and then started again on the same port.
+
+`aioucx.rpc` and `aioucx.pubsub` reconnect by themselves. This is the way for a plain endpoint.
+"""
 
 import asyncio
 import contextlib
@@ -8,12 +11,12 @@ from collections.abc import AsyncIterator
 import aioucx
 
 HOST = "127.0.0.1"
-RETRY_PAUSE = 0.1  # seconds
+CONFIG = aioucx.Config(connect_timeout=60)  # how long the server may be away
 
 
 async def square(ep: aioucx.Endpoint) -> None:
-    while True:
-        await ep.send_obj(await ep.recv_obj() ** 2)
+    async for message in ep:
+        await ep.send_obj(message.obj() ** 2)
 
 
 async def serve(port: int) -> None:
@@ -36,28 +39,28 @@ async def server_process(port: int) -> AsyncIterator[int]:
         await process.wait()
 
 
-async def ask_all(port: int, numbers: list[int]) -> None:
+async def squares(port: int, numbers: list[int]) -> AsyncIterator[str]:
     """A question with no answer may or may not have arrived, so it must be safe to ask again."""
     while numbers:
         try:
-            async with await aioucx.connect(HOST, port) as ep:
+            async with await aioucx.connect(HOST, port, config=CONFIG, wait=True) as ep:
                 print("connected")
                 while numbers:
                     await ep.send_obj(numbers[0])
                     answer = await ep.recv_obj()
-                    print(f"{numbers.pop(0)} squared is {answer}")
-                    await asyncio.sleep(0.1)
-        except ConnectionError as error:
+                    yield f"{numbers.pop(0)} squared is {answer}"
+        except (aioucx.PeerLostError, aioucx.EndpointClosedError) as error:
             print(f"{type(error).__name__}: {error}")
-            await asyncio.sleep(RETRY_PAUSE)
 
 
 async def main() -> None:
     async with server_process(0) as port:
-        client = asyncio.create_task(ask_all(port, [1, 2, 3, 4, 5]))
-        await asyncio.sleep(0.25)
+        answers = squares(port, [1, 2, 3, 4, 5])
+        print(await anext(answers))
+        print(await anext(answers))
     async with server_process(port):
-        await client
+        async for answer in answers:
+            print(answer)
 
 
 asyncio.run(serve(int(sys.argv[1])) if sys.argv[1:] else main())

@@ -10,7 +10,7 @@ async def main():
         return "busy, try later" if server.endpoints else None
 
     async with aioucx.Worker() as server:
-        server.listen(aioucx.Endpoint.wait_closed, screen=screen)
+        server.listen(auto_accept=True, screen=screen)
         async with await aioucx.connect("127.0.0.1", server.port):
             try:
                 await aioucx.connect("127.0.0.1", server.port)

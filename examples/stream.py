@@ -10,7 +10,7 @@ async def count_lines(endpoint):
     lines = 0
     while chunk := await endpoint.stream_recv(4096):
         lines += chunk.count(b"\n")
-    print(f"{kind.decode()}: {lines} lines")
+    await endpoint.stream_send(f"{kind.decode()}: {lines} lines".encode())
 
 
 async def main():
@@ -21,6 +21,11 @@ async def main():
         await endpoint.stream_send(b"TEXT")
         for number in range(1000):
             await endpoint.stream_send(b"line %d\n" % number)
+        await endpoint.send_eof()  # ends the server's reading, and leaves the way back open
+        answer = b""
+        while chunk := await endpoint.stream_recv(4096):
+            answer += chunk
+        print(answer.decode())
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ async def main():
     ):
         pixels = bytearray(3840 * 2160)
         await endpoint.send_vectored([HEADER.pack(3840, 2160), pixels])
+        await listener.shutdown()  # lets the handler read all that was sent
 
 
 if __name__ == "__main__":

@@ -1,14 +1,21 @@
-"""A work queue that counts primes on three processes, one of which dies and one of which stalls."""
+"""A work queue that counts primes on four processes: one is slow, one dies and one stalls.
+
+A worker gets its next job when it has answered the last, so a slow one gets fewer. `send` alone
+would not do that: it returns long before the worker takes the job.
+"""
 
 import asyncio
+import contextlib
 import math
 import os
 import sys
+import time
+from collections import Counter
 
 import aioucx
 
 LIMIT = 100_000
-STEP = 10_000
+STEP = 2_000
 PATIENCE = 1.5  # seconds before a job is offered to another worker
 CONFIG = aioucx.Config(keepalive="100ms")  # a dead process is noticed within two of these
 
@@ -20,16 +27,15 @@ def count_primes(start, stop):
 async def work(name, port):
     async with await aioucx.connect("127.0.0.1", port, config=CONFIG) as endpoint:
         await endpoint.send_obj(name)
-        try:
-            while True:
-                start, stop = await endpoint.recv_obj()
+        with contextlib.suppress(aioucx.EndpointClosedError):  # another answered this job first
+            async for job in endpoint:
+                if name == "slow":
+                    time.sleep(0.2)
                 if name == "doomed":
                     os._exit(1)
                 if name == "stalled":
                     await endpoint.wait_closed()
-                await endpoint.send_obj(count_primes(start, stop))
-        except aioucx.EndpointClosedError:
-            pass  # the coordinator has all its answers
+                await endpoint.send_obj(count_primes(*job.obj()))
 
 
 async def supervise(endpoint, name, jobs, answers):
@@ -49,11 +55,11 @@ async def supervise(endpoint, name, jobs, answers):
             print(f"{name} died: its job is offered again")
             jobs.put_nowait(job)
             return
-        answers.put_nowait((job, count))
+        answers.put_nowait((name, job, count))
 
 
 async def coordinate(names):
-    jobs, answers, counts = asyncio.Queue(), asyncio.Queue(), {}
+    jobs, answers, counts, done_by = asyncio.Queue(), asyncio.Queue(), {}, Counter()
     for start in range(0, LIMIT, STEP):
         jobs.put_nowait((start, start + STEP))
     total = jobs.qsize()
@@ -71,12 +77,15 @@ async def coordinate(names):
                 for name, endpoint in workers.items()
             ]
             while len(counts) < total:
-                job, count = await answers.get()
+                name, job, count = await answers.get()
                 counts[job] = count  # a job that was answered twice counts once
+                done_by[name] += 1
             for task in tasks:
                 task.cancel()
     for process in processes:
         await process.wait()
+    for name in names:
+        print(f"{name} did {done_by[name]} jobs")
     print(f"{sum(counts.values())} primes below {LIMIT}")
 
 
@@ -84,4 +93,4 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         asyncio.run(work(sys.argv[1], int(sys.argv[2])))
     else:
-        asyncio.run(coordinate(["steady", "doomed", "stalled"]))
+        asyncio.run(coordinate(["steady", "slow", "doomed", "stalled"]))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import aioucx
-import aioucx.testing
+from aioucx import objects, pubsub, rpc, testing
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
@@ -31,7 +31,7 @@ def test_every_page_is_in_the_navigation():
     assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
 
 
-@pytest.mark.parametrize("package", [aioucx, aioucx.testing])
+@pytest.mark.parametrize("package", [aioucx, objects, pubsub, rpc, testing])
 def test_the_reference_has_every_public_name(package):
     reference = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
     listed = set(re.findall(r"^::: (\S+)", reference, re.MULTILINE))

@@ -33,3 +33,18 @@ def test_the_client_reconnects_and_gets_every_answer():
     output = run("reconnect.py")
     assert re.findall(r"squared is (\d+)", output) == ["1", "4", "9", "16", "25"]
     assert re.search(r"PeerLostError.*^connected$", output, re.DOTALL | re.MULTILINE)
+
+
+def test_the_server_that_gets_sigterm_answers_every_request_that_was_sent():
+    sent, answered, status = map(int, re.findall(r"-?\d+", run("graceful_stop.py")))
+    assert sent == answered >= 100
+    assert status == 0
+
+
+def test_the_work_queue_gives_a_slow_worker_fewer_jobs_and_outlasts_two_that_fail():
+    output = run("work_queue.py")
+    assert "doomed died: its job is offered again\n" in output
+    assert "stalled is late: its job is offered again\n" in output
+    jobs = {name: int(count) for name, count in re.findall(r"(\w+) did (\d+) jobs", output)}
+    assert 0 < jobs["slow"] < jobs["steady"] / 2
+    assert output.endswith("9592 primes below 100000\n")

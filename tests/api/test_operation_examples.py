@@ -10,6 +10,7 @@ OUTPUTS = {
     "sync_send": "ready for a job\nthe job was taken",
     "vectored_send": "3840 by 2160, in 8294400 bytes",
     "objects": "{'error': 'not msgpack'}\n{'sum': 6.5}",
+    "numpy_arrays": "[ 2. 20.] float32 (200000, 2)",
     "active_messages": "stored 8000000 bytes\nknown already",
     "stream": "TEXT: 1000 lines",
     "remote_memory": "['Ada', 'Edsger', 'Grace']",

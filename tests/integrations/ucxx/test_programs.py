@@ -1,4 +1,4 @@
-"""The programs that `compare.py` runs on real ucxx, the examples and the guides' code."""
+"""The programs that `compare.py` runs on real ucxx, the example and the guide's tables."""
 
 import ast
 import re
@@ -49,19 +49,3 @@ def test_table_lists_the_names_that_exist_and_the_programs_use_them_all(heading,
 def test_ported_example_multiplies_its_matrix():
     output = run(ROOT / "examples/ucxx_port.py")
     assert output == "[[500000.0, 1000000.0], [1000000.0, 2000000.0]]\n"
-
-
-def test_work_queue_finishes_despite_a_dead_worker_and_a_stalled_one():
-    lines = run(ROOT / "examples/work_queue.py").splitlines()
-    assert "doomed died: its job is offered again" in lines
-    assert "stalled is late: its job is offered again" in lines
-    assert lines[-1] == "9592 primes below 100000"
-
-
-@pytest.mark.parametrize(
-    ("guide", "output"),
-    [("from-streams", "['ONE', 'TWO']\n"), ("from-pyzmq", "desserts\nreward\n")],
-)
-def test_guides_program_prints_what_it_says(guide, output):
-    code = re.search(r"```python\n(.*?)```", (GUIDES / f"{guide}.md").read_text(), re.DOTALL)[1]
-    assert run("-c", code) == output
