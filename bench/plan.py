@@ -72,7 +72,11 @@ STACKS = {
 }
 
 # Those that race in one work or two, and not in the general ones.
-_SPECIALISTS = {"grpc": Stack("grpc"), "aioucx-bytes": Stack("aioucx_bytes")}
+_SPECIALISTS = {
+    "grpc": Stack("grpc"),
+    "aioucx-bytes": Stack("aioucx_bytes"),
+    "aioucx-thread": Stack("aioucx_thread"),
+}
 _GENERAL = tuple(STACKS)
 STACKS |= _SPECIALISTS
 
@@ -81,6 +85,7 @@ _RELIABLE = tuple(name for name in _GENERAL if name != "udp")
 _SERVERS = (*_OURS, "streams", "pyzmq")
 _SLEEPING = (*_SERVERS, "tcp")
 _FAST = (*_SLEEPING, "ucxx-polling")
+_WITH_THREAD = ("aioucx", "aioucx-thread")
 
 WORKS = {
     # The loads of real programs, which have many tasks or no core to spare. A stack that never
@@ -100,6 +105,11 @@ WORKS = {
     "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.2),
     "ticker": Work("lateness", _FAST, [16 * MIB], ticker=True),
     "ping": Work("p99", (*_OURS, "ucxx-polling"), [16 * MIB], "ping"),
+    # Programs that compute: blocking calls, and a busy loop that has a standby thread.
+    "blocking": Work("round_trip", ("aioucx", "pyzmq"), [8], "blocking"),
+    "thread-clients": Work("rate", _WITH_THREAD, [256], "pingpong", connections=100),
+    "thread-pair": Work("rate", _WITH_THREAD, [8], "pingpong"),
+    "thread-16m": Work("bandwidth", _WITH_THREAD, [16 * MIB]),
     # Values: small records by msgpack, and arrays.
     "rpc": Work("rate", ("aioucx", "grpc"), [64], "calls"),
     "rpc-100": Work("rate", ("aioucx", "grpc"), [64], "calls", connections=100),

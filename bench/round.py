@@ -124,7 +124,7 @@ def _figures(job: Job, spans: list[Span]) -> Sample:
     sample = {"cpu_per_message": cpu / messages, "rate": messages / seconds}
     if job.pattern == "paced":
         sample["per_cpu_second"] = messages / cpu
-    elif job.pattern == "pingpong":
+    elif job.pattern in ("pingpong", "blocking"):
         sample["round_trip"] = seconds * job.connections / messages
     elif job.pattern not in ("burst", "calls", "fan_out"):
         sample["bandwidth"] = messages * job.size / seconds

@@ -36,6 +36,7 @@ _RATIOS = [
     _Ratio("loopback", "64k", "streams", plain=None, compiled=1.0),
     _Ratio("loopback", "16m", "tcp", plain=None, compiled=1.0),
     _Ratio("loopback", "16m", "pyzmq", plain=None, compiled=1.0),
+    _Ratio("loopback", "blocking", "pyzmq", plain=0.7, compiled=0.7),
     _Ratio("loopback", "rpc", "grpc", plain=5.0, compiled=5.0),
     _Ratio("loopback", "rpc-100", "grpc", plain=5.0, compiled=5.0),
     _Ratio("loopback", "fan-out", "pyzmq", plain=2.0, compiled=2.0),
@@ -45,6 +46,7 @@ _RATIOS = [
     _Ratio("lossy", "16m", "tcp", plain=3.0, compiled=3.0),
 ]
 _SLOWDOWN = 0.1  # the most by which a race may be slower than the baseline
+_THREAD_SHARE = 0.9  # of its speed that a busy worker keeps with `progress="thread"`
 _CLIFF = 0.8  # the least bandwidth of a size, as a share of the size below
 _STALL_MS = 5.0
 _LINK_SHARE = 0.8
@@ -72,7 +74,7 @@ class Verdict:
 def decides_a_target(path: str, work: str, stack: str) -> bool:
     """Whether a verdict on this race depends on the stack."""
     peers = [ratio.peer for ratio in _RATIOS if (ratio.path, ratio.work) == (path, work)]
-    return stack in ("aioucx", "baseline", *peers)
+    return stack in ("aioucx", "baseline", "aioucx-thread", *peers)
 
 
 def judge(results: Results) -> Iterator[Verdict]:
@@ -100,6 +102,9 @@ def _targets(
         if (path, work) == (ours.path, ours.work) and limit is not None:
             ratio = median / peers[peer].median(figure) if peer in peers else None
             yield f"ratio to {peer}", bound, limit, ratio
+    if "aioucx-thread" in peers:
+        share = peers["aioucx-thread"].median(figure) / median
+        yield "share kept with the thread", ">=", _THREAD_SHARE, share
     if ours.work in ("ticker", "ping") and ours.path != "bottleneck":
         yield "99th percentile, ms", "<=", _STALL_MS, median * 1e3
     if (ours.path, ours.work) == ("bottleneck", "16m"):

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from aioucx.engine import Event, Operation
-from aioucx.progress import PATIENCE, Bell, Pump
+from aioucx.progress import LONGEST_PAUSE, PATIENCE, Bell, Pump
 
 if TYPE_CHECKING:
     from aioucx.api.host import Host
@@ -112,14 +112,17 @@ class Standby:
 
     def _run(self) -> None:
         self._ident = threading.get_ident()
+        pause = PATIENCE
         while self._is_needed:
-            quiet = monotonic() - max(self._host.scheduler.woke_at, self._recalled_at)
-            if quiet < PATIENCE:
-                self._bell.sleep(PATIENCE - quiet)
-            elif self._borrow():
+            now = monotonic()
+            quiet = now - max(self._host.scheduler.woke_at, self._recalled_at)
+            if quiet >= PATIENCE and self._borrow():
                 self._stand_in()
-            else:
-                self._bell.sleep(PATIENCE)
+                if monotonic() - now >= PATIENCE:
+                    pause = PATIENCE
+            if self._is_needed:
+                self._bell.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
         self._ident = 0  # a later thread may get the same number
 
     def _borrow(self) -> bool:

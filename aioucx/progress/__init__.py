@@ -4,6 +4,6 @@ The standby thread of `progress="thread"` and the blocking API are both made of 
 """
 
 from aioucx.progress.bell import Bell
-from aioucx.progress.pump import PATIENCE, Pump, report_errors
+from aioucx.progress.pump import LONGEST_PAUSE, PATIENCE, Pump, report_errors
 
-__all__ = ["PATIENCE", "Bell", "Pump", "report_errors"]
+__all__ = ["LONGEST_PAUSE", "PATIENCE", "Bell", "Pump", "report_errors"]

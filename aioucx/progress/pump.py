@@ -10,6 +10,9 @@ from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
 
 PATIENCE = 0.005  # seconds for which an engine may go undriven before a standby thread steps in
+# Each look of a standby thread takes the GIL from a driver that is busy, so looks that find one
+# grow rarer, up to this many seconds apart.
+LONGEST_PAUSE = 0.02
 TURN_TIME = 0.0005  # seconds of reading, after which others get a chance at the engine
 READ_COST = 2048  # what a read takes of time and socket buffer, in bytes beyond its size
 ERROR_TURNS = 64  # turns for which an error waits behind the data that came before it

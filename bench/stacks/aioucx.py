@@ -6,7 +6,17 @@ from importlib.metadata import version
 import structlog  # noqa: F401  # aioucx loads it on first use: do that once, not in every fork
 
 import aioucx
-from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link, Method, Publish
+from bench.stacks.base import (
+    HOST,
+    LARGE,
+    BaseStack,
+    BlockingCalls,
+    Call,
+    Handler,
+    Link,
+    Method,
+    Publish,
+)
 
 
 class EndpointLink(Link):
@@ -51,6 +61,21 @@ class Stack(BaseStack):
         return self.link(await self._worker.connect(HOST, port))
 
     # These import what they need themselves, as a baseline may lack it.
+
+    def echo_in_thread(self) -> int:
+        from aioucx import sync
+
+        def echo(endpoint: sync.Endpoint) -> None:
+            while True:
+                endpoint.send(endpoint.recv().data)
+
+        return sync.listen(echo, HOST, config=self.config).port
+
+    def connect_blocking(self, port: int) -> BlockingCalls:
+        from aioucx import sync
+
+        endpoint = sync.connect(HOST, port, config=self.config)
+        return endpoint.send, endpoint.recv
 
     async def serve_calls(self, method: Method) -> int:
         from aioucx import rpc

@@ -10,6 +10,7 @@ LARGE = 1 << 16  # from this size on, a stack takes its calls that avoid a copy
 Call = Callable[[], Awaitable[object]]
 Method = Callable[[object], Awaitable[object]]
 Publish = Callable[[str, object], Awaitable[object]]
+BlockingCalls = tuple[Callable[[bytes], object], Callable[[], object]]  # send, and receive
 
 
 class Link(ABC):
@@ -53,6 +54,13 @@ class BaseStack(ABC):
     async def connect_shared(self, port: int) -> Link:
         """Make one of a process's many connections, which share whatever the stack can share."""
         return await self.connect(port)
+
+    def echo_in_thread(self) -> int:
+        """Answer one client's messages by blocking calls, and return the port."""
+        raise NotImplementedError("this stack has no blocking calls")
+
+    def connect_blocking(self, port: int) -> BlockingCalls:
+        raise NotImplementedError("this stack has no blocking calls")
 
     async def serve_calls(self, method: Method) -> int:
         """Serve one method of one msgpack value, and return the port."""

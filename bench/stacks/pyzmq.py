@@ -1,13 +1,14 @@
-"""pyzmq's asyncio sockets, as a PAIR over TCP for each client, or as PUB and SUB."""
+"""pyzmq's asyncio and blocking sockets, as a PAIR over TCP for each client, or as PUB and SUB."""
 
 import asyncio
+import threading
 from functools import partial
 
 import msgpack
 import zmq
 import zmq.asyncio
 
-from bench.stacks.base import HOST, LARGE, BaseStack, Call, Handler, Link, Publish
+from bench.stacks.base import HOST, LARGE, BaseStack, BlockingCalls, Call, Handler, Link, Publish
 
 _JOIN_TIME = 0.2  # seconds for a subscription to reach the publisher, of which nothing tells
 
@@ -36,6 +37,21 @@ class Stack(BaseStack):
         sock = zmq.asyncio.Context.instance().socket(zmq.PAIR)
         sock.connect(f"tcp://{HOST}:{port}")
         return PairLink(sock)
+
+    def echo_in_thread(self) -> int:
+        def echo() -> None:
+            while True:
+                sock.send(sock.recv())
+
+        sock = zmq.Context.instance().socket(zmq.PAIR)
+        port = sock.bind_to_random_port(f"tcp://{HOST}")
+        threading.Thread(target=echo, daemon=True).start()
+        return port
+
+    def connect_blocking(self, port: int) -> BlockingCalls:
+        sock = zmq.Context.instance().socket(zmq.PAIR)
+        sock.connect(f"tcp://{HOST}:{port}")
+        return sock.send, sock.recv
 
     async def publisher(self) -> tuple[int, Publish]:
         sock, pack = zmq.asyncio.Context.instance().socket(zmq.PUB), msgpack.Packer().pack
