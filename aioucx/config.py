@@ -216,6 +216,11 @@ class Config:
         _TIMEOUT,
         "How long a close waits without progress. By default, as long as peer_timeout.",
     )
+    migration: bool = _setting(
+        True,
+        _SWITCH,
+        "Follow a peer whose address changes, as behind a NAT, if only the new one answers.",
+    )
     rndv_thresh: int | str = _setting(
         "auto",
         _Kind(_parse_rndv_thresh, _THRESHOLD.show),

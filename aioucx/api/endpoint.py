@@ -80,7 +80,7 @@ class Endpoint:
 
     @property
     def peer_address(self) -> tuple[str, int]:
-        """The peer's host and port."""
+        """The peer's host and port. They follow a peer that moves, as behind a NAT."""
         return plain_address(self._connection.address)
 
     @property

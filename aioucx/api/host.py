@@ -163,7 +163,10 @@ class Host:
     def handle_knock(self, knock: Knock) -> None:
         worker = None if self.closing else self.worker()
         refusal = CLOSING if worker is None else worker._screen(knock)
-        self.tidy(self.engine.answer, knock, CLOSING if self.closing else refusal, monotonic())
+        listener = None if worker is None else worker._listener
+        screened = listener is not None and listener._screen is not None
+        refusal = CLOSING if self.closing else refusal
+        self.tidy(self.engine.answer, knock, refusal, monotonic(), screened)
 
     def admit_unasked(self, knock: Knock, unseen: int) -> bool:
         """For the standby thread, inside the engine: let a client in, if that needs no judging."""

@@ -88,7 +88,7 @@ class Admission:
             raise MalformedError("a handshake without its padding")
         self._context.link.send(handshake.pack(answer[0], client_id, answer[1]), address, source)
 
-    def answer(self, knock: Knock, refusal: str | None, now: float) -> None:
+    def answer(self, knock: Knock, refusal: str | None, now: float, screened: bool = False) -> None:
         """Refuse a client, or let it in if there is credit for it. Only a first answer counts."""
         context, client_id = self._context, knock.peer.connection_id
         known = context.by_peer.get((knock.address, client_id))
@@ -106,7 +106,9 @@ class Admission:
             if verdict is not None:
                 context.log("info", "refused", peer=format_address(knock.address), cause=verdict)
         if verdict is None:
-            kind, body = datagrams.ACCEPT, self._accept(knock, now).local.pack()
+            connection = self._accept(knock, now)
+            connection.screened = screened
+            kind, body = datagrams.ACCEPT, connection.local.pack()
         else:
             kind, body = datagrams.REJECT, handshake.pack_reason(verdict)
         context.link.send(handshake.pack(kind, client_id, body), knock.address, knock.source)

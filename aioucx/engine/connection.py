@@ -8,6 +8,8 @@ from typing import Any
 from aioucx.engine.closing import Closing, QuietWatch
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
+from aioucx.engine.move import Move
+from aioucx.engine.refusal import Refusal
 from aioucx.engine.snapshots import connection_stats
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.guard import Guard
@@ -28,13 +30,13 @@ from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
 from aioucx.stats import Counters, Stats
 from aioucx.transport.inflow import AT_ONCE, NEVER
-from aioucx.transport.link import Route, format_address
+from aioucx.transport.link import Address, Route, format_address
 from aioucx.transport.liveness import STALL, Liveness
 from aioucx.transport.path import Path
 from aioucx.wire import datagrams, frames
 from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
-from aioucx.wire.handshake import EOF_FEATURE, Parameters
+from aioucx.wire.handshake import EOF_FEATURE, Parameters, pack_reason, unpack_reason
 
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 LARGEST_BATCH = 440 * 1024  # bytes: within one batch of the largest datagrams, and the queue
@@ -47,20 +49,24 @@ HELD_UP = 2  # it is taken, but the transport waits, perhaps for an ACK that lie
 class Connection:
     """One peer.
 
-    No command raises for anything that a peer or the network did: its operation has the error.
+        No command raises for anything that a peer or the network did: its operation has the error.
 
-    Attributes:
-        cause: Why it takes no more work, once that is so.
-        loss: Set at the end if the peer may lack data that was given to us.
-        unreported_reset: A reset by the peer that the application has not heard of.
-        ended: Whether nothing of the connection is left in the engine.
-        end_reported: Whether the application knows of that end.
-        aborted: Whether the application has aborted it.
-        dropped_unread: Whether that discarded anything.
-        read_out: Whether it sends no more, and the worker's receives have nothing left to take.
-        unread: True, at least, whenever `try_recv` may succeed.
-        tls: What guards it, if it has TLS.
-        holder: For the host: what is to live for as long as this does.
+        Attributes:
+            cause: Why it takes no more work, once that is so.
+            loss: Set at the end if the peer may lack data that was given to us.
+            unreported_reset: A reset by the peer that the application has not heard of.
+            ended: Whether nothing of the connection is left in the engine.
+            end_reported: Whether the application knows of that end.
+            aborted: Whether the application has aborted it.
+            dropped_unread: Whether that discarded anything.
+            read_out: Whether it sends no more, and the worker's receives have nothing left to take.
+            unread: True, at least, whenever `try_recv` may succeed.
+            tls: What guards it, if it has TLS.
+    =======
+            screened: Whether the peer was let in by its address, so that only its port may change.
+            move: Set while another address claims to be the peer's.
+            port_refusal: Set while the network says that the peer's port is closed.
+            holder: For the host: what is to live for as long as this does.
     """
 
     def __init__(
@@ -88,6 +94,9 @@ class Connection:
         self._reset_lost_messages = False  # that reset took messages which `send` had accepted
         self.ended = self.end_reported = self.aborted = self.dropped_unread = False
         self.read_out = False
+        self.screened = False
+        self.move: Move | None = None
+        self.port_refusal: Refusal | None = None
         self.holder: object = None
         self._end_watchers: dict[Operation, None] = {}
         self._sending_ended: Error | None = None  # this and the next outlast a reset
@@ -114,6 +123,10 @@ class Connection:
     @property
     def peer_has_ended(self) -> bool:
         return self.ended or (self._closing is not None and self._closing.peer_ended)
+
+    @property
+    def heard_at(self) -> float:
+        return self._liveness.heard_at
 
     @property
     def has_eof(self) -> bool:
@@ -410,8 +423,13 @@ class Connection:
         self.session.outbox.clear()
         self.epoch.outflow.window.batches.clear()
 
-    def fail(self, error: Error, *, tell_peer: bool = True, peer_is_gone: bool = False) -> None:
-        """End at once. If a clean end had been reached already, it stands."""
+    def fail(
+        self, error: Error, *, tell_peer: bool = True, peer_is_gone: bool = False, reason: str = ""
+    ) -> None:
+        """End at once. If a clean end had been reached already, it stands.
+
+        A `reason` is for the peer's error.
+        """
         if self.ended:
             return
         closing, session = self._closing, self.session
@@ -424,7 +442,7 @@ class Connection:
         else:
             lost = not session.is_flushed
         if tell_peer and not peer_is_gone:
-            self.epoch.emitter.send(datagrams.ABORT)
+            self.epoch.emitter.send(datagrams.ABORT, 0, pack_reason(reason))
         earlier_loss = closing.error if closing and closing.error else self._untold_loss()
         self.loss = error if lost else earlier_loss
         self.cause = error if lost else self.cause or error
@@ -435,6 +453,10 @@ class Connection:
         self.epoch.end(self.cause)
         self.ended = True
         self._timer.cancel()
+        if self.move is not None:
+            self.move.cancel()
+        if self.port_refusal is not None:
+            self.port_refusal.cancel()
         if self._quiet_watch is not None:
             self._quiet_watch.cancel()
         self._finish_resets(self.cause)
@@ -480,7 +502,10 @@ class Connection:
         self._liveness.heard_at = now
         if kind == datagrams.ABORT:
             if self.tls is None or not self.tls.postpone_abort():
-                self.handle_abort()
+                self.handle_abort(unpack_reason(bytes(body)))
+            return
+        if kind == datagrams.PING and self._resets:  # a challenge need not come from this epoch
+            self.epoch.emitter.send(datagrams.ACK, psn)
             return
         if self.session.receiver.stalled:
             self.session.receiver.revive()
@@ -493,8 +518,68 @@ class Connection:
         self._finish_resets(None)
         self.wake()
 
-    def handle_abort(self) -> None:
-        self.fail(PeerLostError(f"{self.name} aborted the connection"), tell_peer=False)
+    def handle_abort(self, reason: str = "") -> None:
+        problem = f"{self.name} aborted the connection"
+        self.fail(PeerLostError(f"{problem}: {reason}" if reason else problem), tell_peer=False)
+
+    def handle_stranger(
+        self, echo: int, generation: int, address: Address, source: Any, now: float
+    ) -> None:
+        """Another address may be the peer's now. `echo` is the PING that it answers, or 0."""
+        if self._context.config.migration and (address[0] == self.address[0] or not self.screened):
+            if self.move is None:
+                self.move = Move(self._context, self, now)
+            self.move.handle_stranger(echo, generation, address, source, now)
+
+    def follow_move(self, route: Route, generation: int, round_trip: float, now: float) -> None:
+        """Go on at the address where the peer has answered, in its epoch if that is a later one."""
+        context, old_name = self._context, self.name
+        if (route.address, self.peer.connection_id) in context.by_peer:
+            return  # no honest peer uses an id twice
+        self.path.neighbour.handle_move(route, now)
+        context.leave_group(self, False)
+        self.address, self.name = route.address, format_address(route.address)
+        group = context.keepalive_groups[self.address]
+        self._liveness = Liveness(context.config, self.id, group.add(self), now)
+        context.by_peer[self.address, self.peer.connection_id] = self
+        self.path.move(route, group.neighbour, round_trip, self.epoch.outflow.window.next_psn)
+        self.reroute(route)
+        if self.port_refusal is not None:
+            self.port_refusal.cancel()
+        self.log("info", "moved", previous=old_name)
+        self.follow_reset(generation)
+        if self._resets:
+            self._reset_at, self._reset_tries = now, 0
+        else:
+            self.epoch.outflow.ping(now)  # its answer tells what went to the old address
+        context.timers.arm(self._timer, now)
+
+    def reroute(self, route: Route) -> None:
+        self.route = self.path.route = route
+        self.epoch.emitter.reroute(route)
+
+    def handle_refusal(self, kind: int, psn: int, cause: str, now: float) -> None:
+        """The network says that the datagram with this kind and PSN met a closed port."""
+        if self.port_refusal is not None and self.heard_at > self.port_refusal.since:
+            self.port_refusal.cancel()
+        refusal = self.port_refusal
+        if refusal is None:
+            self.port_refusal = Refusal(self._context, self, now)
+        elif refusal.is_repeated_by(kind, psn):
+            for each in list(self._context.keepalive_groups[self.address].members):
+                if each.heard_at <= refusal.since and (each is self or each.move is None):
+                    each.fail(PeerLostError(f"{self.name} is gone: {cause}"), peer_is_gone=True)
+
+    def ask(self, number: int) -> None:
+        """Draw a sign of life from the peer, and leave the search for losses undisturbed."""
+        self.epoch.emitter.send(datagrams.RESET if self._resets else datagrams.PING, number)
+
+    def pack_ping(self, number: int, generation: int) -> bytes:
+        peer, inflow = self.peer, self.epoch.inflow
+        ack, lease = peer.first_psn, 0
+        if generation == self.generation:
+            ack, lease = inflow.expected, inflow.lease.offer
+        return datagrams.pack(datagrams.PING, generation, peer.connection_id, number, ack, lease)
 
     def follow_reset(self, generation: int) -> bool:
         """Join the peer's epoch, if that is a later one."""
@@ -711,6 +796,16 @@ class Connection:
             silence = f"peer_timeout={self._context.config.peer_timeout:g} s"
             self.fail(PeerTimeoutError(f"{self.name} was silent for {silence}"))
             return
+        # Repairs back off, so that it can take as long again to find this out.
+        if size := self.epoch.outflow.blocked_size(self._context.config.peer_timeout / 2):
+            problem = f"does not carry datagrams of {size} bytes, though smaller ones pass"
+            error = PeerTimeoutError(f"the path to {self.name} {problem}")
+            self.fail(error, reason=f"the path from there {problem}")
+            return
+        neighbour = self.path.neighbour
+        if neighbour.moved_to is not None and liveness.heard_at < neighbour.moved_at:
+            route = neighbour.moved_to  # where another connection found the same socket
+            self.handle_stranger(0, self.generation, route.address, route.source, now)
         self.epoch.outflow.handle_timer(now)
         if now >= liveness.due_at and liveness.poll_keepalive(now) and not self._resets:
             self.epoch.outflow.ping(now)

@@ -139,16 +139,20 @@ class Context:
     def retire(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Forget a connection that has ended, all but its counts."""
         del self.connections[connection.id]
-        self.by_peer.pop((connection.address, connection.peer.connection_id), None)
-        crowd = self.keepalive_groups[connection.address]
-        crowd.remove(connection, peer_is_gone)
-        if not crowd.size:
-            del self.keepalive_groups[connection.address]
+        self.leave_group(connection, peer_is_gone)
         self.counters.troubled.pop(connection.id, None)
         if connection.counters["fc_wnd"]:
             connection.counters["fc_wnd"] = 0
         if connection.is_known:
             self.events.append((partial(self.host.handle_closed, connection), True))
+
+    def leave_group(self, connection: "Connection", peer_is_gone: bool) -> None:
+        """Take a connection out of the tables that go by its peer's address."""
+        self.by_peer.pop((connection.address, connection.peer.connection_id), None)
+        group = self.keepalive_groups[connection.address]
+        group.remove(connection, peer_is_gone)
+        if not group.members:
+            del self.keepalive_groups[connection.address]
 
     def _sweeper(self, interval: float, sweep: Callable[[], None]) -> Callable[[], None]:
         """A function that schedules `sweep`, unless it is scheduled already."""

@@ -101,8 +101,11 @@ class Dial(Operation):
         self.finish()
 
     def handle_failure(self, cause: str, by_tls: bool) -> None:
-        kind = TlsRefusedError if by_tls else ConnectError
-        self.finish(kind(f"cannot connect to {format_address(self.route.address)}: {cause}"))
+        self.finish((TlsRefusedError if by_tls else ConnectError)(self._explain(cause)))
+
+    def handle_unreachable(self, errno: int, cause: str) -> None:
+        self.nobody_listens = True
+        self.finish(ConnectError(errno, self._explain(cause)))
 
     def fail(self, cause: str) -> None:
         self.handle_failure(cause, by_tls=False)
@@ -122,6 +125,9 @@ class Dial(Operation):
             super().finish(error)
             if error is not None and self.connection is not None:
                 self.connection.fail(error)
+
+    def _explain(self, cause: str) -> str:
+        return f"cannot connect to {format_address(self.route.address)}: {cause}"
 
     def _open(self, packed: bytes, now: float) -> None:
         context, credentials, peer = self._context, self._credentials, Parameters.unpack(packed)

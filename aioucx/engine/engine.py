@@ -1,5 +1,6 @@
 """The engine's front: a worker's commands, and the way of each datagram to its connection."""
 
+import errno
 import math
 from collections import deque
 from collections.abc import Callable
@@ -150,8 +151,9 @@ class Engine:
         """Turn away the clients that are in their TLS handshake."""
         self._handshakes.reject_all(reason)
 
-    def answer(self, knock: Knock, refusal: str | None, now: float) -> None:
-        self._admission.answer(knock, refusal, now)
+    def answer(self, knock: Knock, refusal: str | None, now: float, screened: bool = False) -> None:
+        """Refuse a client or let it in. One that was `screened` may not move to another host."""
+        self._admission.answer(knock, refusal, now, screened)
 
     def try_recv(
         self, tag: int | None, limit: int, peers: int = ALL_PEERS
@@ -299,14 +301,27 @@ class Engine:
         self._counters["malformed_drops"] += 1
         return context.answer_due
 
-    def handle_unreachable(self, quote: bytes, address: Address, cause: str, dead: bool) -> None:
-        """Take an ICMP error about a datagram of ours. `dead` says that the port is closed."""
-        dial = self._dials.get(HEADER.unpack_from(quote)[4]) if len(quote) >= HEADER_SIZE else None
+    def handle_unreachable(
+        self, quote: bytes, address: Address, code: int, cause: str, now: float
+    ) -> None:
+        """Take an error, with its `errno`, about a datagram of ours.
+
+        Only a closed port can end a connection: routes and firewalls come and go.
+        """
+        if len(quote) < HEADER_SIZE:
+            return
+        self._context.now = now
+        _, _, kind, _, id, psn, _, _ = HEADER.unpack_from(quote)
+        dial = self._dials.get(id)
         if dial is not None and dial.route.address == address:
-            dial.nobody_listens = True
-            dial.fail(cause)
-        elif dead and (connection := self._quoted(quote, address)):
-            connection.fail(PeerLostError(f"{connection.name} is gone: {cause}"), peer_is_gone=True)
+            dial.handle_unreachable(code, cause)
+        elif code == errno.ECONNREFUSED and (connection := self._quoted(quote, address)):
+            connection.handle_refusal(kind, psn, cause, now)
+
+    def handle_lost_source(self, quote: bytes, address: Address) -> None:
+        """This host no longer has the address that a datagram was to come from."""
+        if connection := self._quoted(quote, address):
+            connection.reroute(self._context.link.route(address, None))
 
     def handle_too_big(self, quote: bytes, address: Address, mtu: int, now: float) -> None:
         if connection := self._quoted(quote, address):
@@ -343,6 +358,8 @@ class Engine:
                     self._context.link.send(notice, address, source)
         elif connection.address != address:
             connection.counters["wrong_address_drops"] += 1
+            echo = psn if kind & KIND_MASK == datagrams.ACK else 0
+            connection.handle_stranger(echo, generation, address, source, now)
         elif generation == connection.generation or (
             kind == datagrams.RESET and connection.follow_reset(generation)
         ):

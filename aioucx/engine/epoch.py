@@ -48,7 +48,7 @@ class Epoch:
             self.inflow,
         )
         source = outbox if tls is None else tls.flights
-        self.outflow = Outflow(context.first_psn, source, self.emitter, path, counters)
+        self.outflow: Outflow = Outflow(context.first_psn, source, self.emitter, path, counters)
 
     def handle_control(
         self, kind: int, psn: int, ack: int, room: int, body: bytearray, now: float

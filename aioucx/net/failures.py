@@ -46,11 +46,12 @@ def resend(
     failure = attempt(data, source + segmenting)
     if failure in _FORBIDDEN:  # once more, to be sure that this is not news of another peer
         failure = attempt(data, source + segmenting)
+    quote = bytes(data[: linux.QUOTE_SIZE])
     if failure in _BAD_SOURCE and is_gone(source):
+        sender.refusals.append(QueuedError(errno.EADDRNOTAVAIL, 0, address, quote))
         source = ()
         failure = attempt(data, segmenting)
     if failure in _FORBIDDEN:
-        quote = bytes(data[: linux.QUOTE_SIZE])
         sender.refusals.append(QueuedError(failure, 0, address, quote, prohibited=True))
     elif stride and failure in _NO_GSO:
         if failure == errno.EIO:  # the device cannot; the others are about one path

@@ -29,7 +29,8 @@ class DatagramIO:
         drained: Whether the last system call left the socket empty, and nothing is buffered.
         gso: Whether a train is sent by one system call.
         on_error: Called when the socket's error queue, or `refusals`, may hold something.
-        refusals: The datagrams that this host's firewall or routes forbade.
+        refusals: The datagrams that this host's firewall or routes forbade, or whose source
+            address it has lost.
     """
 
     __slots__ = (
@@ -82,7 +83,7 @@ class DatagramIO:
         self.drained = False
         return True
 
-    def route(self, address: Address, source: Source) -> Route:
+    def route(self, address: Address, source: Source | None) -> Route:
         return route_back(self._socket.family, self._address, address, source)
 
     def send(self, datagram: Buffer, address: Address, source: Source) -> None:

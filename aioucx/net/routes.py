@@ -57,13 +57,18 @@ def find_route(family: socket.AddressFamily, bound: Address, address: Address, p
 
 
 def route_back(
-    family: socket.AddressFamily, bound: Address, address: Address, source: Source
+    family: socket.AddressFamily, bound: Address, address: Address, source: Source | None
 ) -> Route:
-    """The way to a peer that has reached us, which is assumed if the kernel cannot be asked."""
+    """The way to a peer that has reached us, which is assumed if the kernel cannot be asked.
+
+    With no `source`, the kernel picks a new one.
+    """
     try:
-        route = find_route(family, bound, address, pin=False)
+        route = find_route(family, bound, address, pin=source is None)
     except OSError:  # out of descriptors, perhaps
         route = Route(address, bound[0], ASSUMED_MTU, _OVERHEAD[family], False)
+    if source is None:
+        return route
     local_host = _pinned(source)[1][0] if source else route.local_host
     return Route(address, local_host, route.mtu, route.overhead, route.same_host, source)
 

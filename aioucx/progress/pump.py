@@ -1,7 +1,6 @@
 """All that an engine needs done for it: reads, the network's errors, timers and transmits."""
 
 import errno
-import os
 from time import monotonic
 
 from aioucx.engine import Engine
@@ -77,10 +76,11 @@ class Pump:
 
 def report_errors(engine: Engine, errors: list[QueuedError]) -> None:
     """A command: tell the engine what the network has said of its datagrams."""
+    now = monotonic()
     for error in errors:
         if error.errno == errno.EMSGSIZE:
-            engine.handle_too_big(error.quote, error.address, error.mtu, monotonic())
-        elif error.errno in _UNREACHABLE:
-            dead = error.errno == errno.ECONNREFUSED
-            cause = os.strerror(error.errno).lower() + (", its port is closed" if dead else "")
-            engine.handle_unreachable(error.quote, error.address, cause, dead)
+            engine.handle_too_big(error.quote, error.address, error.mtu, now)
+        elif error.errno == errno.EADDRNOTAVAIL:
+            engine.handle_lost_source(error.quote, error.address)
+        elif error.prohibited or error.errno in _UNREACHABLE:
+            engine.handle_unreachable(error.quote, error.address, error.errno, error.cause, now)

@@ -200,10 +200,11 @@ class Host:
 
     def _answer(self, knock: Knock, refusal: str | None) -> None:
         with self.driver.lock:
+            screened = knock.peer.connection_id in self._screened
             self._screened.discard(knock.peer.connection_id)
             worker = None if self.closing else self.worker()
             refusal = CLOSING if worker is None else refusal or worker._refusal(knock)
-            self.tidy(self.engine.answer, knock, refusal, monotonic())
+            self.tidy(self.engine.answer, knock, refusal, monotonic(), screened)
 
     def _log_loss(self, connection: Connection, lost_at: float) -> None:
         """stderr is for what the program does not hear from a call that it waits in."""

@@ -1,5 +1,6 @@
 """Internal: real engines on a simulated network, in virtual time. One seed gives one history."""
 
+import errno
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -60,6 +61,7 @@ class Network:
     Attributes:
         links: By source and destination. Put one link under several keys to share it.
         tap: Sees each packet that is sent, and drops it by returning false.
+        mapped: The address at which others see a node, after `remap`.
         icmp: Whether a datagram to a dead node is reported to its sender.
     """
 
@@ -71,13 +73,25 @@ class Network:
         self.nodes: dict[Address, Node] = {}
         self.links: dict[tuple[Address, Address], Link] = {}
         self.tap: Callable[[Packet], bool] | None = None
+        self.mapped: dict[Address, Address] = {}
         self.icmp = False
+        self._unmapped: dict[Address, Address | None] = {}  # `None` for an address given up
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
         self._hosts = count(1)
 
     def new_address(self) -> Address:
         return f"node{next(self._hosts)}", PORT
+
+    def remap(self, node: Address, seen_as: Address) -> None:
+        """Have a NAT show a node at a new address, and forget the one before."""
+        self._unmapped[self.mapped.get(node, node)] = None
+        self.mapped[node], self._unmapped[seen_as] = seen_as, node
+
+    def node_at(self, address: Address) -> "Node | None":
+        """Who gets what is sent there."""
+        inner = self._unmapped.get(address, address)
+        return None if inner is None else self.nodes.get(inner)
 
     def link(self, source: Address, destination: Address) -> Link:
         if (source, destination) not in self.links:
@@ -113,7 +127,8 @@ class Network:
 
     def carry(self, source: Address, destination: Address, datagrams: Iterable[bytes]) -> None:
         """Put datagrams on a link, which decides their fate."""
-        link = self.link(source, destination)
+        link = self.link(source, self._unmapped.get(destination) or destination)
+        source = self.mapped.get(source, source)
         arrivals: dict[float, list[Packet]] = {}
         for data in datagrams:
             packet = Packet(source, destination, data)
@@ -126,11 +141,15 @@ class Network:
     def deliver(self, *packets: Packet) -> None:
         """Make packets arrive now, be they new, replayed or made up."""
         for packet in packets:
-            if node := self.nodes.get(packet.destination):
+            if node := self.node_at(packet.destination):
                 node.handle_arrival(packet)
-            elif self.icmp and (sender := self.nodes.get(packet.source)):
-                error = packet.data, packet.destination, "the port is closed", True
-                sender.call_soon(partial(sender.run, sender.engine.handle_unreachable, *error))
+            elif self.icmp:
+                self.refuse(packet)
+
+    def refuse(self, packet: Packet) -> None:
+        """Tell a packet's sender that it met a closed port."""
+        if sender := self.node_at(packet.source):
+            sender.call_soon(partial(sender.handle_refusal, packet))
 
 
 class ReceiveBuffer:
@@ -230,6 +249,10 @@ class Node:
     def handle_arrival(self, packet: Packet) -> None:
         self.socket.add(packet.source, packet.data)
         self.request_transmit()
+
+    def handle_refusal(self, packet: Packet) -> None:
+        error = packet.data, packet.destination, errno.ECONNREFUSED, "the port is closed"
+        self.run(self.engine.handle_unreachable, *error, self.network.now)
 
     def turn(self) -> None:
         """One pass of the event loop: the socket, timers, the application, and transmission."""

@@ -166,6 +166,8 @@ class SocketPool:
             lease.silent_sweeps += 1
             if lease.silent_sweeps > LEASE_TERM / SWEEP_INTERVAL:
                 self.release(lease)
+            elif lease.silent_sweeps > 1:  # its holder may be sending to an address that we lost
+                lease.announce()
         self._serve()
         if self.holders:
             self._schedule_sweep()

@@ -35,7 +35,7 @@ class Link(Protocol):
         """Whether the last look at the socket left it empty."""
 
     def route(self, address: Address, source: Any) -> Route:
-        """The way to a peer whose datagram came with `source`."""
+        """The way to a peer whose datagram came with `source`. `None` picks a new source."""
 
     def send(self, datagram: Buffer, address: Address, source: Any) -> None: ...
 

@@ -1,5 +1,6 @@
 """What all the connections to one address know of the way there."""
 
+from aioucx.transport.link import Route
 from aioucx.transport.rtt import PATIENT_DELAY
 
 CALM_TIME = 10.0  # seconds without a loss, after which a path counts as clean again
@@ -16,12 +17,14 @@ class Neighbour:
 
     Attributes:
         calm_at: Until then the path counts as lossy: bundles are small, and ACKs prompt.
+        moved_to: Where one of them has followed its peer, at `moved_at`.
     """
 
-    __slots__ = ("_interval", "_probes", "_renew_at", "calm_at")
+    __slots__ = ("_interval", "_probes", "_renew_at", "calm_at", "moved_at", "moved_to")
 
     def __init__(self) -> None:
-        self.calm_at = self._renew_at = self._interval = 0.0
+        self.calm_at = self.moved_at = self._renew_at = self._interval = 0.0
+        self.moved_to: Route | None = None
         self._probes = PROBES
 
     def poll_probe(self, timeout: float, now: float) -> bool:
@@ -34,6 +37,9 @@ class Neighbour:
             return False
         self._probes -= 1
         return True
+
+    def handle_move(self, route: Route, now: float) -> None:
+        self.moved_to, self.moved_at = route, now
 
     def handle_loss(self, now: float) -> None:
         self.calm_at = now + CALM_TIME

@@ -181,6 +181,10 @@ class Outflow:
         """Whether no data will leave for a while, on which an ACK could ride."""
         return self.held and self._lease.contended
 
+    @property
+    def has_lease(self) -> bool:
+        return self._lease.size > 0
+
     def blocked_size(self, seconds: float) -> int:
         """The size of a datagram that has not passed for so long, though PINGs do; or else 0."""
         gaps = self.window.gaps

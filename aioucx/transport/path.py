@@ -87,18 +87,18 @@ class Path:
         self.reordering.handle_false_alarm(now)
         self.congestion.handle_false_alarm(psn)
 
-    def move(self, route: Route, next_psn: int) -> None:
+    def move(self, route: Route, neighbour: Neighbour, round_trip: float, next_psn: int) -> None:
         """Nothing that was learnt holds for another host, but all does for another port.
 
         See RFC 9000, section 9.4.
         """
         if route.address[0] != self.route.address[0]:
-            self.rtt.restart(self.rtt.smoothed)
+            self.rtt.restart(round_trip)
             self.mtu.restart(route.mtu, route.overhead)
             self.congestion.restart(next_psn)
             self.reordering = self.gauge = None
             self.max_bundle = min(self.max_bundle, BASE_SIZE)
-        self.route = route
+        self.route, self.neighbour = route, neighbour
 
     def restart(self) -> None:
         """A new epoch numbers its datagrams anew, so what rests on the old PSNs must go."""

@@ -26,7 +26,7 @@ def start_server(spawn):
 
 @pytest.mark.usefixtures("each_loop")
 async def test_a_killed_peer_fails_only_its_own_operations(start_server, make_worker):
-    keepalive = 0.25
+    keepalive = 0.4  # a refusal must repeat a quarter of a second later
     process, port = await start_server()
     worker = make_worker(keepalive=keepalive, **THRESHOLD)
     listener = make_worker().listen()

@@ -84,7 +84,9 @@ def test_bad_news_about_a_past_epoch_does_not_end_the_new_one(kind):
     reset(scene, scene.far)
     notice = datagrams.pack(datagrams.UNKNOWN, 0, scene.near.id)
     if kind == "icmp":
-        scene.server.engine.handle_unreachable(notice, scene.client.address, "closed", dead=True)
+        scene.network.refuse(Packet(scene.server.address, scene.client.address, notice))
+        scene.run(0.01)
+        assert scene.far.port_refusal is None
     else:
         scene.deliver(Packet(scene.client.address, scene.server.address, notice))
         assert scene.server.stats().stale_epoch_drops == 1

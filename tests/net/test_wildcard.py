@@ -94,18 +94,14 @@ async def a_dialling_wildcard_keeps_its_source_address_while_the_host_has_it():
             client = await worker.connect(peer, listener.port)
             server = await listener.accept()
             assert server.peer_address[0] == old
-            with open_socket(wildcard) as sender, open_socket(peer) as receiver:
-                mapped = f"::ffff:{peer}" if wildcard == "::" and "." in peer else peer
-                route = sender.find_route((mapped, receiver.address[1]))
-                shell(f"{prefer} {new}")
-                assert names.source_for((receiver.family, receiver.address)) == new
-                async with asyncio.timeout(10):
-                    assert await transfer(client, server, payload(LARGE)) == payload(LARGE)
-                await client.close()
+            shell(f"{prefer} {new}")
+            assert names.source_for(names.resolve_now(peer, listener.port)[0]) == new
+            async with asyncio.timeout(10):
+                assert await transfer(client, server, payload(LARGE)) == payload(LARGE)
+                assert server.stats().wrong_address_drops == 0
                 shell(f"ip address del {old}/{128 if ':' in old else 32} dev lo")
-                sender.io.send(b"moved", route.address, route.source)
-                assert receiver.io.read()
-                assert receiver.io.sender[0] == new
+                assert await transfer(client, server, payload(LARGE)) == payload(LARGE)
+            assert server.peer_address == client.local_address == (new, worker.port)
 
 
 async def what_a_firewall_forbids_is_queued_as_an_error_with_its_cause():
@@ -122,6 +118,32 @@ async def what_a_firewall_forbids_is_queued_as_an_error_with_its_cause():
                 assert (error.errno, error.address) == (code, route.address)
                 assert error.quote == b"let me in"
                 assert error.cause == f"a firewall prohibits it ({os.strerror(code).lower()})"
+
+
+async def a_connect_through_a_firewall_fails_at_once_with_its_cause():
+    for hook, rule, codes in (
+        ("output", "drop", (errno.EPERM, errno.EPERM)),
+        ("input", "reject with icmpx admin-prohibited", (errno.EHOSTUNREACH, errno.EACCES)),
+    ):
+        firewall(hook, f"udp dport 7 {rule}")
+        for host, code in zip(("127.0.0.1", "::1"), codes, strict=True):
+            with pytest.raises(aioucx.ConnectError, match="a firewall prohibits it") as caught:
+                await aioucx.connect(host, 7)
+            assert caught.value.errno == code
+
+
+async def a_firewall_that_rejects_for_a_moment_ends_nothing():
+    rule = "{ type filter hook input priority 0; }"
+    shell("nft add table inet test", f"nft add chain inet test test '{rule}'")
+    shell("nft add set inet test shut '{ type inet_service; flags timeout; }'")
+    shell("nft add rule inet test test udp dport @shut reject")
+    async with (
+        await aioucx.listen() as listener,
+        await aioucx.connect("127.0.0.1", listener.port) as client,
+    ):
+        server = await listener.accept()
+        shell(f"nft add element inet test shut '{{ {listener.port} timeout 100ms }}'")
+        assert await transfer(client, server, payload(LARGE)) == payload(LARGE)
 
 
 async def sends_that_the_kernel_refuses_lose_nothing_and_end_nothing():
@@ -175,6 +197,8 @@ async def a_link_local_address_is_tried_on_each_interface():
         a_transfer_survives_a_device_whose_mtu_drops,
         a_dialling_wildcard_keeps_its_source_address_while_the_host_has_it,
         what_a_firewall_forbids_is_queued_as_an_error_with_its_cause,
+        a_connect_through_a_firewall_fails_at_once_with_its_cause,
+        a_firewall_that_rejects_for_a_moment_ends_nothing,
         sends_that_the_kernel_refuses_lose_nothing_and_end_nothing,
         a_route_that_cannot_be_taken_is_explained,
         a_link_local_address_is_tried_on_each_interface,

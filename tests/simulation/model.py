@@ -167,10 +167,11 @@ class Model:
         elif isinstance(error, EndpointClosedError):
             explained = events & {"close", "abort", "eof"}
         elif isinstance(error, PeerTimeoutError):
-            explained = self._impatient or "hurried close" in events
+            explained = self._impatient or "hurried close" in events or self._ended_elsewhere(end)
         elif isinstance(error, PeerLostError):
             # An end marker gets only so many tries, so faults can turn a close into a loss.
             lost = self._impatient or not end.peer or events & {"abort", "kill", "rough close"}
+            lost = lost or "refusing move" in events or self._ended_elsewhere(end)
             explained = lost and "gave up on" not in str(error)
         else:
             explained = claimed and isinstance(error, WithdrawnError)
@@ -199,6 +200,11 @@ class Model:
                     owed = letter.flushed or (end.is_open and letter.state == "accepted")
                     if owed and not letter.taker:
                         yield letter
+
+    def _ended_elsewhere(self, end):
+        """Whether the peer has ended at an address that was not heard in time, or both moved."""
+        is_over = not end.peer or end.peer.connection.ended or not end.peer.node.alive
+        return "move" in end.pair.events and (is_over or end.peer.node is end.node)
 
     def _check_order(self, wish, letter):
         """An earlier letter is passed over only while another receive holds it."""

@@ -26,6 +26,7 @@ TAGS = (0, 1, 2, 3, 0x101, ALL_BITS)
 MASKS = (0, 0, ALL_BITS, ALL_BITS, 1, 0xFF)
 PATIENCE = 120.0  # virtual seconds in which a healed network must finish all work
 QUIET_TIME = 3.0  # virtual seconds without data that show all timers to have had their say
+STRANGER = "stranger", 1  # where replays may come from, and nobody answers
 MAX_TURNS = 200_000  # more is a livelock
 
 WORK = {
@@ -52,6 +53,8 @@ TROUBLE = {
     "partition": 0.4,
     "shrink": 0.2,
     "replay": 1,
+    "stray_replay": 1,
+    "move": 0.7,
     "stall": 1,
     "eof": 0.3,
     "interrupt": 0.5,
@@ -86,6 +89,7 @@ class Process(Node):
 
     def handle_opened(self, connection, accepted):
         self.ends.append(end := self.world.model.opened(self, connection, accepted))
+        end.pair.events |= self.world.moves  # one may have come in mid-handshake
         if self.world.draining:
             self.call_soon(partial(self.world.read_everything, end))
 
@@ -116,6 +120,7 @@ class Process(Node):
         except Interrupt:
             return
         pools.check_bounds(self)
+        assert all(end.connection.address != STRANGER for end in self.ends), "a replay moved one"
         assert next(self.world.turns) < MAX_TURNS, "the engines spin"
 
 
@@ -150,6 +155,9 @@ class World:
         if random.random() < 0.06:  # with room for eager messages that are too large for a frame
             self._largest = 500 * KIB
             self._budgets = 256 * KIB, 512 * KIB * KIB, 512 * KIB * KIB
+        self.moves = set()
+        self._mover = None  # only one node moves, as two that move at once lose each other
+        self._stranger_balance = Counter()  # by node: the bytes from there, less those sent there
         self._sizes = set()
         self._recorded = []
         self._jobs = []
@@ -261,8 +269,13 @@ class World:
             assert node.engine.is_idle
             assert not node.stats().malformed_drops, "an engine sent a malformed datagram"
 
+    @property
+    def _patience(self):
+        """Only its silence tells of a peer that moved and then ended."""
+        return PATIENCE + (Config().peer_timeout if self.moves else 0)
+
     def _finish(self):
-        if not self.network.run(PATIENCE, until=self._is_done):
+        if not self.network.run(self._patience, until=self._is_done):
             stuck = [job.name for job in self._awaited if job.is_pending]
             raise AssertionError(f"never finished: {stuck}")
 
@@ -276,7 +289,8 @@ class World:
         seen = None
         while seen != (seen := self._observations()):
             self.network.run(QUIET_TIME)
-            assert self.network.run(PATIENCE, until=self._all_is_acked), "a datagram never arrives"
+            acked = self.network.run(self._patience, until=self._all_is_acked)
+            assert acked, "a datagram never arrives"
 
     def _all_is_acked(self):
         ends = self.model.ends.values()
@@ -370,8 +384,7 @@ class World:
             job.task.cancel()
 
     def _do_connect(self, end):
-        address = self.random.choice(self._nodes).address
-        self._spawn(end.node, messaging.connect(self, end.node, address))
+        self._spawn(end.node, messaging.connect(self, end.node, self._pick_address()))
 
     def _do_crowd(self, end):
         """Enough connections for their floors to press on a small budget."""
@@ -442,17 +455,38 @@ class World:
         self.network.set_faults(replace(self.network.faults, max_size=size))
 
     def _do_replay(self, end):
-        start = self.random.randrange(len(self._recorded))
-        self.network.deliver(*self._recorded[start : start + self.random.choice((1, 5, 40))])
+        """From where each came, which may be an old address by now."""
+        self.network.deliver(*self._pick_recorded())
+
+    def _do_stray_replay(self, end):
+        for packet in self._pick_recorded():
+            if node := self.network.node_at(packet.destination):
+                self._stranger_balance[node.address] += len(packet.data)
+                self.network.deliver(packet._replace(source=STRANGER))
+
+    def _do_move(self, end):
+        """A NAT maps a node anew, to another port or another host."""
+        network = self.network
+        self._mover = self._mover or end.node.address
+        host, port = network.mapped.get(self._mover, self._mover)
+        network.remap(self._mover, self.random.choice(((host, port + 1), network.new_address())))
+        self.moves = {"move", "refusing move"} if network.icmp else {"move"}
+        for each in self.model.ends.values():
+            if self._mover in (each.node.address, each.peer and each.peer.node.address):
+                each.pair.events |= self.moves
 
     def _revive(self, node):
         if node.alive:
             node.thaw()
         elif node in self._nodes:
             self._nodes[self._nodes.index(node)] = new = Process(self, node.config, node.address)
-            self._spawn(new, messaging.connect(self, new, self.random.choice(self._nodes).address))
+            self._spawn(new, messaging.connect(self, new, self._pick_address()))
 
     # Choices.
+
+    def _pick_recorded(self):
+        start = self.random.randrange(len(self._recorded))
+        return self._recorded[start : start + self.random.choice((1, 5, 40))]
 
     def _pick_faults(self):
         random = self.random
@@ -483,6 +517,10 @@ class World:
             **timeouts,
         )
 
+    def _pick_address(self):
+        address = self.random.choice(self._nodes).address
+        return self.network.mapped.get(address, address)
+
     def _pick_channel(self):
         return TAG_CHANNEL if self.random.random() < 0.75 else self.random.choice(CHANNELS)
 
@@ -509,5 +547,9 @@ class World:
     def _record(self, packet):
         if self.verbose:
             self.note("       ", packet.source[0], ">", packet.destination[0], *packet.header)
+        if packet.destination == STRANGER:
+            sender = self.network.node_at(packet.source).address
+            self._stranger_balance[sender] -= len(packet.data)
+            assert self._stranger_balance[sender] >= 0, "a replay drew more bytes than it had"
         self._recorded.append(packet)
         return True

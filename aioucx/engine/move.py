@@ -1,0 +1,98 @@
+"""Following a peer to another address, once it has shown that it is there (RFC 9000, 8.2 and 9)."""
+
+import hashlib
+from typing import TYPE_CHECKING, Any
+
+from aioucx.engine.context import Context
+from aioucx.engine.timers import Timer
+from aioucx.transport.link import Address
+
+if TYPE_CHECKING:
+    from aioucx.engine.connection import Connection
+
+LIFETIME = 3.0  # seconds for which a challenge may be answered: the RFC's, for an unknown path
+SILENT_TIMEOUTS = 3  # probe time-outs for which the old address must stay silent
+LEAST_SILENCE = 0.1  # seconds; a busy loop may take nearly that long to answer
+ASKS = 10  # PINGs to the old address in that time, so that loss does not pass for silence
+
+
+class Move:
+    """It exists from the first datagram of a stranger until the connection moves, or stays.
+
+    Each address is challenged with a keyed hash of itself. So nothing is kept for one until it has
+    answered, and no number of strangers can crowd the peer out. A challenge is a bare header, and
+    each needs a datagram of its own, so that nothing is amplified.
+    """
+
+    __slots__ = (
+        "_answered_at",
+        "_asks",
+        "_candidate",
+        "_challenged",
+        "_challenged_at",
+        "_connection",
+        "_context",
+        "_secret",
+        "_started_at",
+        "_timer",
+    )
+
+    def __init__(self, context: Context, connection: "Connection", now: float) -> None:
+        self._context = context
+        self._connection = connection
+        self._secret = context.random_bytes(32)
+        self._started_at = self._challenged_at = self._answered_at = now
+        self._challenged: Address | None = None
+        self._candidate: tuple[Address, Any, int] | None = None  # with its source and generation
+        self._asks = 0
+        self._timer = Timer(self._handle_timer)
+        context.timers.arm(self._timer, now + LIFETIME)
+        connection.ask(self._number(connection.address))
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether another address has answered, so that the verdict is near."""
+        return self._candidate is not None
+
+    def handle_stranger(
+        self, echo: int, generation: int, address: Address, source: Any, now: float
+    ) -> None:
+        """Take a datagram from another address. `echo` is the PING that it answers, or 0."""
+        if self._candidate is not None:
+            return
+        number, timeout = self._number(address), self._connection.path.rtt.probe_timeout
+        if echo == number:
+            self._candidate, self._answered_at = (address, source, generation), now
+            self._ask_old(now)
+        elif address != self._challenged or now >= self._challenged_at + timeout:
+            self._challenged, self._challenged_at = address, now
+            # In the stranger's epoch, since a reset may be what could not get through.
+            self._context.link.send(self._connection.pack_ping(number, generation), address, source)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self._connection.move = None
+
+    def _number(self, address: Address) -> int:
+        digest = hashlib.blake2s(repr(address).encode(), key=self._secret, digest_size=4).digest()
+        return int.from_bytes(digest) or 1  # 0 is no echo
+
+    def _ask_old(self, now: float) -> None:
+        """Counting PINGs, not time, forgives our own stalls."""
+        connection = self._connection
+        self._asks += 1
+        connection.ask(self._number(connection.address))
+        silence = max(SILENT_TIMEOUTS * connection.path.rtt.probe_timeout, LEAST_SILENCE)
+        self._context.timers.arm(self._timer, now + silence / ASKS)
+
+    def _handle_timer(self, now: float, late: float) -> None:
+        connection = self._connection
+        if self._candidate is None or connection.heard_at >= self._answered_at:
+            self.cancel()
+        elif self._asks < ASKS:
+            self._ask_old(now)
+        else:
+            self.cancel()
+            address, source, generation = self._candidate
+            route = self._context.link.route(address, source)
+            connection.follow_move(route, generation, self._answered_at - self._started_at, now)

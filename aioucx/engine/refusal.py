@@ -1,0 +1,60 @@
+"""Telling a closed port from a firewall or a NAT that refuses for a moment."""
+
+from typing import TYPE_CHECKING
+
+from aioucx.engine.context import Context
+from aioucx.engine.timers import Timer
+from aioucx.transport.leases import LEASE_TERM
+from aioucx.wire import datagrams
+
+if TYPE_CHECKING:
+    from aioucx.engine.connection import Connection
+
+REPEAT_TIME = 0.25  # seconds after a refusal, when the port is tried again
+TRIES = 4  # times, as ICMP errors are lost and rationed. Then the next refusal starts anew.
+
+
+class Refusal:
+    """It exists from an ICMP "port unreachable" until the peer is heard, or the error repeats.
+
+    Only the refusal of a PING of its own is a repetition: others may have lain in the socket.
+    """
+
+    __slots__ = ("_connection", "_context", "_number", "_timer", "_tries", "since")
+
+    def __init__(self, context: Context, connection: "Connection", now: float) -> None:
+        self.since = now
+        self._context = context
+        self._connection = connection
+        self._number = int.from_bytes(context.random_bytes(4)) or 1
+        self._tries = 0
+        self._timer = Timer(self._handle_timer)
+        wait = REPEAT_TIME
+        if connection.epoch.outflow.has_lease:  # so the peer speaks up soon, even if it has moved
+            wait = min(max(context.config.keepalive, wait), LEASE_TERM)
+        context.timers.arm(self._timer, now + wait)
+
+    def is_repeated_by(self, kind: int, psn: int) -> bool:
+        """Whether it settles the matter that this datagram was refused too."""
+        move = self._connection.move
+        may_have_moved = move is not None and (move.is_answered or self._tries < TRIES)
+        return (kind, psn) == (datagrams.PING, self._number) and not may_have_moved
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self._connection.port_refusal = None
+
+    def _handle_timer(self, now: float, late: float) -> None:
+        connection = self._connection
+        if connection.heard_at > self.since or self._tries == TRIES:
+            self.cancel()
+            return
+        self._tries += 1
+        wait = max(REPEAT_TIME, connection.path.rtt.probe_timeout)
+        self._context.timers.arm(self._timer, now + wait)
+        # Not in a bundle, of which an ICMP error quotes only the first datagram.
+        self._context.link.send(
+            connection.pack_ping(self._number, connection.generation),
+            connection.address,
+            connection.route.source,
+        )
