@@ -100,8 +100,7 @@ class Service(ABC):
     async def _listen(
         self, host: str, port: int, config: aioucx.Config | None, ssl: SSLContext | None
     ) -> Self:
-        tls: dict[str, Any] = {} if ssl is None else {"ssl": ssl}
-        self._listener = await aioucx.listen(self._handle, host, port, config=config, **tls)
+        self._listener = await aioucx.listen(self._handle, host, port, config=config, ssl=ssl)
         return self
 
     async def _handle(self, endpoint: aioucx.Endpoint) -> None:
@@ -157,10 +156,13 @@ class Dialer:
         patience = self.config.connect_timeout
         deadline = monotonic() + patience
         while True:
-            tls: dict[str, Any] = {"ssl": self.ssl, "server_hostname": self.server_hostname}
-            tls = {name: value for name, value in tls.items() if value is not None}
             endpoint = await aioucx.connect(
-                self.host, self.port, config=self.config, wait=True, **tls
+                self.host,
+                self.port,
+                config=self.config,
+                wait=True,
+                ssl=self.ssl,
+                server_hostname=self.server_hostname,
             )
             try:
                 with contextlib.ExitStack() as on_failure:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from aioucx.api.endpoint import Endpoint
 from aioucx.credentials import Credentials
 from aioucx.engine import Dial, Route, format_address
-from aioucx.errors import ConnectError, Error
+from aioucx.errors import ConnectError, Error, TlsRefusedError
 from aioucx.net.names import Candidate
 from aioucx.net.udp import UdpSocket
 
@@ -139,7 +139,7 @@ async def first_success(attempts: Sequence[Attempt], patience: float | None = No
         for task in running:
             if not (task.cancel() or task.cancelled() or task.exception()):
                 task.result().abort()
-    raise _joined([errors[each] for each in attempts], patience if gave_up else None)
+    raise joined([errors[each] for each in attempts], patience if gave_up else None)
 
 
 async def _first_done(
@@ -152,7 +152,7 @@ async def _first_done(
     return (await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]
 
 
-def _joined(errors: list[BaseException], waited: float | None) -> BaseException:
+def joined(errors: Sequence[BaseException], waited: float | None) -> BaseException:
     """One error with every address's cause, and the first `errno`."""
     failures = [error for error in errors if isinstance(error, ConnectError)]
     if len(failures) < len(errors):
@@ -161,4 +161,6 @@ def _joined(errors: list[BaseException], waited: float | None) -> BaseException:
     if waited is not None:
         text += f", and nobody listened within connect_timeout={waited:g} s"
     number = next((error.errno for error in failures if error.errno), None)
-    return ConnectError(number, text) if number else ConnectError(text)
+    by_tls = any(isinstance(error, TlsRefusedError) for error in failures)
+    kind = TlsRefusedError if by_tls else ConnectError
+    return kind(number, text) if number else kind(text)

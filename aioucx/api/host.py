@@ -176,6 +176,12 @@ class Host:
         self.engine.answer(knock, None, monotonic())
         return True
 
+    def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
+        try:
+            call()
+        finally:
+            self.tidy(command)
+
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         connection.log("info", "accepted" if accepted else "connected")
         if (worker := self.worker()) is not None:

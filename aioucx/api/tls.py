@@ -29,6 +29,8 @@ def for_connecting(
             raise ConfigError("server_hostname is only meaningful with ssl=")
         return None
     if server_hostname is None:
+        if not isinstance(host, str):
+            raise TypeError(f"host must be a str, not {type(host).__name__}")
         if not host:
             raise ConfigError("with ssl= and no host, server_hostname is needed")
         server_hostname = host.partition("%")[0]  # a scope is no part of a name

@@ -344,7 +344,7 @@ class Worker:
             return knock.by_packed_address
         queues = listener._handler is None and not listener._auto_accept
         full = queues and len(listener._backlog) + unseen >= self.config.accept_backlog
-        return listener._screen is None and not full
+        return (listener._screen is None or knock.secured) and not full
 
     def _handle_opened(self, connection: Connection, accepted: bool) -> None:
         self._endpoints[connection.id] = endpoint = Endpoint(self, connection)

@@ -49,6 +49,9 @@ class Host(Protocol):
     def handle_knock(self, knock: "Knock") -> None:
         """A client asks to come in. Call `Engine.answer`."""
 
+    def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
+        """Make a call that runs users' code, and then, even if it raised, run the command."""
+
     def handle_opened(self, connection: "Connection", accepted: bool) -> None: ...
 
     def handle_closed(self, connection: "Connection") -> None: ...

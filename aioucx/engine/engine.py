@@ -64,7 +64,7 @@ class Engine:
         context = Context(config, link, host, driver, receive_buffer, random_bytes, first_psn)
         self._context = context
         self.barrier = Barrier(context.events, host.check_caller, self._fail)
-        self._handshakes = Handshakes(context, self.barrier)
+        self._handshakes = Handshakes(context)
         self._admission = Admission(context, self._handshakes)
         self._keys = (None, None) if config.key_file is None else load_key_file(config.key_file)
         self._admission.credentials = self._keys[1]

@@ -3,11 +3,11 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from copy import copy
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from aioucx.api.dialing import FIRST_PAUSE, HEAD_START, LONGEST_PAUSE, route_to, unreachable
+from aioucx.api.dialing import FIRST_PAUSE, HEAD_START, LONGEST_PAUSE, joined, route_to, unreachable
+from aioucx.credentials import Credentials
 from aioucx.engine import Dial
 from aioucx.errors import ConnectError
 from aioucx.net.names import Candidate
@@ -18,30 +18,28 @@ if TYPE_CHECKING:
 
 LOOK_TIME = 0.01  # seconds of waiting for one attempt, while another may be the first to succeed
 
-Attempt = tuple["Worker", Dial]
+Attempt = tuple[Candidate, "Worker", Dial]
 
 
 def connect(
     worker_for: Callable[[Candidate], "Worker"],
     candidates: Sequence[Candidate],
     worker_id: bytes,
+    credentials: Credentials | None,
     patience: float,
     deadline: float,
 ) -> Endpoint:
     """Connect. While nobody listens, keep trying for `patience` seconds."""
     called_at, pause = monotonic(), FIRST_PAUSE
     while True:
-        race = Race(worker_for, worker_id, monotonic() - called_at)
+        race = Race(worker_for, worker_id, credentials, called_at)
         if (endpoint := race.run(candidates, deadline)) is not None:
             return endpoint
-        error = ConnectError("; ".join(map(str, race.errors)))
         left = called_at + patience - monotonic()
-        if not (patience and race.nobody_listens):
-            raise copy(race.errors[0]) if len(race.errors) == 1 else error
+        if race.answered or not (patience and race.nobody_listens):
+            raise joined(race.errors, None)
         if left <= FIRST_PAUSE:
-            raise ConnectError(
-                f"{error}, and nobody listened within connect_timeout={patience:g} s"
-            )
+            raise joined(race.errors, patience)
         time.sleep(max(min(pause, left - FIRST_PAUSE, deadline - monotonic()), 0))
         if monotonic() >= deadline:
             raise TimeoutError("timed out")
@@ -52,45 +50,55 @@ class Race:
     """Where ICMP is hidden a wrong address only times out, so the next does not wait for it."""
 
     def __init__(
-        self, worker_for: Callable[[Candidate], "Worker"], worker_id: bytes, waited: float
+        self,
+        worker_for: Callable[[Candidate], "Worker"],
+        worker_id: bytes,
+        credentials: Credentials | None,
+        called_at: float,
     ) -> None:
         self.errors: list[Exception] = []
-        self.nobody_listens = False
+        self.nobody_listens = self.answered = False
         self._worker_for = worker_for
         self._worker_id = worker_id
-        self._waited = waited
+        self._credentials = credentials
+        self._called_at = called_at
         self._running: deque[Attempt] = deque()
 
     def run(self, candidates: Sequence[Candidate], deadline: float) -> Endpoint | None:
         """The winner's endpoint, if any. No other connection is left behind."""
         untried, next_at, running = deque(candidates), 0.0, self._running
+        waited = monotonic() - self._called_at
         try:
             while untried or running:
                 if untried and (not running or monotonic() >= next_at):
                     next_at = monotonic() + HEAD_START
-                    self._start(untried.popleft())
+                    self._start(untried.popleft(), waited)
                     continue
-                worker, dial = running[0]
+                candidate, worker, dial = running[0]
                 alone = len(running) == 1 and not untried
                 until = deadline if alone else min(deadline, monotonic() + LOOK_TIME)
                 if not worker._host.driver.wait(dial, until):
                     if monotonic() >= deadline:
                         raise TimeoutError("timed out")
                     running.rotate()
+                elif dial.crowded_out:
+                    running.popleft()
+                    self._start(candidate, monotonic() - self._called_at)
                 elif dial.error is not None:
                     running.popleft()
                     self.errors.append(dial.error)
                     self.nobody_listens |= dial.nobody_listens
+                    self.answered |= not dial.nobody_listens
                 else:
                     endpoint = worker._endpoint_of(dial.connection)
                     running.popleft()
                     return endpoint
             return None
         finally:
-            for worker, dial in running:
+            for _, worker, dial in running:
                 worker._host.tidy(worker._engine.cancel, dial)
 
-    def _start(self, candidate: Candidate) -> None:
+    def _start(self, candidate: Candidate, waited: float) -> None:
         try:
             worker = self._worker_for(candidate)
             host = worker._host
@@ -98,7 +106,9 @@ class Race:
                 if host.closing:
                     raise unreachable(candidate, "the worker was closed")
                 route, now = route_to(host.socket, candidate), monotonic()
-                dial = host.run(host.engine.connect, route, now, self._worker_id, self._waited)
-                self._running.append((worker, dial))
+                dial = host.run(
+                    host.engine.connect, route, now, self._worker_id, waited, self._credentials
+                )
+                self._running.append((candidate, worker, dial))
         except ConnectError as error:
             self.errors.append(error)

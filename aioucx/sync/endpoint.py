@@ -77,6 +77,11 @@ class Endpoint:
         return plain_address(self._connection.address)
 
     @property
+    def peer_certificate(self) -> dict[str, Any] | None:
+        """As `ssl.SSLSocket.getpeercert()`. It is `None` without TLS, or if the peer has none."""
+        return self._connection.peer_certificate
+
+    @property
     def uid(self) -> int:
         """A random 64-bit number that is the same at both ends of this connection."""
         return self._connection.uid

@@ -137,11 +137,15 @@ class Host:
     def handle_knock(self, knock: Knock) -> None:
         worker = self.worker()
         listener = None if worker is None else worker._listener
-        if listener is None or listener._screen is None:
+        if listener is None or listener._screen is None or knock.secured:
             self._answer(knock, None)
         elif knock.peer.connection_id not in self._screened:
             self._screened.add(knock.peer.connection_id)
             self.callbacks.submit(lambda: self._answer(knock, listener._ask_screen(knock)))
+
+    def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
+        self.callbacks.submit(call)
+        self.callbacks.submit(partial(self.tidy, command))
 
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         connection.log("info", "accepted" if accepted else "connected")

@@ -8,15 +8,17 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from copy import copy
 from functools import cache
+from ssl import SSLContext
 from time import monotonic
 from typing import Any, Self, cast
 
-from aioucx.api import address, arguments
+from aioucx.api import address, arguments, tls
 from aioucx.api.arguments import BufferLike
 from aioucx.api.dialing import unreachable
 from aioucx.api.host import GRACE
 from aioucx.api.listener import Screen
 from aioucx.config import Config
+from aioucx.credentials import Credentials
 from aioucx.engine import (
     ALL_BITS,
     ALL_PEERS,
@@ -53,6 +55,7 @@ class Worker:
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0, *, config: Config | None = None):
         self.config: Config = arguments.checked_config(config)
+        tls.check_key_file(self.config)
         udp = address.bind(host, port, self.config)
         self.host: str = udp.address[0]
         self.port: int = udp.address[1]
@@ -96,6 +99,7 @@ class Worker:
         *,
         screen: Screen | None = None,
         auto_accept: bool = False,
+        ssl: SSLContext | None = None,
     ) -> Listener:
         """Start to accept connections. A `handler` is a plain function, run in a new thread."""
         arguments.function(screen, "screen")
@@ -108,23 +112,41 @@ class Worker:
             self._check_open()
             if self._listener is not None:
                 raise RuntimeError(f"the worker on {self._host.name} already has a listener")
+            self._host.run(self._engine.require_tls, tls.for_listening(ssl, self.config))
             self._listener = Listener(self, handler, screen, auto_accept)
             self._host.worker = lambda: self  # a server goes on even if nobody refers to it
             return self._listener
 
     def connect(
-        self, host: str, port: int, *, wait: bool = False, timeout: Timeout = None
+        self,
+        host: str,
+        port: int,
+        *,
+        wait: bool = False,
+        ssl: SSLContext | bool | None = None,
+        server_hostname: str | None = None,
+        timeout: Timeout = None,
     ) -> Endpoint:
         """Connect to a listener. With `wait`, keep trying while nobody listens there."""
-        return self._connect(host, port, b"", wait, timeout)
+        credentials = tls.for_connecting(ssl, server_hostname, host, self.config)
+        return self._connect(host, port, b"", credentials, wait, timeout)
 
     def pack_address(self, host: str | None = None) -> bytes:
         """This worker's address, for `connect_address`. `host` is where peers find it."""
         return address.pack(address.public_host(host, self.host), self.port, self._engine.worker_id)
 
-    def connect_address(self, packed: BufferLike, *, timeout: Timeout = None) -> Endpoint:
+    def connect_address(
+        self,
+        packed: BufferLike,
+        *,
+        ssl: SSLContext | bool | None = None,
+        server_hostname: str | None = None,
+        timeout: Timeout = None,
+    ) -> Endpoint:
         """Connect to the worker that packed this address, which needs no listener."""
-        return self._connect(*address.unpack(packed), False, timeout)
+        host, port, worker_id = address.unpack(packed)
+        credentials = tls.for_connecting(ssl, server_hostname, host, self.config)
+        return self._connect(host, port, worker_id, credentials, False, timeout)
 
     def recv(
         self,
@@ -216,14 +238,22 @@ class Worker:
                 raise EndpointClosedError(f"the worker on {self._host.name} is closed")
 
     def _connect(
-        self, host: str, port: int, worker_id: bytes, wait: bool, timeout: Timeout
+        self,
+        host: str,
+        port: int,
+        worker_id: bytes,
+        credentials: Credentials | None,
+        wait: bool,
+        timeout: Timeout,
     ) -> Endpoint:
         deadline = deadline_after(timeout)
         anywhere = names.on_any_link(host, port) if worker_id else []
         candidates = anywhere or names.resolve_now(host, port)
         self._check_open()
         patience = self.config.connect_timeout if wait else 0
-        return dialing.connect(lambda _: self, candidates, worker_id, patience, deadline)
+        return dialing.connect(
+            lambda _: self, candidates, worker_id, credentials, patience, deadline
+        )
 
     def _receive(
         self,
@@ -285,6 +315,7 @@ class Worker:
     def _stop_listening(self, listener: Listener) -> None:
         if self._listener is listener:
             self._listener = None
+            self._host.tidy(self._engine.reject_unfinished, NOT_LISTENING)
             self._host.worker = weakref.ref(self)
             self._end_if_idle()
 
@@ -366,11 +397,12 @@ def listen(
     config: Config | None = None,
     screen: Screen | None = None,
     auto_accept: bool = False,
+    ssl: SSLContext | None = None,
 ) -> Listener:
     """`Worker.listen` on a private worker, which ends with its last listener or endpoint."""
     worker = Worker(host, port, config=config)
     try:
-        return worker.listen(handler, screen=screen, auto_accept=auto_accept)
+        return worker.listen(handler, screen=screen, auto_accept=auto_accept, ssl=ssl)
     finally:
         worker._make_private()
 
@@ -381,10 +413,13 @@ def connect(
     *,
     config: Config | None = None,
     wait: bool = False,
+    ssl: SSLContext | bool | None = None,
+    server_hostname: str | None = None,
     timeout: Timeout = None,
 ) -> Endpoint:
     """`Worker.connect` from a private worker, which ends with its last listener or endpoint."""
     deadline, settings = deadline_after(timeout), arguments.checked_config(config)
+    credentials = tls.for_connecting(ssl, server_hostname, host, settings)
     workers: list[Worker] = []
 
     @cache
@@ -398,7 +433,8 @@ def connect(
 
     try:
         patience = settings.connect_timeout if wait else 0
-        return dialing.connect(worker_for, names.resolve_now(host, port), b"", patience, deadline)
+        candidates = names.resolve_now(host, port)
+        return dialing.connect(worker_for, candidates, b"", credentials, patience, deadline)
     finally:
         worker_for.cache_clear()
         while workers:

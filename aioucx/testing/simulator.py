@@ -313,6 +313,10 @@ class Node:
     def handle_knock(self, knock: Knock) -> None:
         self.run(self.engine.answer, knock, None, self.network.now)
 
+    def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
+        call()
+        self.run(command)
+
     def handle_failure(self, error: Error) -> None:
         self.kill()
 

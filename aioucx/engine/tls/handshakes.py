@@ -5,7 +5,6 @@ from collections import OrderedDict
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from aioucx.engine.barrier import Barrier
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.records import PLAINTEXT_SIZE
@@ -31,10 +30,9 @@ class Handshakes:
         unopened: How many connections, in or out, the application has yet to be given.
     """
 
-    def __init__(self, context: Context, barrier: Barrier) -> None:
+    def __init__(self, context: Context) -> None:
         self.unopened = 0
         self._context = context
-        self._barrier = barrier
         self._steps: OrderedDict[TlsSession, None] = OrderedDict()
         self._clients: OrderedDict[Connection, float] = OrderedDict()  # with when each began
         self._step_timer = Timer(self._start_step)
@@ -85,19 +83,13 @@ class Handshakes:
             session, _ = self._steps.popitem(last=False)
             session.begin_step()
             if session.runs_users_code:
-                self._context.events.append((partial(self._step_outside, session), False))
+                aside = partial(self._context.host.call_aside, session.step, session.end_step)
+                self._context.events.append((aside, False))
             else:  # so that a standby thread can, too
-                session.end_step(session.step())
+                session.step()
+                session.end_step()
         if self._steps:
             self._ask_for_turn()
-
-    def _step_outside(self, session: "TlsSession") -> None:
-        try:
-            error = session.step()
-        except BaseException as interrupt:
-            self._barrier.run(session.end_step, RuntimeError(f"{interrupt!r} broke into it"))
-            raise
-        self._barrier.run(session.end_step, error)
 
     def _expire(self, now: float, late: float) -> None:
         clients = self._clients

@@ -41,6 +41,7 @@ class TlsSession:
         "_guard",
         "_handshakes",
         "_incoming",
+        "_outcome",
         "_outgoing",
         "_reader",
         "_received",
@@ -68,6 +69,7 @@ class TlsSession:
         self._tls: SSLObject | None = None
         self._reader: RecordReader | None = None
         self._unread = bytearray()  # it waits for a step of the handshake
+        self._outcome: Exception | None = None  # of that step
         self._received = 0
         self._stepping = self._shaken = self._greeted = False
 
@@ -78,8 +80,8 @@ class TlsSession:
 
     @property
     def runs_users_code(self) -> bool:
-        """Whether `step` may, by the callbacks of a caller's context."""
-        return self._guard.credentials.key_file is None
+        """Whether `step` may."""
+        return self._guard.credentials.context.sni_callback is not None
 
     @property
     def awaits_later_step(self) -> bool:
@@ -105,22 +107,23 @@ class TlsSession:
 
     def begin_step(self) -> None:
         """From here to `end_step`, only `step` touches OpenSSL's objects."""
-        self._stepping = True
+        self._stepping, self._outcome = True, RuntimeError("it was interrupted")
         self._take_unread()
 
-    def step(self) -> Exception | None:
+    def step(self) -> None:
         """Compute. This needs no barrier."""
         try:
             tls = self._tls or self._guard.credentials.start(self._incoming, self._outgoing)
             self._tls = tls
             tls.do_handshake()
+            self._outcome = None
         except Exception as error:
-            return error.with_traceback(None)
-        return None
+            self._outcome = error.with_traceback(None)
 
-    def end_step(self, error: Exception | None) -> None:
-        self._stepping = False
+    def end_step(self) -> None:
+        error, self._outcome, self._stepping = self._outcome, None, False
         if self.is_over:
+            self._tls = None
             return
         self._send_flight()
         try:

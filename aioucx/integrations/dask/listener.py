@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from ssl import SSLContext
 
 from distributed import Worker
 from distributed.comm.addressing import get_address_host, parse_host_port
@@ -30,6 +31,7 @@ class Listener(BaseListener):
         allow_offload: bool = True,
         default_host: str | None = None,
         default_port: int = 0,
+        ssl_context: SSLContext | None = None,
         **other_backends_arguments: object,
     ) -> None:
         super().__init__()
@@ -38,6 +40,7 @@ class Listener(BaseListener):
         self._deserialize = deserialize
         self._allow_offload = allow_offload
         self._default_host = default_host
+        self._ssl = ssl_context
         self._started: tuple[SharedWorker, aioucx.Listener] | None = None
 
     @property
@@ -61,10 +64,10 @@ class Listener(BaseListener):
         if self._host in ("", _EVERY_ADDRESS, "::"):
             self._default_host = self._default_host or _address_facing_scheduler(self._handle_comm)
         shared = worker_at(self._host, self._port)
-        self._port = shared.worker.port
-        self._started = shared, shared.worker.listen()
-        shared.listening = True
-        shared.spawn(self._accept(*self._started))
+        with shared:  # which frees the port, if the context is refused
+            self._started = shared, shared.worker.listen(ssl=self._ssl)
+            self._port, shared.listening = shared.worker.port, True
+            shared.spawn(self._accept(*self._started))
 
     def stop(self) -> None:
         """Stop accepting. The comms live on."""
