@@ -217,7 +217,7 @@ def connect(world, node, address):
     try:
         yield dial
     except Cancelled:
-        if dial.connection is not None:
+        if dial.connection is not None and dial.connection.is_known:
             end = world.model.ends[dial.connection]
             end.closed_here = True
             end.pair.events.add("abort")

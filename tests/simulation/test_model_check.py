@@ -27,8 +27,9 @@ def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
         for connection, end in world.model.ends.items():
             seen += connection.counters.read()
             seen[end.node.config.flow_control] += 1
+            seen["tls"] += connection.tls is not None
             seen["wrap"] += connection.epoch.outflow.window.acked_psn > 2**32
-    faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap"}
+    faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap", "tls"}
     counters = {"retransmits", "stale_epoch_drops", "duplicate_drops", "deferred_sends", "rnr_naks"}
     faults |= set() if aioucx.COMPILED else {"failure"}
     assert {*WORK, *TROUBLE, *faults, *counters, "credit", "window", "none"} <= set(+seen)

@@ -15,6 +15,7 @@ from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Network, Node, Task
 from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, CHANNELS, TAG_CHANNEL
+from tests.certificates import key_file
 from tests.simulation import messaging, pools, remote_memory
 from tests.simulation.interrupts import Fuse, Interrupt
 from tests.simulation.model import Model
@@ -28,6 +29,7 @@ PATIENCE = 120.0  # virtual seconds in which a healed network must finish all wo
 QUIET_TIME = 3.0  # virtual seconds without data that show all timers to have had their say
 STRANGER = "stranger", 1  # where replays may come from, and nobody answers
 MAX_TURNS = 200_000  # more is a livelock
+TLS_EVERY = 8  # seeds
 
 WORK = {
     "send": 6,
@@ -140,6 +142,7 @@ class World:
 
     def __init__(self, seed, verbose=False, interrupts=not aioucx.COMPILED):
         self.interrupts = interrupts
+        self.tls = seed % TLS_EVERY == TLS_EVERY - 1
         self.random = random = Random(seed)
         self.verbose = verbose
         self.network = Network(seed, self._pick_faults(), random.choice((1500, 1500, 9000, 65535)))
@@ -514,6 +517,7 @@ class World:
             socket_buffer=choice((32 * KIB, 212_992, 4096 * KIB)),
             rndv_thresh=choice(("auto", "auto", "inf", 0, 1000)),
             rnr_timeout=0.5,
+            key_file=key_file() if self.tls else "",
             **timeouts,
         )
 

@@ -43,6 +43,8 @@ class SealedOutbox(Outbox):
         self.wake()
 
     def pull_lone(self) -> bytearray | None:
+        if self.backlog > SEAL_SIZE:
+            return None
         messages = Outbox.pull_lone(self)
         if messages is None:
             return None
@@ -62,7 +64,8 @@ class SealedOutbox(Outbox):
         limit -= RECORD_OVERHEAD * -(-limit // (RECORD_SIZE + RECORD_OVERHEAD))
         if limit <= 0:
             return records
-        if self.backlog <= min(limit, SEAL_SIZE) and (record := self.pull_lone()) is not None:
+        # `Outbox.pull` begins with the same test, and would have the record sealed twice.
+        if self.backlog <= limit and (record := self.pull_lone()) is not None:
             records.append(record)
             return records
         start = self.pulled
