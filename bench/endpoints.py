@@ -29,7 +29,8 @@ IDLE_ENDPOINTS = 500
 LEAST_SPEED = 0.8  # beside them
 WAVE = 100  # connects at once, which the default accept_backlog holds
 FEW, MANY = 10, 10_000
-MOST_COST = 2  # of a message among many endpoints, against that among few
+MOST_COST = 1.5  # of a message among many endpoints, against that among few
+MOST_MEMORY = 6 * KIB  # of an endpoint
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
 
@@ -78,7 +79,7 @@ async def _race_at_scale() -> bool:
     for (connected, used), seconds in times.items():
         print(f"{connected:9,} {used:13,} {seconds * 1e6:16.1f} {seconds / times[FEW, FEW]:6.2f}")
     print(f"The server's memory for each endpoint: {memory / KIB:.1f} KiB")
-    return max(times.values()) <= MOST_COST * times[FEW, FEW]
+    return max(times.values()) <= MOST_COST * times[FEW, FEW] and memory <= MOST_MEMORY
 
 
 async def _round_trip(endpoints: list[aioucx.Endpoint]) -> float:

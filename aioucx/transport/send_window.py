@@ -1,7 +1,6 @@
 """What was sent and is not yet acknowledged. PSNs here never wrap: only the wire's do."""
 
 from bisect import bisect_right
-from collections import deque
 from operator import attrgetter
 
 from aioucx.transport.scoreboard import Scoreboard
@@ -52,7 +51,7 @@ class SendWindow:
 
     def __init__(self, first_psn: int) -> None:
         self.acked_psn = self.next_psn = first_psn  # everything below `acked_psn` has arrived
-        self.batches: deque[SentBatch] = deque()
+        self.batches: list[SentBatch] = []  # an empty deque would take 760 bytes
         self.charge = 0
         self.gaps: Scoreboard | None = None
 
@@ -77,11 +76,14 @@ class SendWindow:
         acked_psn = self.acked_psn = self.acked_psn + count
         if self.gaps is not None and not self.gaps.advance(count):
             self.gaps = None
-        batches, batch = self.batches, None
-        while batches and batches[0].end_psn <= acked_psn:
-            batch = batches.popleft()
+        last, freed = None, 0
+        for batch in self.batches:
+            if batch.end_psn > acked_psn:
+                break
             self.charge -= batch.charge
-        return batch
+            last, freed = batch, freed + 1
+        del self.batches[:freed]
+        return last
 
     def open_gaps(self) -> Scoreboard:
         if self.gaps is None:

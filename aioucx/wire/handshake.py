@@ -4,7 +4,8 @@ They name the client's connection id, and hold the wire version where other data
 generation. HELLO and REJECT keep their layout in every version, so that a mismatch can be told.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import msgpack
@@ -103,12 +104,19 @@ class Parameters:
             and _are_names(self.features)
         ):
             raise MalformedError("handshake parameters out of range")
-        return self
+        flow_control, features = _shared(self.flow_control, self.features)
+        return replace(self, flow_control=flow_control, features=features)
 
     def objection(self) -> str | None:
         """Why we cannot talk to the side that sent these, if we cannot."""
         unknown = sorted(set(self.required) - FEATURES)
         return unknown_features(unknown) if unknown else None
+
+
+@lru_cache(16)
+def _shared(flow_control: str, features: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """One copy for all peers that are alike, as these strings would be a tenth of an endpoint."""
+    return flow_control, features
 
 
 def _are_names(value: object) -> bool:
