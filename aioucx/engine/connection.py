@@ -49,25 +49,69 @@ HELD_UP = 2  # it is taken, but the transport waits, perhaps for an ACK that lie
 class Connection:
     """One peer.
 
-        No command raises for anything that a peer or the network did: its operation has the error.
+    No command raises for anything that a peer or the network did: its operation has the error.
 
-        Attributes:
-            cause: Why it takes no more work, once that is so.
-            loss: Set at the end if the peer may lack data that was given to us.
-            unreported_reset: A reset by the peer that the application has not heard of.
-            ended: Whether nothing of the connection is left in the engine.
-            end_reported: Whether the application knows of that end.
-            aborted: Whether the application has aborted it.
-            dropped_unread: Whether that discarded anything.
-            read_out: Whether it sends no more, and the worker's receives have nothing left to take.
-            unread: True, at least, whenever `try_recv` may succeed.
-            tls: What guards it, if it has TLS.
-    =======
-            screened: Whether the peer was let in by its address, so that only its port may change.
-            move: Set while another address claims to be the peer's.
-            port_refusal: Set while the network says that the peer's port is closed.
-            holder: For the host: what is to live for as long as this does.
+    Attributes:
+        cause: Why it takes no more work, once that is so.
+        loss: Set at the end if the peer may lack data that was given to us.
+        unreported_reset: A reset by the peer that the application has not heard of.
+        ended: Whether nothing of the connection is left in the engine.
+        end_reported: Whether the application knows of that end.
+        aborted: Whether the application has aborted it.
+        dropped_unread: Whether that discarded anything.
+        read_out: Whether it sends no more, and the worker's receives have nothing left to take.
+        unread: True, at least, whenever `try_recv` may succeed.
+        tls: What guards it, if it has TLS.
+        screened: Whether the peer was let in by its address, so that only its port may change.
+        move: Set while another address claims to be the peer's.
+        port_refusal: Set while the network says that the peer's port is closed.
+        holder: For the host: what is to live for as long as this does.
     """
+
+    __slots__ = (
+        "_closing",
+        "_context",
+        "_data_tags",
+        "_end_watchers",
+        "_ended_flushed",
+        "_liveness",
+        "_quiet_watch",
+        "_reset_at",
+        "_reset_lost_messages",
+        "_reset_tries",
+        "_resets",
+        "_sender",
+        "_sending_ended",
+        "_tags",
+        "_timer",
+        "_wants_eof",
+        "aborted",
+        "address",
+        "cause",
+        "counters",
+        "dropped_unread",
+        "end_reported",
+        "ended",
+        "epoch",
+        "generation",
+        "holder",
+        "id",
+        "local",
+        "loss",
+        "move",
+        "name",
+        "path",
+        "peer",
+        "port_refusal",
+        "read_out",
+        "route",
+        "screened",
+        "selection",
+        "session",
+        "tls",
+        "unread",
+        "unreported_reset",
+    )
 
     def __init__(
         self,
@@ -98,7 +142,7 @@ class Connection:
         self.move: Move | None = None
         self.port_refusal: Refusal | None = None
         self.holder: object = None
-        self._end_watchers: dict[Operation, None] = {}
+        self._end_watchers: dict[Operation, None] | None = None
         self._sending_ended: Error | None = None  # this and the next outlast a reset
         self._wants_eof = False
         self._quiet_watch: QuietWatch | None = None
@@ -364,7 +408,8 @@ class Connection:
             if operation.transfer is not None:
                 self.copy_borrowed_buffers()
         else:
-            self._end_watchers.pop(operation, None)
+            if self._end_watchers is not None:
+                self._end_watchers.pop(operation, None)
             self.session.forget(operation)
 
     def reset(self, now: float) -> Operation:
@@ -400,7 +445,9 @@ class Connection:
         """An operation that is done when the connection has ended."""
         if self.ended:
             return self._refused(None)
-        self._end_watchers[watcher := Operation()] = None
+        watcher = Operation()
+        self._end_watchers = self._end_watchers or {}
+        self._end_watchers[watcher] = None
         return watcher
 
     def abort(self) -> None:

@@ -28,7 +28,8 @@ class Epoch:
         tls: TlsSession | None,
     ) -> None:
         peer, counters = connection.peer, connection.counters
-        outbox = Outbox(connection.wake, counters) if tls is None else tls.outbox
+        wake = connection.wake  # one bound method for both halves
+        outbox = Outbox(wake, counters) if tls is None else tls.outbox
         self.session = session = Session(context.domain, connection, outbox)
         self.inflow = Inflow(
             peer.first_psn,
@@ -36,7 +37,7 @@ class Epoch:
             path,
             counters,
             session.reader.feed if tls is None else tls.feed,
-            connection.wake,
+            wake,
         )
         self.emitter = Emitter(
             context.link,

@@ -42,7 +42,7 @@ SWEEP_SIZE = 500  # endpoints in one sweep, to keep a loop turn short
 IDLE_SWEEPS = 40  # before unused credit is recalled while nobody else needs it
 READING_SWEEPS = 2  # after which a reader counts as stalled, and all credit is handed out
 STALL_SWEEPS = 16  # before a stall on the budget is reported
-STANDING_CREDIT = 2048 + LEAST_CREDIT  # what even an idle endpoint keeps: an ordinary request
+STANDING_CREDIT = 3 * 1024  # what even an idle endpoint keeps: two ordinary requests of 1 KiB
 STANDING_EXTRA = STANDING_CREDIT - LEAST_CREDIT
 ANNOUNCING_GRANT = 64 * 1024  # the most for a sender that can announce nothing more
 FIRST_TARGET = 16 * 1024  # the grant after a first deferral
@@ -305,7 +305,7 @@ class PooledReceiveCredit(ReceiveCredit):
         if self._target == self.share == STANDING_CREDIT == self._least and not pool.starved:
             # One of many that speak now and then: its share stays, and so do the pool's books.
             self._grant(STANDING_CREDIT - self.queued)
-            self._due = STANDING_CREDIT // 4
+            self._due = min(STANDING_CREDIT // 4, STANDING_CREDIT // 2 - self._outbox.held_grant)
             if self._slots:
                 return
         self.refill()
@@ -343,7 +343,7 @@ class PooledReceiveCredit(ReceiveCredit):
         if total > self.granted:
             outbox.held_grant += total - self.granted
             self.granted = total
-        if self.granted > FIRST_TARGET or 8 * outbox.held_grant > 3 * self.granted:
+        if self.granted > FIRST_TARGET or 2 * outbox.held_grant >= self.granted:
             outbox.send_grant()
 
     def _recall(self) -> None:
@@ -364,7 +364,7 @@ class PooledReceiveCredit(ReceiveCredit):
     def _book(self) -> None:
         """Make the pool's books agree with ours."""
         pool = self._pool
-        share = max(self.queued + self.granted, self._least)
+        share = max(self._least, self.queued + self.granted)
         if self._closed:  # the floor has gone back, so it no longer pays for a part
             share = self.queued + LEAST_CREDIT
         pool.free += self.share - share

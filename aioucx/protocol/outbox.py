@@ -17,6 +17,7 @@ FEW_MESSAGES = 16 * 1024  # bytes of messages that do not wait for the chunks' t
 MAX_AHEAD = 64 * 1024  # bytes that may go ahead in that way, during one turn of the chunks
 MAX_PARTS = 256  # buffers in one datagram, well below the kernel's limit on an iovec
 _NOTHING = memoryview(b"")
+_NO_TRANSFERS = TransferQueue()  # stays empty: an endpoint gets its own with its first transfer
 
 
 class Outbox(Source):
@@ -47,14 +48,14 @@ class Outbox(Source):
         self.held_grant = 0  # credit that is not worth a datagram, and goes with the next frame
         self._control = bytearray()
         self._front = _NOTHING  # frames that the transport has begun to pull
-        self._transfers = TransferQueue()
-        self._unannounced: dict[OutgoingTransfer, None] = {}  # they must follow `messages`
+        self._transfers = _NO_TRANSFERS
+        self._unannounced: dict[OutgoingTransfer, None] | None = None  # they follow `messages`
         self._owed = 0  # to the chunks: as many bytes as the last messages took
         self._ahead = 0  # bytes of messages that went ahead of that debt
         self._data_end = 0  # the stream offset past the last message or chunk that has its place
         self._messages_end = 0  # and past the last message
         self._marks = Watchers()  # of `acked`
-        self._unplaced: dict[Callable[[], None], None] = {}  # marks for the end of `messages`
+        self._unplaced: dict[Callable[[], None], None] | None = None  # marks behind `messages`
 
     @property
     def is_flushed(self) -> bool:
@@ -100,9 +101,12 @@ class Outbox(Source):
     def add_transfer(self, transfer: OutgoingTransfer, *, asked_for: bool) -> None:
         """Queue a transfer. Unless the peer asked for it, it stays behind the messages so far."""
         if transfer.remaining:
+            if self._transfers is _NO_TRANSFERS:
+                self._transfers = TransferQueue()
             if asked_for or not self.messages:
                 self._transfers.add(transfer)
             else:
+                self._unannounced = self._unannounced or {}
                 self._unannounced[transfer] = None
             self.backlog += FRAME_SIZE + transfer.remaining
             self.wake()
@@ -111,7 +115,7 @@ class Outbox(Source):
 
     def remove_transfer(self, transfer: OutgoingTransfer) -> None:
         """Cut no more chunks from a transfer that has some left."""
-        if transfer in self._unannounced:
+        if self._unannounced is not None and transfer in self._unannounced:
             del self._unannounced[transfer]
         else:
             self._transfers.remove(transfer)
@@ -121,6 +125,7 @@ class Outbox(Source):
     def after_ack(self, callback: Callable[[], None]) -> None:
         """Call back once the peer has every message written, and every chunk cut, so far."""
         if self.messages:
+            self._unplaced = self._unplaced or {}
             self._unplaced[callback] = None
             self.wake()
         else:
@@ -136,7 +141,8 @@ class Outbox(Source):
 
     def forget(self, callback: Callable[[], None]) -> None:
         """Undo `after_ack`."""
-        self._unplaced.pop(callback, None)
+        if self._unplaced is not None:
+            self._unplaced.pop(callback, None)
         self._marks.forget(callback)
 
     def pull_lone(self) -> bytearray | None:
@@ -166,9 +172,10 @@ class Outbox(Source):
     def clear(self) -> None:
         """Let go of every buffer."""
         self._transfers.clear()
-        for transfer in self._unannounced:
+        for transfer in self._unannounced or ():
             transfer.parts.clear()
-        for each in (self._unannounced, self._marks, self._unplaced, self._control, self.messages):
+        self._unannounced = self._unplaced = None
+        for each in (self._marks, self._control, self.messages):
             each.clear()
         self._front, self.backlog, self.held_grant = _NOTHING, 0, 0
 
@@ -189,18 +196,19 @@ class Outbox(Source):
         self._front = memoryview(control + messages if control else messages)
         self._data_end = self._messages_end = self.pulled + len(self._front)
         self.messages, self.expects_bulk = bytearray(), False
-        if self._unannounced:
+        if self._unannounced is not None:
             for transfer in self._unannounced:
                 transfers.add(transfer)
-            self._unannounced.clear()
+            self._unannounced = None
         if in_debt:
             self._owed += len(messages)
             self._ahead += len(messages)
         else:
             self._owed, self._ahead = len(messages) if transfers.count else 0, 0
-        for callback in self._unplaced:
-            self._mark(self._data_end, callback)
-        self._unplaced.clear()
+        if self._unplaced is not None:
+            for callback in self._unplaced:
+                self._mark(self._data_end, callback)
+            self._unplaced = None
         return True
 
     def _pull_front(self, end: int, parts: list[Buffer]) -> None:

@@ -59,13 +59,13 @@ class Receiver:
     ) -> None:
         self.credit = credit
         self.connection = connection
-        self.stalled: list[IncomingTransfer] = []
+        self.stalled: list[IncomingTransfer] | None = None
         self.tags = Inbox(self, matcher, shared=True)
         self._outbox = outbox
         self._reader = reader
         self._matcher = matcher
         self._others: dict[int, Inbox] | None = None  # of the other channels, once they are used
-        self._claims: dict[Inbox, None] = {}
+        self._claims: dict[Inbox, None] | None = None
         self._transfers: dict[int, IncomingTransfer] = {}  # until they are whole
         self._deferred: OrderedDict[IncomingTransfer, None] | None = None  # waiting for credit
         self._end: Error | None = None
@@ -140,6 +140,7 @@ class Receiver:
         self._matcher.forget_if_empty(inbox)
         if isinstance(arrival[1], IncomingTransfer):
             arrival[1].inbox = own
+        self._claims = self._claims or {}
         self._claims[own] = None
         return own
 
@@ -150,7 +151,8 @@ class Receiver:
             own.discard(own.end)
 
     def forget_claim(self, own: Inbox) -> None:
-        self._claims.pop(own, None)
+        if self._claims is not None:
+            self._claims.pop(own, None)
 
     def handle_messages(self, batch: list[Whole], size: int) -> None:
         tags, count = self.tags, len(batch)
@@ -230,6 +232,7 @@ class Receiver:
 
     def hold(self, transfer: IncomingTransfer) -> None:
         transfer.stalled = True
+        self.stalled = self.stalled or []
         self.stalled.append(transfer)
         if not transfer.is_eager:
             transfer.held = True
@@ -254,7 +257,7 @@ class Receiver:
         """Nothing more will come. What is whole stays readable."""
         self._end = self._end or end
         self.credit.close()
-        for inbox in self._claims:
+        for inbox in self._claims or ():
             inbox.end = end
         if self._eof is not None and self._transfers and isinstance(end, PeerLostError):
             for inbox in self._inboxes.values():  # what came before the EOF is not all here
@@ -270,9 +273,9 @@ class Receiver:
         self._deferred = None
         for transfer in self._transfers.values():
             transfer.answered = True  # the STOP frame, or the epoch's end, answers them all
-        for inbox in [*self._inboxes.values(), *self._claims]:
+        for inbox in [*self._inboxes.values(), *(self._claims or ())]:
             inbox.discard(end)
-        self._claims.clear()
+        self._claims = None
         self._withdraw_all(lambda _: end)
 
     def _withdraw_all(self, error_for: Callable[[IncomingTransfer], Error | None]) -> None:

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from aioucx.config import Config
 from aioucx.wire.datagrams import HEADER_SIZE
-from aioucx.wire.frames import FRAME_SIZE
+from aioucx.wire.frames import FRAME_SIZE, MAX_BODY
 
 SEND_FIRST_SIZE = 64 * 1024  # both sides may send this much before either receives
 LONG_ROUND_TRIP = 0.05  # seconds from which a path counts as long without proof
@@ -43,9 +43,11 @@ class Selection:
     ranges: tuple[ProtocolRange, ...]
     round_trip: float
 
-    @property
-    def first_rendezvous(self) -> int:
-        return next(row.start for row in self.ranges if row.protocol == "rendezvous")
+    @cached_property
+    def inline_end(self) -> int:
+        """The first size that is not sent as one eager frame."""
+        first_rendezvous = next(row.start for row in self.ranges if row.protocol == "rendezvous")
+        return min(first_rendezvous, MAX_BODY + 1)
 
     def is_rendezvous(self, size: int) -> bool:
         for row in self.ranges:
@@ -54,6 +56,7 @@ class Selection:
         return row.protocol == "rendezvous"
 
 
+@lru_cache(16)  # so that endpoints share the number
 def largest_eager(recv_budget: int) -> int:
     """The largest eager message that a worker takes."""
     return max(recv_budget // 16, SEND_FIRST_SIZE)

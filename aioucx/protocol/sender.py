@@ -37,6 +37,7 @@ SMALL_MESSAGE = 1024  # bytes up to which an announcement would save too little 
 MAX_COPIED = 4 * 1024 * 1024  # bytes of copies that travel as chunks, until they are acknowledged
 MAX_COPIED_FAR = 32 * 1024 * 1024  # the same on a long path, which holds that much more
 _pack = FRAME.pack
+_NO_LINES: "dict[int, OrderedDict[Send, None]]" = {}  # stays empty, for all that have none waiting
 
 
 class Send(Operation):
@@ -136,8 +137,8 @@ class Sender:
         self._detached = detached
         self._clock = clock
         self._commits = commits  # whether the peer knows the COMMIT frame
-        self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
-        self._lines: dict[int, OrderedDict[Send, None]] = {}  # `waiting`, by channel, in turn
+        self._inline_end = selection.inline_end
+        self._lines = _NO_LINES  # `waiting`, by channel, in turn
         self._waiting_size = 0  # of the eager ones
         self._announced: dict[int, Send] = {}  # until they are done
         self._copied = 0
@@ -245,7 +246,7 @@ class Sender:
     def use_selection(self, selection: Selection) -> None:
         self._selection = selection
         if self.refusal is None:
-            self._inline_end = min(selection.first_rendezvous, MAX_BODY + 1)
+            self._inline_end = selection.inline_end
 
     def handle_answer(self, transfer_id: int, wanted: bool) -> None:
         """Take an RTR or a DECLINE. One for a withdrawn message finds nothing."""
@@ -316,6 +317,7 @@ class Sender:
         self._detached.remove_all(self)
 
     def _enqueue(self, send: Send) -> None:
+        self._lines = self._lines or {}
         line = self._lines.get(channel := _line_of(send))
         if line is None:
             line = self._lines[channel] = OrderedDict()
@@ -336,6 +338,7 @@ class Sender:
     def _clear_waiting(self) -> None:
         self.waiting.clear()
         self._lines.clear()
+        self._lines = _NO_LINES
         self._waiting_size = 0
 
     def _measure_pace(self) -> None:

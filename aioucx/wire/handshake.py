@@ -4,6 +4,7 @@ They name the client's connection id, and hold the wire version where other data
 generation. HELLO and REJECT keep their layout in every version, so that a mismatch can be told.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, Self
@@ -36,6 +37,7 @@ FEATURES = frozenset(  # those that we know, and offer
         SPARE_SLOTS_FEATURE,
     }
 )
+_ALIKE = ("max_datagram", "max_eager", "flow_control", "fc_wnd_size", "features")  # in most peers
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:
@@ -104,8 +106,7 @@ class Parameters:
             and _are_names(self.features)
         ):
             raise MalformedError("handshake parameters out of range")
-        flow_control, features = _shared(self.flow_control, self.features)
-        return replace(self, flow_control=flow_control, features=features)
+        return replace(self, **{name: _shared(getattr(self, name)) for name in _ALIKE})
 
     def objection(self) -> str | None:
         """Why we cannot talk to the side that sent these, if we cannot."""
@@ -113,10 +114,10 @@ class Parameters:
         return unknown_features(unknown) if unknown else None
 
 
-@lru_cache(16)
-def _shared(flow_control: str, features: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
-    """One copy for all peers that are alike, as these strings would be a tenth of an endpoint."""
-    return flow_control, features
+@lru_cache(32)
+def _shared(value: Hashable) -> Any:
+    """One copy for all peers that are alike. Their own would be a tenth of an endpoint."""
+    return value
 
 
 def _are_names(value: object) -> bool:

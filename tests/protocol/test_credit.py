@@ -119,7 +119,7 @@ def test_standing_grants_give_way_to_as_many_floors_as_the_budget_has():
     pools.check_whole(scene.server)
 
 
-@pytest.mark.parametrize("size", [8, 256])
+@pytest.mark.parametrize("size", [8, 256, 500, 1024])
 def test_the_grants_of_a_crowd_in_turn_travel_with_its_messages(monkeypatch, size):
     monkeypatch.setattr("aioucx.protocol.credit.BUSY_RANK", 2)  # so that 20 are a crowd
     scene = Scene(recv_budget=BUDGET)
