@@ -145,7 +145,7 @@ class Dialer:
     host: str
     port: int
     config: aioucx.Config
-    ssl: SSLContext | None
+    ssl: SSLContext | bool | None
     server_hostname: str | None
 
     def __str__(self) -> str:

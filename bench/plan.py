@@ -113,6 +113,7 @@ WORKS = {
     # Values: small records by msgpack, and arrays.
     "rpc": Work("rate", ("aioucx", "grpc"), [64], "calls"),
     "rpc-100": Work("rate", ("aioucx", "grpc"), [64], "calls", connections=100),
+    "rpc-stalls": Work("p99", ("aioucx",), [64], "stalled_calls", warm_up=False),
     "fan-out": Work("rate", ("aioucx", "pyzmq"), [64], "fan_out", connections=20),
     "array": Work("bandwidth", ("aioucx", "aioucx-bytes"), [64 * MIB], "arrays"),
 }

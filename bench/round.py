@@ -126,7 +126,7 @@ def _figures(job: Job, spans: list[Span]) -> Sample:
         sample["per_cpu_second"] = messages / cpu
     elif job.pattern in ("pingpong", "blocking"):
         sample["round_trip"] = seconds * job.connections / messages
-    elif job.pattern not in ("burst", "calls", "fan_out"):
+    elif job.pattern not in ("burst", "calls", "stalled_calls", "fan_out"):
         sample["bandwidth"] = messages * job.size / seconds
         sample["cpu_per_gb"] = cpu / (messages * job.size / _GIGABYTE)
     if spans[0].p99 is not None:

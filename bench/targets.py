@@ -49,6 +49,7 @@ _SLOWDOWN = 0.1  # the most by which a race may be slower than the baseline
 _THREAD_SHARE = 0.9  # of its speed that a busy worker keeps with `progress="thread"`
 _CLIFF = 0.8  # the least bandwidth of a size, as a share of the size below
 _STALL_MS = 5.0
+_CALL_MS = 20.0
 _LINK_SHARE = 0.8
 _LOSS_PERCENT = 2.0
 
@@ -107,6 +108,8 @@ def _targets(
         yield "share kept with the thread", ">=", _THREAD_SHARE, share
     if ours.work in ("ticker", "ping") and ours.path != "bottleneck":
         yield "99th percentile, ms", "<=", _STALL_MS, median * 1e3
+    if (ours.path, ours.work) == ("loopback", "rpc-stalls"):
+        yield "99th percentile, ms", "<=", _CALL_MS, median * 1e3
     if (ours.path, ours.work) == ("bottleneck", "16m"):
         yield "share of the link", ">=", _LINK_SHARE, median / BOTTLENECK_RATE
         yield "loss, %", "<=", _LOSS_PERCENT, ours.median("loss") * 100

@@ -37,7 +37,7 @@ async def subscribe(
     port: int,
     *prefixes: str,
     config: aioucx.Config | None = None,
-    ssl: SSLContext | None = None,
+    ssl: SSLContext | bool | None = None,
     server_hostname: str | None = None,
 ) -> "Subscription":
     """Subscribe to the topics that begin with any of `prefixes`, or to all if none is given.

@@ -50,7 +50,7 @@ class Client:
         port: int,
         *,
         config: aioucx.Config | None = None,
-        ssl: SSLContext | None = None,
+        ssl: SSLContext | bool | None = None,
         server_hostname: str | None = None,
     ) -> None:
         config = service.checked_config(config)

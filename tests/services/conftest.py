@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,19 +11,33 @@ import pytest
 import aioucx
 from aioucx import pubsub, rpc
 from aioucx.testing import Relay
+from tests import certificates
 
 HOST = "127.0.0.1"
 PROGRAMS = Path(__file__).parent / "programs"
 FAULTS = {"loss": "2%", "duplicate": "2%", "reorder": "2%"}
 
 
+@cache
+def tls_options():
+    """For a server, for a client, and for a program."""
+    own, authority = (certificates.directory() / name for name in ("service.pem", "authority.crt"))
+    certificate = certificates.issue()
+    certificate.private_key_and_cert_chain_pem.write_to_path(own)
+    certificates.authority().cert_pem.write_to_path(authority)
+    server, client = certificates.server_context(certificate), certificates.client_context()
+    return {"ssl": server}, {"ssl": client}, [own, authority]
+
+
 class Network:
     """Starts servers and their clients, and ends them after the test."""
 
     def __init__(self, cleanup, way):
-        self.faulty = way == "faulty"
+        self.faulty = "faulty" in way
         self.server_options, self.client_options, self.program_arguments = {}, {}, []
         self._cleanup = cleanup
+        if "tls" in way:
+            self.server_options, self.client_options, self.program_arguments = tls_options()
 
     async def route(self, port):
         """The port that a client dials for this server."""

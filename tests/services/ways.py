@@ -2,11 +2,14 @@
 
 import pytest
 
-HARD_WAYS = ["faulty"]
+WAYS = ["straight", "faulty+tls", "faulty", "tls"]
 
-each_way = pytest.mark.parametrize("network", ["straight", *HARD_WAYS], indirect=True)
-each_way_slowly = pytest.mark.parametrize(
-    "network",
-    ["straight", *(pytest.param(way, marks=pytest.mark.slow) for way in HARD_WAYS)],
-    indirect=True,
-)
+
+def _each_way(quick):
+    """All but the first `quick` ways are for the slow suite."""
+    slow = [pytest.param(way, marks=pytest.mark.slow) for way in WAYS[quick:]]
+    return pytest.mark.parametrize("network", [*WAYS[:quick], *slow], indirect=True)
+
+
+each_way = _each_way(2)
+each_way_slowly = _each_way(1)

@@ -3,18 +3,13 @@
 import asyncio
 import hashlib
 import random
-import re
 import sys
-from pathlib import Path
+
+from peak import peak_memory
 
 import aioucx
 
 BLOCK = random.Random(0).randbytes(1_000_003)  # a prime, so that a misplaced chunk shows
-
-
-def peak_memory():
-    # `getrusage` would start from the peak of the process that spawned this one.
-    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def report(data, before):

@@ -1,6 +1,7 @@
 import asyncio
 import os
-import sys
+
+from arguments import PORT, SERVER_SSL
 
 from aioucx import rpc
 
@@ -20,11 +21,11 @@ async def hang():
     await asyncio.Future()
 
 
-async def main(port):
+async def main():
     methods = {"pid": os.getpid, "late": late, "endless": endless, "hang": hang}
-    async with await rpc.serve(methods, "127.0.0.1", int(port)) as server:
+    async with await rpc.serve(methods, "127.0.0.1", PORT, ssl=SERVER_SSL) as server:
         print(server.port)
         await server.serve_forever()
 
 
-asyncio.run(main(*sys.argv[1:]))
+asyncio.run(main())

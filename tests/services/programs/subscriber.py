@@ -1,13 +1,14 @@
 """Prints how many events it got and missed, once the topic `end` comes."""
 
 import asyncio
-import sys
+
+from arguments import CLIENT_SSL, PORT
 
 from aioucx import pubsub
 
 
-async def main(port):
-    async with await pubsub.subscribe("127.0.0.1", int(port)) as events:
+async def main():
+    async with await pubsub.subscribe("127.0.0.1", PORT, ssl=CLIENT_SSL) as events:
         print(0)
         got = missed = 0
         async for event in events:
@@ -17,4 +18,4 @@ async def main(port):
     print(got, missed)
 
 
-asyncio.run(main(*sys.argv[1:]))
+asyncio.run(main())
