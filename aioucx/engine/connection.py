@@ -736,7 +736,12 @@ class Connection:
         # Larger messages are less work for each byte, so their batches can be larger.
         if outbox.backlog < min(BATCH_SIZE + 16 * size, LARGEST_BATCH):
             return SENT
-        if not self.epoch.outflow.held:
+        outflow = self.epoch.outflow
+        if outflow.takes_turns:  # the peer is never idle, and the next ACK is a turn away
+            if not outflow.held:
+                self.transmit(now, max(self.path.mtu.size - datagrams.HEADER_SIZE, BATCH_SIZE))
+            return SENT
+        if not outflow.held:
             self.transmit(now, BATCH_SIZE)
         return HELD_UP if outbox.backlog >= BATCH_SIZE else SENT
 

@@ -177,6 +177,10 @@ class Outflow:
         return due if gauge is None or due < gauge.due_at else gauge.due_at
 
     @property
+    def takes_turns(self) -> bool:
+        return self._lease.contended
+
+    @property
     def awaits_turn(self) -> bool:
         """Whether no data will leave for a while, on which an ACK could ride."""
         return self.held and self._lease.contended
