@@ -34,6 +34,7 @@ nav:
       - how-to/rpc.md
       - how-to/pubsub.md
       - how-to/arrays.md
+      - how-to/compute.md
       - how-to/incast.md
       - how-to/test-under-faults.md
       - how-to/dask.md
@@ -51,6 +52,7 @@ nav:
       - topics/security.md
   - Reference:
       - reference/api.md
+      - reference/sync.md
       - reference/services.md
       - reference/settings.md
       - reference/command-line.md

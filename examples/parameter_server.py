@@ -5,6 +5,7 @@ travels to the server and new weights come back. The trainers have no event loop
 """
 
 import asyncio
+import os
 import sys
 
 import numpy as np
@@ -20,7 +21,7 @@ TRUTH = np.random.default_rng(0).normal(size=SHAPE)
 
 
 def train(number, port):
-    inputs = np.random.default_rng(number).normal(size=(4096, SHAPE[0]))
+    inputs = np.random.default_rng(number).normal(size=(2048, SHAPE[0]))
     outputs = inputs @ TRUTH
 
     def gradient_at(weights):
@@ -51,8 +52,9 @@ async def serve():
 
     async with await aioucx.listen(answer) as listener:
         command = sys.executable, __file__, str(listener.port)
+        env = os.environ | {"OMP_NUM_THREADS": "1"}  # or each takes every core for NumPy
         trainers = [
-            await asyncio.create_subprocess_exec(*command, str(number))
+            await asyncio.create_subprocess_exec(*command, str(number), env=env)
             for number in range(1, TRAINERS + 1)
         ]
         for trainer in trainers:

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import aioucx
-from aioucx import objects, pubsub, rpc, testing
+from aioucx import objects, pubsub, rpc, sync, testing
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/how-to/compute.md"])
 def test_each_program_runs_and_prints_the_text_below_it(page):
     programs = PROGRAM.findall((ROOT / page).read_text())
     assert programs
@@ -31,7 +31,7 @@ def test_every_page_is_in_the_navigation():
     assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
 
 
-@pytest.mark.parametrize("package", [aioucx, objects, pubsub, rpc, testing])
+@pytest.mark.parametrize("package", [aioucx, objects, pubsub, rpc, sync, testing])
 def test_the_reference_has_every_public_name(package):
     reference = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
     listed = set(re.findall(r"^::: (\S+)", reference, re.MULTILINE))

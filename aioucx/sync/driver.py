@@ -22,6 +22,7 @@ from aioucx.sync.polling import Polling
 
 TURN_INTERVAL = 0.001  # seconds between turns, while calls come that need not wait
 BURST_GAP = 0.0001  # seconds between two sends, up to which they belong to one burst
+ABSENCE = 2 * LONGEST_SLEEP  # seconds after which a leader must be held up in a signal handler
 LONE_SENDS = 16  # of a burst leave one by one, as the end of a packed one waits for the standby
 
 
@@ -45,6 +46,11 @@ class Driver:
         self._standby_rests = False  # it will not look again within `PATIENCE`
         self._leader_bell = Bell(socket.fileno())
         self._standby_bell = Bell(socket.fileno())
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the calling thread has the lock."""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]  # as `Condition` asks
 
     def start(self, engine: Engine) -> None:
         self._engine, self._barrier = engine, engine.barrier
@@ -208,7 +214,7 @@ class Driver:
             quiet = monotonic() - self._driven_at
             if quiet < PATIENCE or self.stopped:
                 return PATIENCE - quiet, False
-            if self._leader:
+            if self._leader and quiet < ABSENCE:
                 self._standby_rests = True
                 return math.inf, False
             self._barrier.run(self._pump.turn)
@@ -229,3 +235,6 @@ class _Refusal(AbstractContextManager[object]):
 
     def __exit__(self, *_: object) -> None:
         pass
+
+    def _is_owned(self) -> bool:
+        return False

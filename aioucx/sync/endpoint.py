@@ -112,6 +112,9 @@ class Endpoint:
         """Send, if that needs no waiting, and say whether it did."""
         if self._try_send(data, tag):
             return True
+        with arguments.readable(data) as view:
+            if self._host.look(self._connection.send_or_ask, int(tag), view, False, monotonic()):
+                return True
         if (error := self._usable().refusal) is not None:
             self._raise_error(error)
         return False
@@ -276,7 +279,9 @@ class Endpoint:
             ConnectionError: The peer may lack something that was sent, and no earlier call has
                 said so. The endpoint is closed all the same.
         """
-        self._close(math.inf, deadline_after(timeout))
+        deadline = deadline_after(timeout)
+        if not self._host.hands_over(lambda: self._close(math.inf, deadline)):
+            self._close(math.inf, deadline)
 
     def abort(self) -> None:
         """End the connection at once. The peer gets `PeerLostError`."""

@@ -9,6 +9,7 @@ import logging
 import math
 import os
 import secrets
+import threading
 import time
 import warnings
 import weakref
@@ -121,6 +122,15 @@ class Host:
             elif self.barrier.failure is None:
                 self.tidy_later(command, *arguments)
 
+    def hands_over(self, ending: Callable[[], object]) -> bool:
+        """Say whether a signal handler or a finaliser has broken into this thread's use of us.
+
+        That keeps the lock until it returns, so it can wait for nothing. A new thread then does.
+        """
+        if held := self.driver.is_held:
+            threading.Thread(target=ending, name=f"aioucx {self.name} ending", daemon=False).start()
+        return held
+
     def tidy_later(self, command: Callable[[*_Arguments], object], *arguments: *_Arguments) -> None:
         """`tidy` for a finaliser, which must take no lock."""
         self.driver.later(partial(self.tidy, command, *arguments))
@@ -198,7 +208,7 @@ class Host:
 
     def join(self) -> None:
         """If it has stopped, wait for its threads. Call this without the lock."""
-        if self.driver.stopped and not (self.forked or self.barrier.busy):
+        if self.driver.stopped and not (self.forked or self.barrier.busy or self.driver.is_held):
             self.driver.join(GRACE)
             self.callbacks.join(GRACE)
 

@@ -3,10 +3,10 @@
 import contextvars
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Self
 
@@ -17,6 +17,7 @@ from aioucx.api.shutdown import ANSWER_TIME, TICK
 from aioucx.engine import Knock, Operation
 from aioucx.errors import EndpointClosedError
 from aioucx.net.names import plain_address
+from aioucx.progress.bell import LONGEST_SLEEP
 from aioucx.sync.endpoint import Endpoint
 from aioucx.sync.host import Timeout, deadline_after
 
@@ -48,8 +49,9 @@ class Listener:
         self._closed = False
         self._endpoints: dict[Endpoint, None] = {}  # the live ones
         self._threads: dict[threading.Thread, Endpoint] = {}
+        self._stoppers: set[threading.Thread] = set()  # the callers of `shutdown`
         self._backlog: deque[Endpoint] = deque()
-        self._watchers: set[Operation] = set()  # of the backlog and the end
+        self._watchers: set[threading.Lock] = set()  # of the backlog, the stoppers and the end
 
     def __repr__(self) -> str:
         return f"<Listener on port {self.port}>"
@@ -80,10 +82,10 @@ class Listener:
                     raise copy(self._host.barrier.failure or closed)
 
     def serve_forever(self, *, timeout: Timeout = None) -> None:
-        """Wait until the listener is closed. Ctrl-C or a time-out closes it."""
+        """Wait until it is closed, or its `shutdown` is over. Ctrl-C or a time-out closes it."""
         deadline = deadline_after(timeout)
         try:
-            self._wait_for(lambda: self._closed, deadline)
+            self._wait_for(lambda: self._closed and not self._stoppers, deadline)
         finally:
             self.close()
         if (failure := self._host.barrier.failure) is not None:
@@ -91,7 +93,7 @@ class Listener:
 
     def close(self) -> None:
         """Stop accepting. Endpoints live on, also those that still wait for `accept`."""
-        if not self._host.forked:
+        if not (self._host.forked or self._host.hands_over(self.close)):
             with self._host.driver.lock:
                 self._end()
             self._host.join()
@@ -103,27 +105,26 @@ class Listener:
         """
         deadline = monotonic() + arguments.duration(grace, "grace")
         host, caller = self._host, threading.current_thread()
-        read_out_at: dict[Endpoint, float] = {}
-        with host.driver.lock:
-            self._end()
-            for endpoint in list(self._endpoints):
-                host.tidy(endpoint._connection.request_eof, monotonic())
-        while True:
+        if host.hands_over(partial(self.shutdown, grace)):
+            return
+        try:
             with host.driver.lock:
-                busy = {each for reader in self.worker._readers for each in reader.may_answer()}
-                busy = {each for each in busy if each._listener is self}
-                left = {*self._endpoints, *self._threads.values(), *busy}
-                if caller in self._threads:
-                    left.discard(self._threads[caller])
-                if self._handler is None:
-                    self._close_finished(busy, read_out_at)
-            if not left or monotonic() >= deadline:
-                break
-            time.sleep(TICK)
-        if left:
-            host.log("warning", "aborting endpoints that outlast the shutdown", count=len(left))
-            for endpoint in left:
-                endpoint.abort()
+                self._stoppers.add(caller)
+                self._end()
+                for endpoint in list(self._endpoints):
+                    host.tidy(endpoint._connection.request_eof, monotonic())
+            read_out_at: dict[Endpoint, float] = {}
+            while (left := self._unfinished(read_out_at)) and monotonic() < deadline:
+                # Not a sleep, as this may be a signal handler that has broken into the leader's.
+                host.driver.wait(Operation(), monotonic() + TICK)
+            if left:
+                host.log("warning", "aborting endpoints that outlast the shutdown", count=len(left))
+                for endpoint in left:
+                    endpoint.abort()
+        finally:
+            with host.driver.lock:
+                self._stoppers.discard(caller)
+                self._tell_watchers()
         host.join()
 
     def __enter__(self) -> Self:
@@ -132,6 +133,8 @@ class Listener:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if self._host.forked:
             return
+        if error_type in (None, EndpointClosedError):  # as `accept` raises in a shutdown
+            self._wait_for(lambda: not self._stoppers, math.inf)
         with self._host.driver.lock:
             self._end()
             self._backlog.clear()
@@ -140,17 +143,31 @@ class Listener:
         self._host.join()
 
     def _wait_for(self, condition: Callable[[], bool], deadline: float) -> None:
-        driver, watcher = self._host.driver, Operation()
+        """This drives nothing, or each handler would have to be woken by it for each message."""
+        lock, gate = self._host.driver.lock, threading.Lock()
         try:
-            with driver.lock:
-                if condition():
-                    return
-                self._watchers.add(watcher)
-            if not driver.wait(watcher, deadline):
-                raise TimeoutError("timed out")
+            while True:
+                with lock:
+                    if condition():
+                        return
+                    gate.acquire(blocking=False)
+                    self._watchers.add(gate)
+                if (left := deadline - monotonic()) <= 0:
+                    raise TimeoutError("timed out")
+                gate.acquire(timeout=min(left, LONGEST_SLEEP))
         finally:
-            with driver.lock:
-                self._watchers.discard(watcher)
+            with lock:
+                self._watchers.discard(gate)
+
+    def _unfinished(self, read_out_at: dict[Endpoint, float]) -> set[Endpoint]:
+        """What a shutdown still waits for, which is no handler that is in a shutdown itself."""
+        with self._host.driver.lock:
+            busy = {each for reader in self.worker._readers for each in reader.may_answer()}
+            busy = {each for each in busy if each._listener is self}
+            if self._handler is None:
+                self._close_finished(busy, read_out_at)
+            stopping = {self._threads.get(thread) for thread in self._stoppers}
+            return {*self._endpoints, *self._threads.values(), *busy} - stopping
 
     def _ask_screen(self, knock: Knock) -> str | None:
         """On the thread for callbacks."""
@@ -212,7 +229,7 @@ class Listener:
 
     def _tell_watchers(self) -> None:
         while self._watchers:
-            self._watchers.pop().finish()
+            self._watchers.pop().release()
 
     def _end(self) -> None:
         self._closed = True

@@ -214,11 +214,13 @@ class Worker:
 
         An endpoint that cannot flush is logged, not raised: close it yourself to be told.
         """
-        self._close(False, deadline_after(timeout))
+        deadline = deadline_after(timeout)
+        if not self._host.hands_over(lambda: self._close(False, deadline)):
+            self._close(False, deadline)
 
     def abort(self) -> None:
         """Abort every endpoint, and free the port at once."""
-        if not self._host.forked:
+        if not (self._host.forked or self._host.hands_over(self.abort)):
             with self._host.driver.lock:
                 self._refuse_more()
                 for endpoint in self.endpoints:

@@ -43,6 +43,14 @@ def test_tags_masks_probes_and_limits_match_as_with_asyncio(pair):
     assert (probe.size, probe.recv().data, server.probe()) == (5, b"first", None)
 
 
+def test_try_send_asks_for_what_it_lacks_but_sends_no_rendezvous(pair):
+    client, server = pair
+    block_until(lambda: client.try_send(bytes(200_000)))
+    assert not client.try_send(bytes(MIB))
+    client.close()
+    assert [len(message.data) for message in server] == [200_000]
+
+
 def test_objects_travel_with_their_arrays(pair):
     client, server = pair
     client.send_obj({"step": 3})

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import queue
 import signal
 import subprocess
 import sys
@@ -27,7 +28,8 @@ def start(stack):
 
     def start(*arguments):
         command = sys.executable, "-u", Path(__file__).parent / "programs/scenes.py", *arguments
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(list(map(str, command)), stdin=pipe, stdout=pipe, text=True)
         stack.enter_context(process)
         stack.callback(process.kill)
         return process
@@ -145,6 +147,57 @@ def test_a_shutdown_answers_all_that_was_asked(make_worker, aside, with_handler)
         client.send_obj(number)
     listener.shutdown()
     assert sorted(message.obj() for message in client) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("wait", [sync.Listener.serve_forever, repr])
+def test_a_shutdown_in_another_thread_is_not_cut_short_by_leaving_with(make_worker, aside, wait):
+    def answer(endpoint):
+        block_until(lambda: listener._closed)
+        time.sleep(0.05)
+        echo(endpoint)
+
+    with make_worker().listen(answer) as listener:
+        client = make_worker().connect("127.0.0.1", listener.port)
+        client.send(b"asked")
+        aside(listener.shutdown)
+        block_until(lambda: listener._closed)
+        wait(listener)
+    assert [message.data for message in client] == [b"asked"]
+
+
+def test_serve_forever_outlasts_new_clients_and_leaves_the_driving_to_others(make_worker, aside):
+    listener = make_worker().listen()
+    serving = aside(listener.serve_forever)
+    block_until(lambda: listener._watchers)
+    for _ in range(2):
+        assert make_worker().connect("127.0.0.1", listener.port).uid == listener.accept().uid
+        block_until(lambda: listener._watchers)
+    assert not (serving.done() or listener._host.driver._leader)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda _, endpoint: endpoint.close(),
+        lambda listener, _: listener.worker.close(),
+        lambda listener, _: listener.shutdown(),
+    ],
+)
+def test_an_ending_that_breaks_into_a_command_is_clean_all_the_same(make_worker, end):
+    accepted = queue.Queue()
+    listener = make_worker().listen(lambda endpoint: (accepted.put(endpoint), echo(endpoint)))
+    client, server = make_worker().connect("127.0.0.1", listener.port), accepted.get()
+    server.send(b"last words")
+    server._host.run(end, listener, server)  # as a signal handler or a finaliser may
+    assert [message.data for message in client] == [b"last words"]
+
+
+def test_data_moves_while_a_signal_handler_holds_up_the_caller_that_drove(make_worker, start):
+    listener = make_worker().listen()
+    process, endpoint = start("linger_in_a_signal_handler", listener.port), listener.accept()
+    assert process.stdout.readline() == "lingering\n"
+    endpoint.send_sync(b"meanwhile", timeout=PATIENCE)
+    assert process.communicate("\n") == ("meanwhile\n", None)
 
 
 def test_a_dropped_worker_warns_and_still_delivers(make_worker):

@@ -8,6 +8,8 @@ import time
 
 import aioucx
 from aioucx import sync
+from aioucx.progress import bell
+from aioucx.sync import driver
 
 
 def leave(endpoint):
@@ -33,6 +35,23 @@ def interrupt(endpoint):
         endpoint.recv()
     except aioucx.EndpointClosedError:
         print("closed")
+
+
+def linger_in_a_signal_handler(endpoint):
+    def signal_the_leader():
+        while not endpoint._host.driver._leader_sleeps:
+            time.sleep(0.001)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+    def linger(*_):
+        print("lingering")
+        sys.stdin.readline()
+
+    driver.ABSENCE, bell.LONGEST_SLEEP = 0.02, 0.01
+    signal.signal(signal.SIGTERM, linger)
+    threading.Thread(target=signal_the_leader).start()
+    with endpoint:
+        print(endpoint.recv().data.decode())
 
 
 def fork(endpoint):
