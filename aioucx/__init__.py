@@ -29,6 +29,7 @@ from aioucx.errors import (
     UnsupportedError,
     WithdrawnError,
 )
+from aioucx.inspection import EndpointSnapshot, UnreadMessages, WaitingCall, WorkerSnapshot
 from aioucx.net.udp import SocketFeatures
 from aioucx.protocol.selection import ProtocolRange
 from aioucx.stats import Stats
@@ -44,6 +45,7 @@ __all__ = [
     "Endpoint",
     "EndpointClosedError",
     "EndpointResetError",
+    "EndpointSnapshot",
     "Error",
     "ForkedError",
     "Listener",
@@ -58,9 +60,12 @@ __all__ = [
     "Stats",
     "TlsRefusedError",
     "TruncatedError",
+    "UnreadMessages",
     "UnsupportedError",
+    "WaitingCall",
     "WithdrawnError",
     "Worker",
+    "WorkerSnapshot",
     "connect",
     "listen",
 ]

@@ -69,6 +69,7 @@ _FRACTION = _Kind(units.parse_number).where(lambda part: 0 < part < 1, "between 
 _PERCENTAGE = _Kind(units.parse_percentage, "{:g}%".format)
 _SWITCH = _Kind(units.parse_switch, lambda on: "yes" if on else "no")
 _KEY_FILE = _Kind(key_file_path, lambda path: path or "")
+_DIRECTORY = _Kind(units.parse_path, lambda path: path or "")
 _THRESHOLD = _SIZE.or_words("auto", "inf")
 
 
@@ -289,6 +290,15 @@ class Config:
         "With window or none: how often a refused message is sent again. 7 means for ever.",
         "UCX_RC_RNR_RETRY_COUNT",
         "UCX_RNR_RETRY_COUNT",
+    )
+
+    trace: str | None = _setting(
+        None,
+        _DIRECTORY,
+        "A directory in which each worker writes its protocol's events, for `aioucx trace`.",
+    )
+    trace_limit: int = _setting(
+        64 * MIB, _SIZE.at_least(4 * KIB), "The size at which a worker's trace stops."
     )
 
     def __init__(self, **settings: object) -> None:

@@ -1,7 +1,6 @@
 """What one side of a TLS connection shows and trusts: a caller's context, or a key file."""
 
 import contextlib
-import os
 import re
 import ssl
 from dataclasses import dataclass
@@ -34,12 +33,13 @@ class Credentials:
 
 def key_file_path(value: object) -> str | None:
     """An absolute path, which child processes can use too. An empty one is `None`."""
-    if not isinstance(value, str | bytes | os.PathLike):
-        raise ConfigError(f"key_file: expected a path, not {type(value).__name__}")
-    path = units.unquote(os.fsdecode(value))
-    if "-----BEGIN" in path or "\n" in path:
+    try:
+        path = units.parse_path(value)
+    except ValueError:
+        raise ConfigError(f"key_file: expected a path, not {type(value).__name__}") from None
+    if path is not None and ("-----BEGIN" in path or "\n" in path):
         raise ConfigError("key_file: expected the path of a file, and not its content")
-    return os.path.abspath(os.path.expanduser(path)) if path else None
+    return path
 
 
 def load_key_file(path: str, variable: str | None = None) -> tuple[Credentials, Credentials]:

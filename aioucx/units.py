@@ -5,6 +5,7 @@ that says what it expected.
 """
 
 import math
+import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -59,6 +60,14 @@ def unquote(value: object) -> str:
     """The text of a value, without surrounding space or the quotes that `--env-file` leaves on."""
     text = str(value).strip()
     return text[1:-1].strip() if _QUOTED.fullmatch(text) else text
+
+
+def parse_path(value: object) -> str | None:
+    """An absolute path, which child processes can use too. An empty one is `None`."""
+    if not isinstance(value, str | bytes | os.PathLike) or "\0" in os.fsdecode(value):
+        raise ValueError("expected a path")
+    path = unquote(os.fsdecode(value))
+    return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
 def fold(value: object) -> str:
@@ -163,3 +172,20 @@ def format_time(seconds: float) -> str:
 def format_rate(rate: float) -> str:
     """The rate in the decimal unit that suits it."""
     return f"{rate / 1e9:g} GB/s" if rate >= 1e9 else f"{rate / 1e6:g} MB/s"
+
+
+def about_size(size: float) -> str:
+    """The size to three digits or so, for people."""
+    for unit, scale in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if size >= scale:
+            return f"{_rounded(size / scale):g} {unit}"
+    return f"{size:.0f} B"
+
+
+def about_time(seconds: float) -> str:
+    """The time to three digits or so, for people."""
+    return format_time(_rounded(seconds))
+
+
+def _rounded(number: float) -> float:
+    return round(number) if number >= 100 else float(f"{number:.3g}")

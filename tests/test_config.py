@@ -167,7 +167,7 @@ def test_mistyped_variables_get_the_nearest_spelling():
 def test_the_manual_gives_each_setting_with_its_default_and_variables(setting):
     manual = (Path(__file__).parents[1] / "docs/reference/settings.md").read_text()
     default = (
-        {"close_timeout": "as `peer_timeout`", "key_file": "unset"}[setting.name]
+        {"close_timeout": "as `peer_timeout`"}.get(setting.name, "unset")
         if setting.default is None
         else setting.show(setting.default)
     )

@@ -34,6 +34,7 @@ from aioucx.errors import (
     PeerLostError,
     UnsupportedError,
 )
+from aioucx.inspection import EndpointSnapshot
 from aioucx.net.names import plain_address
 from aioucx.stats import Stats
 
@@ -101,6 +102,10 @@ class Endpoint:
     def stats(self) -> Stats:
         """A snapshot of this endpoint's counters."""
         return self._connection.stats()
+
+    def inspect(self) -> EndpointSnapshot:
+        """What waits here and for what, and what is unread. Print it. Any thread may ask."""
+        return self._host.engine.inspect_connection(self._connection, monotonic())
 
     def protocol_table(self) -> tuple[ProtocolRange, ...]:
         """Which protocol carries which sizes of message to this peer."""

@@ -27,6 +27,7 @@ from aioucx.errors import EndpointClosedError, Error, ForkedError, PeerLostError
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
 from aioucx.progress.pump import ERROR_TURNS, report_errors
+from aioucx.progress.trace_file import open_trace
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
@@ -45,6 +46,7 @@ class Host:
         stopped: Its socket is closed.
         worker: Gives the worker, unless that was dropped.
         standby: The thread of `progress="thread"`.
+        trace: The file of `Config.trace`.
     """
 
     def __init__(self, socket: UdpSocket, config: Config, worker: "Worker") -> None:
@@ -58,7 +60,10 @@ class Host:
         buffer_size = socket.features.receive_buffer
         self.standby = Standby(self) if config.progress == "thread" else None
         driver = self.standby or self
-        self.engine = Engine(config, self.io, self, driver, buffer_size, secrets.token_bytes)
+        self.trace = open_trace(config, socket, self.name, self.log)
+        self.engine = Engine(
+            config, self.io, self, driver, buffer_size, secrets.token_bytes, recorder=self.trace
+        )
         self.barrier = self.engine.barrier
         self.scheduler = Scheduler(self, config)
         self._fileno = socket.fileno()
@@ -184,6 +189,7 @@ class Host:
 
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         connection.log("info", "accepted" if accepted else "connected")
+        self.tidy(self.engine.watch_waits, monotonic())
         if (worker := self.worker()) is not None:
             worker._handle_opened(connection, accepted)
 
@@ -251,6 +257,8 @@ class Host:
                 self._timer.cancel()
             self._stop_event.set()
         self.socket.close()
+        if self.trace is not None:
+            self.trace.close(self.forked)
         if not self.loop.is_closed():  # else this may be any thread, and nobody reads a mapping
             self.tidy(self.engine.unmap_all)
         if not self._guard.ag_running:

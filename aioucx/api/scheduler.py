@@ -102,7 +102,7 @@ class Scheduler:
         self._barrier = host.barrier
         self._io = host.io
         self._create_future = host.loop.create_future
-        self._sleepers: dict[Operation, asyncio.Future[None]] = {}
+        self._sleepers: dict[Operation, asyncio.Future[None]] = host.engine.waits
         self._stage = _FRESH
         self._transmit_due = self._read_due = self._reading = False
         self._lone_reads = 0
@@ -295,6 +295,7 @@ class Scheduler:
                 if (failure := self._barrier.failure) is not None:
                     operation.finish(failure)
                     return
+                operation.owner, operation.since = owner, monotonic()
                 future = self._sleepers[operation] = self._create_future()
                 operation.waiter = self.waiter
                 try:

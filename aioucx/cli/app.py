@@ -12,6 +12,7 @@ from aioucx.cli.console import print_error, print_warning
 from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
 from aioucx.cli.perftest.command import perftest
+from aioucx.cli.trace.command import trace
 from aioucx.errors import Error
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (info, perftest, calibrate, incast):
+for command in (info, perftest, calibrate, incast, trace):
     app.command()(command)
 
 

@@ -24,7 +24,7 @@ from aioucx.protocol import active_messages
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.receive import Receive
 from aioucx.protocol.matching.sighting import Sighting
-from aioucx.protocol.operations import Operation
+from aioucx.protocol.operations import Flush, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
@@ -72,6 +72,7 @@ class Connection:
         "_closing",
         "_context",
         "_data_tags",
+        "_earlier_datagrams",
         "_end_watchers",
         "_ended_flushed",
         "_liveness",
@@ -148,6 +149,7 @@ class Connection:
         self._quiet_watch: QuietWatch | None = None
         self._data_tags = 0
         self._ended_flushed = False
+        self._earlier_datagrams = 0  # sent in past epochs
         size = min(local.max_datagram, peer.max_datagram)
         group = context.keepalive_groups[self.address]
         self.path = Path(route, rtt, size, peer.features, group.neighbour)
@@ -234,12 +236,37 @@ class Connection:
         return self.id ^ self.peer.connection_id
 
     @property
+    def unanswered_since(self) -> float:
+        """Since when the peer has owed us an answer and said nothing, or infinity."""
+        liveness, since = self._liveness, math.inf
+        if liveness.first_asked_at > liveness.heard_at:
+            since = liveness.first_asked_at
+        for batch in self.epoch.outflow.window.batches[:1]:
+            since = min(since, max(batch.sent_at, liveness.heard_at))
+        return math.inf if self.ended else since
+
+    @property
+    def datagrams_sent(self) -> int:
+        """Those with data, without repeats."""
+        return self._earlier_datagrams + self.epoch.outflow.window.next_psn - self.local.first_psn
+
+    @property
     def log_fields(self) -> dict[str, object]:
         epoch = f"{self.id:016x}.{self.generation}"
         return {"peer": self.name, "uid": f"{self.uid:016x}", "epoch": epoch}
 
     def stats(self) -> Stats:
         return connection_stats(self)
+
+    def call_of(self, operation: Operation) -> str:
+        """The name of the call that waits for an operation which carries no data."""
+        if isinstance(operation, Flush):
+            return "flush"
+        if operation in self._resets:
+            return "reset"
+        if operation in (self.session.eof or ()):
+            return "send_eof"
+        return "wait_closed" if self._closing is None else "close"
 
     def note_reported(self, error: Error) -> None:
         """The application has been given this error."""
@@ -794,6 +821,7 @@ class Connection:
             closing.error = error
         self.session.receiver.discard(error)
         self.epoch.end(error)
+        self._earlier_datagrams = self.datagrams_sent
         self.generation = generation
         self._begin_epoch()
         if closing is not None:
@@ -860,6 +888,8 @@ class Connection:
             self.handle_stranger(0, self.generation, route.address, route.source, now)
         self.epoch.outflow.handle_timer(now)
         if now >= liveness.due_at and liveness.poll_keepalive(now) and not self._resets:
+            if liveness.first_asked_at < now:
+                self.counters["probes_sent"] += 1
             self.epoch.outflow.ping(now)
         self.transmit(now)
         # Judged here alone, where a stall of our own has been forgiven.

@@ -9,6 +9,7 @@ from aioucx.config import Config
 from aioucx.engine.barrier import Event
 from aioucx.engine.keepalive_group import KeepaliveGroup
 from aioucx.engine.timers import Timer, Timers
+from aioucx.engine.tracer import Recorder, Tracer
 from aioucx.errors import Error
 from aioucx.protocol import credit
 from aioucx.protocol.flow import FLOOR
@@ -76,9 +77,12 @@ class Context:
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int,
+        recorder: Recorder | None,
     ) -> None:
         self.config = config
-        self.link = link
+        self.counters = Counters()  # the worker's own, and the sums of its connections'
+        self.tracer = None if recorder is None else Tracer(self, link, recorder)
+        self.link: Link = link if self.tracer is None else self.tracer
         self.host = host
         self.driver = driver
         self.events: deque[Event] = deque()  # for the host, when the barrier is left
@@ -88,8 +92,7 @@ class Context:
         self.now = 0.0  # as last told
         self.timers = Timers(driver.set_deadline)
         self.trains = TrainWriter()
-        self.bundler = Bundler(link)
-        self.counters = Counters()  # the worker's own, and the sums of its connections'
+        self.bundler = Bundler(self.link)
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id
         self.keepalive_groups: defaultdict[Address, KeepaliveGroup] = defaultdict(KeepaliveGroup)
@@ -144,6 +147,8 @@ class Context:
         del self.connections[connection.id]
         self.leave_group(connection, peer_is_gone)
         self.counters.troubled.pop(connection.id, None)
+        if self.tracer is not None:
+            self.tracer.handle_closed(connection)
         if connection.counters["fc_wnd"]:
             connection.counters["fc_wnd"] = 0
         if connection.is_known:

@@ -14,9 +14,13 @@ from aioucx.engine.barrier import Barrier, Event
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context, Driver, Host
 from aioucx.engine.dial import Dial
+from aioucx.engine.inspector import Inspector
 from aioucx.engine.snapshots import worker_stats
 from aioucx.engine.tls.handshakes import Handshakes
+from aioucx.engine.tracer import Recorder
+from aioucx.engine.waits import LongWaits, Waits
 from aioucx.errors import Error, PeerLostError
+from aioucx.inspection import EndpointSnapshot, WorkerSnapshot
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.receive import ALL_PEERS, Receive
 from aioucx.protocol.matching.sighting import Sighting
@@ -40,12 +44,13 @@ NOTICE_BURST = 100
 class Engine:
     """One worker, without its socket, clock or event loop.
 
-    Its methods and its connections' are *commands*: give each to `barrier.run`. Properties and
-    `stats` only look, and need no barrier.
+    Its methods and its connections' are *commands*: give each to `barrier.run`. Properties,
+    `stats` and the `inspect` methods only look, and need no barrier.
 
     Attributes:
         dirty: True whenever `transmit` has anything to look at.
         unread: True, at least, whenever `try_recv` may succeed.
+        waits: The host keeps here what its callers wait for, each with its `owner` and `since`.
         worker_id: What a packed address names this worker by.
         batch_size: Reading this many bytes before a `transmit` saves ACKs, and lets no sender's
             lease run dry.
@@ -60,8 +65,11 @@ class Engine:
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int = 1,
+        recorder: Recorder | None = None,
     ) -> None:
-        context = Context(config, link, host, driver, receive_buffer, random_bytes, first_psn)
+        context = Context(
+            config, link, host, driver, receive_buffer, random_bytes, first_psn, recorder
+        )
         self._context = context
         self.barrier = Barrier(context.events, host.check_caller, self._fail)
         self._handshakes = Handshakes(context)
@@ -73,6 +81,9 @@ class Engine:
         self._counters = context.counters
         self._matcher = context.matcher
         self._bundler = context.bundler
+        self._tracer = context.tracer
+        self.waits: Waits = {}
+        self._long_waits = LongWaits(context, self.waits)
         self._trains = TrainReader()
         self._noticed_at = -math.inf
         self._events = context.events
@@ -118,7 +129,17 @@ class Engine:
     def stats(self, socket_drops: int) -> Stats:
         return worker_stats(self._context, self._handshakes.unopened, socket_drops)
 
+    def inspect(self, name: str, socket_drops: int, now: float) -> WorkerSnapshot:
+        return Inspector(self._context, self.waits).worker(name, self.stats(socket_drops), now)
+
+    def inspect_connection(self, connection: Connection, now: float) -> EndpointSnapshot:
+        return Inspector(self._context, self.waits).endpoint(connection, now)
+
     # Commands.
+
+    def watch_waits(self, now: float) -> None:
+        """Log the calls that wait long for a program, until there is no connection."""
+        self._long_waits.watch(now)
 
     def connect(
         self,
@@ -263,6 +284,8 @@ class Engine:
 
         Return whether a peer waits for the next `transmit`, so that it should not be put off.
         """
+        if self._tracer is not None and self._tracer.listening:
+            return self._tracer.read(self.handle_read, buffer, size, address, source, now)
         context, at = self._context, 0
         context.now = now
         while size - at >= HEADER_SIZE:

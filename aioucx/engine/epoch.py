@@ -1,17 +1,22 @@
 """One generation of a connection: a session on top of the two halves of a stream."""
 
+from typing import TYPE_CHECKING
+
 from aioucx.engine.context import Context
 from aioucx.engine.tls.session import TlsSession
+from aioucx.engine.tracer import Deliver
 from aioucx.errors import Error
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.session import Session
-from aioucx.protocol.upcalls import Upcalls
 from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER, Inflow
 from aioucx.transport.outflow import Outflow
 from aioucx.transport.path import Path
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import ACK_NOW, CONTENDED, MalformedError
+
+if TYPE_CHECKING:
+    from aioucx.engine.connection import Connection
 
 
 class Epoch:
@@ -22,7 +27,7 @@ class Epoch:
     def __init__(
         self,
         context: Context,
-        connection: Upcalls,
+        connection: "Connection",
         generation: int,
         path: Path,
         tls: TlsSession | None,
@@ -31,12 +36,15 @@ class Epoch:
         wake = connection.wake  # one bound method for both halves
         outbox = Outbox(wake, counters) if tls is None else tls.outbox
         self.session = session = Session(context.domain, connection, outbox)
+        deliver: Deliver = session.reader.feed if tls is None else tls.feed
+        if context.tracer is not None:
+            deliver = context.tracer.handle_epoch(connection, deliver)
         self.inflow = Inflow(
             peer.first_psn,
             context.socket_pool,
             path,
             counters,
-            session.reader.feed if tls is None else tls.feed,
+            deliver,
             wake,
         )
         self.emitter = Emitter(

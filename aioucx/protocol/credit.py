@@ -178,6 +178,10 @@ class PooledReceiveCredit(ReceiveCredit):
             self._target = welcome
         self.refill()
 
+    @property
+    def connection_id(self) -> int:
+        return self._outbox.counters.id
+
     def admit(self, flags: int, cost: int, expected: bool) -> bool:
         if flags & SLOT:
             self._take_slot(flags)

@@ -26,9 +26,13 @@ class Operation:
 
     Attributes:
         unfinished: It is done, but its result takes calls of `collect`.
+        owner: Its connection or engine. This and `since` are set only once a caller waits for it.
+        since: When that wait began.
     """
 
-    __slots__ = ("done", "error", "unfinished", "waiter")
+    __slots__ = ("done", "error", "owner", "since", "unfinished", "waiter")
+    owner: object
+    since: float
 
     def __init__(self) -> None:
         self.done = self.unfinished = False

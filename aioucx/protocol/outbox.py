@@ -26,7 +26,6 @@ class Outbox(Source):
     __slots__ = (
         "_ahead",
         "_control",
-        "_counters",
         "_data_end",
         "_front",
         "_marks",
@@ -35,6 +34,7 @@ class Outbox(Source):
         "_transfers",
         "_unannounced",
         "_unplaced",
+        "counters",
         "held_grant",
         "messages",
         "wake",
@@ -43,7 +43,7 @@ class Outbox(Source):
     def __init__(self, wake: Callable[[], None], counters: Counters) -> None:
         Source.__init__(self)
         self.wake = wake
-        self._counters = counters
+        self.counters = counters
         self.messages = bytearray()  # who appends to it adds to `backlog`
         self.held_grant = 0  # credit that is not worth a datagram, and goes with the next frame
         self._control = bytearray()
@@ -229,7 +229,7 @@ class Outbox(Source):
             transfer.end_offset = self._data_end = self.pulled = self.pulled + FRAME_SIZE + size
             self.backlog -= size
             self._owed -= size
-            self._counters.count_sent(0, size)
+            self.counters.count_sent(0, size)
             if not transfer.remaining:
                 self.backlog -= FRAME_SIZE
                 if transfer.on_acked is not None:

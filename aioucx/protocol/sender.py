@@ -92,7 +92,6 @@ class Sender:
     """
 
     __slots__ = (
-        "_announced",
         "_clock",
         "_commits",
         "_copied",
@@ -110,6 +109,7 @@ class Sender:
         "_pending",
         "_selection",
         "_waiting_size",
+        "announced",
         "copies",
         "refusal",
         "waiting",
@@ -140,7 +140,7 @@ class Sender:
         self._inline_end = selection.inline_end
         self._lines = _NO_LINES  # `waiting`, by channel, in turn
         self._waiting_size = 0  # of the eager ones
-        self._announced: dict[int, Send] = {}  # until they are done
+        self.announced: dict[int, Send] = {}  # until they are done
         self._copied = 0
         self._pace = self._max_queued = MAX_QUEUED  # what the link carries in `QUEUE_TIME`
         self._paced_at = 0.0
@@ -219,7 +219,7 @@ class Sender:
             send.finish()
             send.parts, send.copy_id = [copy], self._enter_copy()
             self._detached.add(self, send.size)
-            if send.id in self._announced:
+            if send.id in self.announced:
                 self._commit(send)
 
     def start_waiting(self) -> bool:
@@ -250,7 +250,7 @@ class Sender:
 
     def handle_answer(self, transfer_id: int, wanted: bool) -> None:
         """Take an RTR or a DECLINE. One for a withdrawn message finds nothing."""
-        send = self._announced.get(transfer_id)
+        send = self.announced.get(transfer_id)
         if send is None or send.transfer is not None:
             return
         if not wanted:
@@ -258,12 +258,12 @@ class Sender:
         elif send.rendezvous or send.copy_id or not self._may_copy():
             self._send_in_place(send, asked_for=True)
         else:
-            del self._announced[send.id]
+            del self.announced[send.id]
             self._send_copy(send, asked_for=True)
 
     def handle_hold(self, transfer_id: int) -> bool:
         """Make the rest of a rendezvous wait for another answer. Say whether that stopped it."""
-        send = self._announced.get(transfer_id)
+        send = self.announced.get(transfer_id)
         if send is None or send.transfer is None or not send.transfer.remaining:
             return False
         send.parts = [*reversed(send.transfer.parts)]
@@ -293,7 +293,7 @@ class Sender:
 
     @property
     def unmatched(self) -> list[Send]:
-        return [*self.waiting, *(s for s in self._announced.values() if s.transfer is None)]
+        return [*self.waiting, *(s for s in self.announced.values() if s.transfer is None)]
 
     def fail_unmatched(self, error: Error) -> None:
         """The peer receives no more."""
@@ -304,16 +304,16 @@ class Sender:
             self._complete(send, error)
 
     def withdraw_pending(self, error: Error) -> None:
-        for send in [*self.waiting, *self._announced.values()]:
+        for send in [*self.waiting, *self.announced.values()]:
             self.cancel(send, error)
 
     def fail(self, error: Error) -> None:
         """The epoch is over."""
         self.refusal, self._inline_end = error, 0
-        for send in [*self.waiting, *self._announced.values()]:
+        for send in [*self.waiting, *self.announced.values()]:
             send.finish(error)
         self._clear_waiting()
-        self._announced.clear()
+        self.announced.clear()
         self._detached.remove_all(self)
 
     def _enqueue(self, send: Send) -> None:
@@ -395,7 +395,7 @@ class Sender:
         """Start an eager message that does not fit, without copying it."""
         if not self._credit.pay_push(send.size + MESSAGE_OVERHEAD, self._credit_to_keep()):
             return self._try_announcing(send)
-        self._announced[send.id] = send
+        self.announced[send.id] = send
         self._announce(send, PUSHED)
         self._send_in_place(send, asked_for=False)
         return True
@@ -412,7 +412,7 @@ class Sender:
         if not send.rendezvous:
             flags |= DEFERRED
             self._counters["deferred_sends"] += send.counted
-        self._announced[send.id] = send
+        self.announced[send.id] = send
         self._announce(send, flags)
         return True
 
@@ -475,7 +475,7 @@ class Sender:
         self._pending.retire(transfer_id)
 
     def _complete(self, send: Send, error: Error | None = None) -> None:
-        self._announced.pop(send.id, None)
+        self.announced.pop(send.id, None)
         send.finish(error)
         if send.copy_id:
             self._detached.remove(self, send.size)

@@ -46,11 +46,11 @@ class WindowSendCredit(SendCredit):
         "_kept",
         "_kept_cost",
         "_resume_at",
-        "_retries",
         "_size",
         "_taken",
         "_watchers",
         "owes_grant",
+        "retries",
         "window",
     )
 
@@ -64,7 +64,7 @@ class WindowSendCredit(SendCredit):
         self._counters = counters
         counters["fc_wnd"] = size or 0
         self._kept: deque[bytes] = deque()
-        self._kept_cost = self._taken = self._retries = 0
+        self._kept_cost = self._taken = self.retries = 0
         self._watchers = Watchers()
         self._resume_at = math.inf
 
@@ -107,13 +107,13 @@ class WindowSendCredit(SendCredit):
         elif code == TAKEN and self._kept:
             self._kept_cost -= len(self._kept.popleft()) + MESSAGE_OVERHEAD
             self._taken += 1
-            self._retries = 0
+            self.retries = 0
             self._watchers.reach(self._taken)
         elif code == RNR_NAK:
             self._counters["rnr_naks"] += 1
-            self._retries += 1
+            self.retries += 1
             limit = self._config.rnr_retry_count
-            if limit != RETRY_FOR_EVER and self._retries > limit:
+            if limit != RETRY_FOR_EVER and self.retries > limit:
                 raise BrokenStreamError(
                     f"it had no room for a message within rnr_retry_count={limit}"
                 )
@@ -153,7 +153,7 @@ class WindowSendCredit(SendCredit):
 class WindowReceiveCredit(ReceiveCredit):
     """Grants whenever it is asked, and refuses what does not fit in the shared receive queue."""
 
-    __slots__ = ("_counters", "_queue_length", "_refusing", "_reverse")
+    __slots__ = ("_counters", "_queue_length", "_reverse", "refusing")
 
     def __init__(
         self,
@@ -167,17 +167,17 @@ class WindowReceiveCredit(ReceiveCredit):
         self._reverse = reverse if isinstance(reverse, WindowSendCredit) else None
         self._queue_length = config.rx_queue_len
         self._counters = counters
-        self._refusing = False
+        self.refusing = False
 
     def admit(self, flags: int, cost: int, expected: bool) -> bool:
         if flags & SLOT:
             raise unexpected_frame(flags)
-        if self._refusing:
+        if self.refusing:
             return False
         if not expected and not (
             self._budget.queued_messages < self._queue_length and self._fits(cost)
         ):
-            self._refusing = True
+            self.refusing = True
             self._counters["rnr_naks"] += 1
             self._outbox.write_control(RNR_NAK)
             return False
@@ -206,10 +206,10 @@ class WindowReceiveCredit(ReceiveCredit):
     def handle_frame(self, code: int, word: int) -> None:
         if code != RESUME:
             raise unexpected_frame(code)
-        self._refusing = False
+        self.refusing = False
 
     def close(self) -> None:
-        self._refusing = True
+        self.refusing = True
 
     def _fits(self, cost: int) -> bool:
         return self._budget.queued + cost <= self._budget.size

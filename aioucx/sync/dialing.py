@@ -77,7 +77,7 @@ class Race:
                 candidate, worker, dial = running[0]
                 alone = len(running) == 1 and not untried
                 until = deadline if alone else min(deadline, monotonic() + LOOK_TIME)
-                if not worker._host.driver.wait(dial, until):
+                if not worker._host.wait(dial, worker._engine, until):
                     if monotonic() >= deadline:
                         raise TimeoutError("timed out")
                     running.rotate()

@@ -31,6 +31,7 @@ from aioucx.errors import (
     PeerLostError,
     UnsupportedError,
 )
+from aioucx.inspection import EndpointSnapshot
 from aioucx.net.names import plain_address
 from aioucx.stats import Stats
 from aioucx.sync.futures import Pending
@@ -94,6 +95,10 @@ class Endpoint:
     def stats(self) -> Stats:
         """A snapshot of this endpoint's counters."""
         return self._connection.stats()
+
+    def inspect(self) -> EndpointSnapshot:
+        """What waits here and for what, futures included, and what is unread. Print it."""
+        return self._host.engine.inspect_connection(self._connection, monotonic())
 
     def protocol_table(self) -> tuple[ProtocolRange, ...]:
         """Which protocol carries which sizes of message to this peer."""

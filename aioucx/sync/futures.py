@@ -37,6 +37,8 @@ class Pending(Future[_Result]):
             operation.waiter = self
             if operation.done:
                 self._settle()
+            else:
+                host.note_wait(operation, owner)
 
     def result(self, timeout: float | None = None) -> _Result:
         self._drive(timeout)
@@ -96,6 +98,7 @@ class Pending(Future[_Result]):
 
     def _end(self) -> None:
         if self._work is not None:
+            self._host.engine.waits.pop(self._work[0], None)
             self._work[0].waiter = None
             self._work = None
         self._host.pending.discard(self)

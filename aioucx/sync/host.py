@@ -25,6 +25,7 @@ from aioucx.config import Config
 from aioucx.engine import CLOSING, Connection, Engine, Knock, Operation, format_address
 from aioucx.errors import EndpointClosedError, Error, PeerLostError
 from aioucx.net.udp import UdpSocket
+from aioucx.progress.trace_file import open_trace
 from aioucx.sync.callbacks import Callbacks
 from aioucx.sync.driver import Driver
 
@@ -51,6 +52,7 @@ class Host:
     Attributes:
         closing: It takes no new connection, and stops with its last.
         pending: The futures that are not done.
+        trace: The file of `Config.trace`.
         worker: Gives the worker, unless that was dropped.
     """
 
@@ -61,9 +63,12 @@ class Host:
         self.worker: Callable[[], Worker | None] = weakref.ref(worker)
         self.pending: set[Pending[Any]] = set()
         self.callbacks = Callbacks(f"aioucx {self.name} callbacks")
+        self.trace = open_trace(config, socket, self.name, self.log)
         self.driver = Driver(socket, config, f"aioucx {self.name}")
         size = socket.features.receive_buffer
-        self.engine = Engine(config, socket.io, self, self.driver, size, secrets.token_bytes)
+        self.engine = Engine(
+            config, socket.io, self, self.driver, size, secrets.token_bytes, recorder=self.trace
+        )
         self.barrier = self.engine.barrier
         self._log = Log(self.name)
         self._screened: set[int] = set()  # clients whose knocks wait for the screen
@@ -98,7 +103,7 @@ class Host:
                 operation = self.barrier.run(command, *arguments)
                 if done := operation.done:
                     driver.keep_up(monotonic())
-            if not (done or driver.wait(operation, deadline)):
+            if not (done or self.wait(operation, owner, deadline)):
                 raise TimeoutError("timed out")
             while operation.unfinished:
                 self.run(operation.collect)
@@ -107,6 +112,18 @@ class Host:
             if operation is not None:
                 self.tidy(owner.cancel, operation)
             raise
+
+    def wait(self, operation: Operation, owner: Connection | Engine, deadline: float) -> bool:
+        """Say whether an operation is done in time."""
+        try:
+            self.note_wait(operation, owner)
+            return self.driver.wait(operation, deadline)
+        finally:
+            self.engine.waits.pop(operation, None)
+
+    def note_wait(self, operation: Operation, owner: Connection | Engine) -> None:
+        operation.owner, operation.since = owner, monotonic()
+        self.engine.waits[operation] = None
 
     def tidy(self, command: Callable[[*_Arguments], object], *arguments: *_Arguments) -> None:
         """Run a command that ends something, which a failed or forked worker has no need of.
@@ -159,6 +176,7 @@ class Host:
 
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         connection.log("info", "accepted" if accepted else "connected")
+        self.tidy(self.engine.watch_waits, monotonic())
         if (worker := self.worker()) is not None:
             worker._handle_opened(connection, accepted)
 
@@ -235,6 +253,8 @@ class Host:
     def _stop(self) -> None:
         if not self.driver.stopped:
             self.driver.stop()
+            if self.trace is not None:
+                self.trace.close(forked=False)
             self.callbacks.close()
 
 
@@ -246,6 +266,8 @@ def _handle_fork() -> None:
     for host in list(_hosts):
         host.closing = host.forked = True
         host.driver.handle_fork()
+        if host.trace is not None:
+            host.trace.close(forked=True)
 
 
 def _close_all() -> None:

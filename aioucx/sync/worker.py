@@ -30,6 +30,7 @@ from aioucx.engine import (
     Upcalls,
 )
 from aioucx.errors import EndpointClosedError
+from aioucx.inspection import WorkerSnapshot
 from aioucx.net import names
 from aioucx.net.udp import SocketFeatures
 from aioucx.stats import Stats
@@ -92,6 +93,10 @@ class Worker:
     def stats(self) -> Stats:
         """A snapshot of its counters, which sum those of its endpoints, past ones too."""
         return self._engine.stats(self._host.socket.drops)
+
+    def inspect(self) -> WorkerSnapshot:
+        """Why it is stuck or slow, in a few of its endpoints. Print it."""
+        return self._engine.inspect(self._host.name, self._host.socket.drops, monotonic())
 
     def listen(
         self,

@@ -199,6 +199,8 @@ class Inflow:
         if self._held is None:
             self._held = {}
         self._held[psn] = (count, data[start:end], cost)
+        if distance > self._arrived.bit_length():
+            self._counters["gaps"] += 1
         self._arrived |= bits
         self._account(flags, cost, self._deliver_held(self._held), now)
 

@@ -13,6 +13,7 @@ class Liveness:
     Attributes:
         heard_at: When its last datagram came.
         due_at: Neither is due before this.
+        first_asked_at: When the first keepalive since then left, if this is later than `heard_at`.
     """
 
     __slots__ = (
@@ -23,11 +24,12 @@ class Liveness:
         "_tick",
         "_timeout",
         "due_at",
+        "first_asked_at",
         "heard_at",
     )
 
     def __init__(self, config: Config, seed: int, relaxed: bool, now: float) -> None:
-        self.heard_at = self._asked_at = self._excused_at = now
+        self.heard_at = self.first_asked_at = self._asked_at = self._excused_at = now
         self._timeout = config.peer_timeout
         longest = min(config.keepalive, config.peer_timeout / 4)
         self._tick = longest / _GRID
@@ -40,6 +42,8 @@ class Liveness:
         if due := now >= self._ask_at():
             self._excuse(now)
             self._asked_at = now
+            if self.first_asked_at <= self.heard_at:
+                self.first_asked_at = now
         self._plan()
         return due
 

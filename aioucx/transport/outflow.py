@@ -287,6 +287,7 @@ class Outflow:
     def _probe(self, now: float) -> None:
         if self._path.neighbour.poll_probe(self._rtt.probe_timeout, now):
             self._probes += 1
+            self._counters["probes_sent"] += 1
             self.probe_at = now + self._rtt.backed_off(self._probes)
             self.ping(now)
         else:  # others are asking the same peer, so wait as long again

@@ -1,6 +1,8 @@
 """The log tells the life of a connection, and no peer can flood it."""
 
 import logging
+import subprocess
+import sys
 
 import pytest
 
@@ -58,3 +60,25 @@ async def test_a_peers_text_cannot_forge_a_line(make_worker, caplog):
         await aioucx.connect("127.0.0.1", listener.port)
     assert caplog.messages
     assert all(text.isprintable() for text in (str(caught.value), *caplog.messages))
+
+
+async def test_both_ends_log_the_same_uid(make_pair, caplog):
+    client, _ = await make_pair()
+    assert [each.uid for each in caplog.records] == [f"{client.uid:016x}"] * 2
+
+
+def test_a_program_that_configures_no_logging_never_waits_for_its_import():
+    program = """
+import asyncio, sys, aioucx
+
+async def main():
+    async with await aioucx.listen() as listener:
+        async with await aioucx.connect("127.0.0.1", listener.port) as ep:
+            await ep.send(b"x")
+            await (await listener.accept()).recv()
+
+asyncio.run(main())
+print(*sorted({"structlog", "rich", "prometheus_client"} & sys.modules.keys()))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("\n", "")

@@ -1,0 +1,1 @@
+"""`aioucx trace`: reads what `Config(trace=…)` wrote."""

@@ -1,0 +1,73 @@
+"""Cause four kinds of stall, and ask each worker what is wrong."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import threading
+from collections.abc import AsyncIterator, Coroutine
+
+import aioucx
+from aioucx.testing import Relay
+
+LARGE = bytes(8 * 1024 * 1024)
+
+
+@contextlib.asynccontextmanager
+async def connected(*, recv_budget: str = "64 MiB", **faults: str) -> AsyncIterator[tuple]:
+    config = aioucx.Config(recv_budget=recv_budget, mtu=1500)
+    listener = aioucx.Worker(config=config).listen()
+    async with Relay("127.0.0.1", listener.port, **faults) as relay:
+        client = await aioucx.connect(relay.host, relay.port)
+        yield client, await listener.accept()
+        client.abort()
+        listener.worker.abort()
+
+
+async def show(title: str, calls: list[Coroutine], *endpoints: aioucx.Endpoint) -> None:
+    tasks = [asyncio.create_task(call) for call in calls]
+    await asyncio.sleep(0.7)
+    print(f"== {title}", *(ep.worker.inspect() for ep in endpoints), sep="\n", end="\n\n")
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+async def flood(ep: aioucx.Endpoint) -> None:
+    while True:
+        await ep.send(bytes(10_000), tag=7)
+
+
+def blocked_server(port: queue.Queue, done: threading.Event) -> None:
+    async def serve() -> None:
+        async with await aioucx.listen() as listener:
+            port.put(listener.port)
+            await listener.accept()
+            done.wait()  # a blocking call on the loop, which is the mistake
+
+    asyncio.run(serve())
+
+
+async def main() -> None:
+    async with connected() as (client, server):
+        calls = [client.send(LARGE, tag=0x1F), server.recv(tag=0x2A)]
+        await show("A wrong tag", calls, client, server)
+
+    async with connected(recv_budget="1 MiB") as (client, server):
+        await show("A full budget", [flood(client)], client, server)
+
+    async with connected(loss="5%", delay="5ms") as (client, server):
+        await show("A lossy path", [client.send(LARGE), server.recv()], client, server)
+
+    port, done = queue.Queue(), threading.Event()
+    threading.Thread(target=blocked_server, args=(port, done), daemon=True).start()
+    client = await aioucx.connect("127.0.0.1", await asyncio.to_thread(port.get))
+    await asyncio.sleep(0.1)
+    await client.send(b"request")
+    await show("A blocked peer", [client.recv()], client)
+    done.set()
+    await client.close()
+
+
+logging.basicConfig(level=logging.ERROR)  # each scene ends in an abort, which would warn
+asyncio.run(main())
