@@ -42,7 +42,7 @@ def send(world, letter, cuts=(), sync=False):
     node, connection = end.node, end.connection
     plain = letter.channel == TAG_CHANNEL and not (cuts or sync)
     if plain and node.run(connection.try_send, letter.tag, buffer, *timing(world)):
-        letter.state = "accepted"
+        world.model.accepted(letter)
         world.scribble(buffer)
         return
     bounds = [0, *cuts, len(buffer)]
@@ -51,7 +51,10 @@ def send(world, letter, cuts=(), sync=False):
     operation = node.run(connection.send, *how, *timing(world))
     try:
         yield from wait(node, connection, operation)
-        letter.state = "failed" if operation.error else "accepted"
+        if operation.error:
+            letter.state = "failed"
+        else:
+            world.model.accepted(letter)
     except Cancelled:
         letter.state = "cancelled"
     for view in views:
@@ -81,6 +84,8 @@ def receive(world, wish, post, limit, into, claimed=None):
             assert wish.end, f"{wish} of a worker raised {error!r}"
             wish.end.heard_of_loss |= matched
             raised(world, wish.end, error, claimed=bool(claimed))
+            if not claimed and error.args == wish.end.connection.session.eof_error().args:
+                world.model.met_eof(wish)
         return matched
     finally:
         if not claimed:
@@ -177,6 +182,8 @@ def reset(world, end):
 
 def send_eof(world, end):
     end.pair.events.add("eof")
+    if end.connection.unreported_reset is None:
+        world.model.sends_no_more(end)
     yield from finish(world, end, end.connection.send_eof, world.network.now)
 
 

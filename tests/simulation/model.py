@@ -81,6 +81,7 @@ class End:
         self.letters = {}  # those that it sent, by fingerprint, in order
         self.closed_here = False
         self.heard_of_loss = False
+        self.eof_at = float("inf")  # when it was first known to send no more
         self.peer = pair.ends[0] if pair.ends else None
         if self.peer:
             self.peer.peer = self
@@ -152,6 +153,26 @@ class Model:
         assert not wish.end or letter.generation == generation, f"{wish} outlived a reset"
         letter.taker = wish
         self._check_order(wish, letter)
+
+    def accepted(self, letter):
+        assert letter.sent_at < letter.sender.eof_at, f"{letter} was accepted behind an EOF"
+        letter.state = "accepted"
+
+    def sends_no_more(self, end):
+        end.eof_at = min(end.eof_at, self._tick())
+
+    def met_eof(self, wish):
+        """A receive ends at an EOF only if other receives hold all that came before."""
+        sender = wish.end.peer
+        self.sends_no_more(sender)
+        letters = sender.current_letters(wish.generations[wish.end])
+        passed = [x for x in letters if wish.fits(x) and not (x.taker or self._may_be_missing(x))]
+        rivals = [
+            each
+            for each in self.wishes
+            if each is not wish and each.left_at > wish.posted_at and any(map(each.fits, passed))
+        ]
+        assert len(passed) <= len(rivals), f"{wish} met an EOF before {passed}"
 
     def matched(self, letter):
         """A send that has to wait for a receive has returned."""

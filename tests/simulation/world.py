@@ -59,6 +59,7 @@ TROUBLE = {
     "move": 0.7,
     "stall": 1,
     "eof": 0.3,
+    "shutdown": 0.3,
     "interrupt": 0.5,
 }
 
@@ -307,6 +308,12 @@ class World:
         while state != (state := (end.connection.generation, end.connection.unreported_reset)):
             yield from messaging.read_all(self, end, channel)
 
+    def _serve_to_the_end(self, end):
+        """A handler that answers each request until the EOF, which must come, and then closes."""
+        while (yield from messaging.recv(self, end.node, end, TAG_CHANNEL, 0, 0)):
+            self._do_send(end, TAG_CHANNEL, 50)
+        yield from messaging.close(self, end)
+
     # Work.
 
     def _do_send(self, end, channel=None, largest=None, sync=False):
@@ -409,10 +416,14 @@ class World:
         messaging.abort(self, end)
 
     def _do_eof(self, end):
-        if self.random.random() < 0.5:
-            self._spawn(end.node, messaging.send_eof(self, end))
-        else:
-            messaging.request_eof(self, end)
+        self._spawn(end.node, messaging.send_eof(self, end))
+
+    def _do_shutdown(self, end):
+        """As a listener's does, for each of a node's connections."""
+        for each in end.node.ends:
+            messaging.request_eof(self, each)
+            if self.random.random() < 0.7:
+                self._spawn(end.node, self._serve_to_the_end(each))
 
     def _do_kill(self, end):
         self.kill(end.node)

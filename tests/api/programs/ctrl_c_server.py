@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 
 import aioucx
 
@@ -30,3 +31,4 @@ def serve(announce, burn=lambda run: run()):
 if __name__ == "__main__":
     while True:
         serve(print)
+        gc.collect()  # now, as Python ignores a Ctrl-C that lands in a finaliser
