@@ -67,6 +67,8 @@ class Endpoint:
         self._stream: StreamReader | None = None
 
     def __del__(self) -> None:
+        if not hasattr(self, "_host"):  # `__init__` was interrupted
+            return
         # Nobody can read what an ended connection left in its stream, so its credit must come back.
         if self._connection.ended and self._connection.holds_credit and not self._host.stopped:
             self._host.tidy_later(self._connection.abort)

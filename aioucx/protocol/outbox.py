@@ -175,8 +175,9 @@ class Outbox(Source):
         for transfer in self._unannounced or ():
             transfer.parts.clear()
         self._unannounced = self._unplaced = None
-        for each in (self._marks, self._control, self.messages):
-            each.clear()
+        self._marks.clear()
+        # Replaced, as after an interrupt a view may still keep them from being resized.
+        self._control, self.messages = bytearray(), bytearray()
         self._front, self.backlog, self.held_grant = _NOTHING, 0, 0
 
     def _mark(self, offset: int, callback: Callable[[], None]) -> None:

@@ -188,6 +188,20 @@ async def a_link_local_address_is_tried_on_each_interface():
     assert len(await names.resolve_on_any_link("fe80::1%elsewhere", 7)) == 3
 
 
+async def a_packed_link_local_address_connects():
+    shell(
+        "ip link add one up type veth peer name two",
+        "ip link set two up",
+        "ip address add fe80::1/64 dev one nodad",
+        "ip address add fe80::2/64 dev two nodad",
+    )
+    for bound, host in ("fe80::1%one", None), ("::", "fe80::1%one"), ("::", "fe80::1%elsewhere"):
+        async with aioucx.Worker(bound) as worker, aioucx.Worker("::") as other:
+            listener = worker.listen()
+            client = await other.connect_address(worker.pack_address(host))
+            await assert_works(client, await listener.accept())
+
+
 @pytest.mark.parametrize(
     "scene",
     [
@@ -202,6 +216,7 @@ async def a_link_local_address_is_tried_on_each_interface():
         sends_that_the_kernel_refuses_lose_nothing_and_end_nothing,
         a_route_that_cannot_be_taken_is_explained,
         a_link_local_address_is_tried_on_each_interface,
+        a_packed_link_local_address_connects,
     ],
 )
 def test_in_a_namespace(scene, pytestconfig):
