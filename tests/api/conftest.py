@@ -1,4 +1,4 @@
-"""Child processes that run the files in `programs/`, and a port that refuses."""
+"""A second run of each test with TLS, child processes for `programs/`, and a port that refuses."""
 
 import asyncio
 import socket
@@ -8,7 +8,34 @@ from pathlib import Path
 
 import pytest
 
+from tests.certificates import key_file
+
 PROGRAMS = Path(__file__).parent / "programs"
+# Here one case of each test has its second run in the quick suite. The rest are in the slow one.
+QUICK_WITH_TLS = {"active", "cancellation", "credit", "delivery", "reset", "rma", "stream"}
+
+
+def pytest_generate_tests(metafunc):
+    if not metafunc.definition.get_closest_marker("without_tls"):
+        cases = pytest.param(False, id=pytest.HIDDEN_PARAM), pytest.param(True, id="tls")
+        metafunc.parametrize("with_tls", cases, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # before the slow tests are left out
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("with_tls"):
+            topic = item.path.stem.removeprefix("test_")
+            if topic not in QUICK_WITH_TLS or item.function in seen:
+                item.add_marker(pytest.mark.slow)
+            seen.add(item.function)
+
+
+@pytest.fixture(autouse=True)
+def with_tls(request, monkeypatch):
+    if getattr(request, "param", False):
+        monkeypatch.setenv("AIOUCX_KEY_FILE", key_file())
 
 
 @pytest.fixture

@@ -157,6 +157,7 @@ async def test_a_cancelled_unmatched_send_is_withdrawn(pair, limit):
     await assert_works(client, server)
 
 
+@pytest.mark.without_tls  # it knows a datagram by its content
 async def test_a_send_cancelled_with_data_lost_in_flight_resends_the_original(make_relayed_pair):
     client, server, relay = await make_relayed_pair(rndv_thresh=0)
     await transfer(client, server, bytes(LARGE))  # opens the windows, so that all of it leaves

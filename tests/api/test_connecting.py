@@ -145,6 +145,7 @@ async def test_a_peer_of_another_wire_version_is_named(make_worker, cleanup, dir
 
 
 @pytest.mark.usefixtures("each_loop", "each_socket")
+@pytest.mark.without_tls  # it knows a datagram by its content
 async def test_malformed_datagrams_are_counted_and_harm_nobody(make_relayed_pair):
     client, server, relay = await make_relayed_pair()
     with relay.record() as seen:

@@ -187,6 +187,7 @@ async def test_it_outlasts_a_reset(pair, resetter):
     assert await transfer(server, client, b"answer") == b"answer"
 
 
+@pytest.mark.without_tls  # it knows a datagram by its content
 async def test_an_eof_that_the_peers_end_overtakes_is_no_loss(make_relayed_pair, caplog):
     client, server, relay = await make_relayed_pair()
     await client.send(b"all")

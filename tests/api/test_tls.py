@@ -16,7 +16,7 @@ from tests.certificates import client_context, issue, key_file, long_chain, serv
 
 HOST = "127.0.0.1"
 
-pytestmark = pytest.mark.sets_its_own_tls
+pytestmark = pytest.mark.without_tls
 
 # What the server and the client are given, and the reason in the client's error.
 REFUSALS = {

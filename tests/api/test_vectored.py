@@ -46,6 +46,7 @@ async def test_a_rendezvous_takes_more_buffers_than_one_system_call(make_pair):
     assert message.data == b"".join(parts)
 
 
+@pytest.mark.without_tls  # which keeps the ciphertext that is in flight
 async def test_large_buffers_are_not_joined(pair):
     client, server = pair
     parts, buffer = [bytearray(payload(PART, seed)) for seed in range(4)], bytearray(4 * PART)

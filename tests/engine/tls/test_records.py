@@ -112,6 +112,18 @@ def test_messages_of_the_sizes_around_a_record_arrive_whole(mtu):
             assert scene.read(scene.far) == NOISE[: max(size, 7)]
 
 
+@pytest.mark.parametrize("count", [2, 20, 70, 200])
+def test_messages_that_wait_for_company_leave_in_records_of_any_number(count):
+    scene = Scene(mtu=65535, key_file=key_file(), rndv_thresh="inf")
+    for _ in range(3):  # which earns the credit and the lease for one batch
+        send(scene.near, NOISE)
+        scene.read(scene.far)
+    for tag in range(count):
+        scene.near.session.sender.send_inline(frames.TAG_CHANNEL, tag, NOISE[:1000])
+    command(scene.near.wake)
+    assert [scene.read(scene.far, tag) for tag in range(count)] == [NOISE[:1000]] * count
+
+
 def test_a_repair_repeats_the_ciphertext():
     scene = Scene(Faults(delay=1e-3, loss=0.1), key_file=key_file())
     send(scene.near, NOISE)

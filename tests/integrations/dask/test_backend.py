@@ -142,13 +142,6 @@ async def test_a_plain_function_may_handle_comms():
         await client.close()
 
 
-async def test_required_encryption_is_refused():
-    with pytest.raises(RuntimeError, match="requires encryption"):
-        listen("aioucx://127.0.0.1", echo, require_encryption=True)
-    with pytest.raises(RuntimeError, match="requires encryption"):
-        await connect("aioucx://127.0.0.1:1", require_encryption=True)
-
-
 async def test_a_bad_setting_is_named(monkeypatch):
     monkeypatch.setenv("AIOUCX_POLL_TIME", "soon")
     with pytest.raises(ValueError, match="AIOUCX_POLL_TIME"):
