@@ -22,6 +22,7 @@ class Job:
         connections: How many each of them makes, or how many tasks share its RPC client.
         one_core: Whether all processes share one core.
         ticker: Whether each loop also runs a 1 ms ticker.
+        tls: Whether the connections have TLS.
         relay: The settings of a relay between the clients and the server, if any.
     """
 
@@ -34,4 +35,5 @@ class Job:
     connections: int
     one_core: bool
     ticker: bool
+    tls: bool
     relay: dict[str, float] | None

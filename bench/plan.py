@@ -37,6 +37,7 @@ class Work:
     one_core: bool = False
     warm_up: bool = True
     ticker: bool = False
+    tls: bool = False
     length: float = 1  # of a round, as a multiple of `--seconds`
 
     @property
@@ -86,6 +87,7 @@ _SERVERS = (*_OURS, "streams", "pyzmq")
 _SLEEPING = (*_SERVERS, "tcp")
 _FAST = (*_SLEEPING, "ucxx-polling")
 _WITH_THREAD = ("aioucx", "aioucx-thread")
+_WITH_TLS = ("aioucx", "streams")
 
 WORKS = {
     # The loads of real programs, which have many tasks or no core to spare. A stack that never
@@ -110,6 +112,10 @@ WORKS = {
     "thread-clients": Work("rate", _WITH_THREAD, [256], "pingpong", connections=100),
     "thread-pair": Work("rate", _WITH_THREAD, [8], "pingpong"),
     "thread-16m": Work("bandwidth", _WITH_THREAD, [16 * MIB]),
+    # With TLS, from the same contexts.
+    "tls-round-trip": Work("round_trip", _WITH_TLS, [8], "pingpong", tls=True),
+    "tls-rate": Work("rate", _WITH_TLS, [64], tls=True),
+    "tls-16m": Work("bandwidth", _WITH_TLS, [16 * MIB], tls=True),
     # Values: small records by msgpack, and arrays.
     "rpc": Work("rate", ("aioucx", "grpc"), [64], "calls"),
     "rpc-100": Work("rate", ("aioucx", "grpc"), [64], "calls", connections=100),
@@ -133,6 +139,7 @@ PATHS = {
 RACES = [
     *(("loopback", work) for work in WORKS),
     ("ethernet", "16m"),
+    *(("ethernet", name) for name, work in WORKS.items() if work.tls),
     ("lossy", "round-trip"),
     ("lossy", "16m"),
     ("bottleneck", "16m"),
@@ -169,5 +176,6 @@ def make_job(path: Path, work: Work, size: int, seconds: float) -> Job:
         connections=work.connections,
         one_core=work.one_core,
         ticker=work.ticker,
+        tls=work.tls,
         relay=path.relay,
     )

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import ssl
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
@@ -98,6 +99,7 @@ class _Cast(ExitStack):
 
 def play(stack: BaseStack, job: Job) -> Sample:
     """Run a round and return its figures."""
+    stack.server_context, stack.client_context = _contexts() if job.tls else (None, None)
     with _Cast(2 * job.seconds + ROUND_GRACE, job.one_core) as cast:
         server = cast.start("server", partial(_server, stack, job))
         ports = cast.hear(server)
@@ -115,6 +117,15 @@ def play(stack: BaseStack, job: Job) -> Sample:
         if job.relay:
             sample["loss"] = cast.ask(relay)
         return sample
+
+
+def _contexts() -> tuple[ssl.SSLContext, ssl.SSLContext]:
+    authority = importlib.import_module("trustme").CA()
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.issue_cert(HOST).configure_cert(server)
+    authority.configure_trust(client)
+    return server, client
 
 
 def _figures(job: Job, spans: list[Span]) -> Sample:

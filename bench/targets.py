@@ -44,6 +44,11 @@ _RATIOS = [
     _Ratio("ethernet", "16m", "tcp", plain=0.8, compiled=0.8),
     _Ratio("lossy", "round-trip", "tcp", plain=0.1, compiled=0.1),
     _Ratio("lossy", "16m", "tcp", plain=3.0, compiled=3.0),
+    *(
+        _Ratio(path, work, "streams", plain=None, compiled=limit)
+        for path in ("loopback", "ethernet")
+        for work, limit in (("tls-round-trip", 0.6), ("tls-rate", 4.0), ("tls-16m", 2.0))
+    ),
 ]
 _SLOWDOWN = 0.1  # the most by which a race may be slower than the baseline
 _THREAD_SHARE = 0.9  # of its speed that a busy worker keeps with `progress="thread"`

@@ -2,6 +2,8 @@
 
 from functools import cached_property, partial
 from importlib.metadata import version
+from ssl import SSLContext
+from typing import Any
 
 import structlog  # noqa: F401  # aioucx loads it on first use: do that once, not in every fork
 
@@ -50,12 +52,17 @@ class Stack(BaseStack):
 
     async def listen(self, handler: Handler, clients: int) -> list[int]:
         self._listener = await aioucx.listen(
-            lambda ep: handler(self.link(ep)), HOST, 0, config=self.config
+            lambda ep: handler(self.link(ep)),
+            HOST,
+            0,
+            config=self.config,
+            **_tls(self.server_context),
         )
         return [self._listener.port] * clients
 
     async def connect(self, port: int) -> Link:
-        return self.link(await aioucx.connect(HOST, port, config=self.config))
+        tls = _tls(self.client_context)
+        return self.link(await aioucx.connect(HOST, port, config=self.config, **tls))
 
     async def connect_shared(self, port: int) -> Link:
         return self.link(await self._worker.connect(HOST, port))
@@ -105,3 +112,7 @@ class Stack(BaseStack):
     @cached_property
     def _worker(self) -> aioucx.Worker:
         return aioucx.Worker(HOST, config=self.config)
+
+
+def _tls(context: SSLContext | None) -> dict[str, Any]:
+    return {} if context is None else {"ssl": context}  # a baseline may lack the argument

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
+from ssl import SSLContext
 from typing import Any
 
 HOST = "127.0.0.1"
@@ -43,6 +44,8 @@ class BaseStack(ABC):
 
     version: str
     build: str | None = None  # for aioucx, which has two
+    server_context: SSLContext | None = None  # these two are set for a round with TLS
+    client_context: SSLContext | None = None
 
     @abstractmethod
     async def listen(self, handler: Handler, clients: int) -> list[int]:

@@ -39,9 +39,14 @@ class Stack(BaseStack):
 
     async def listen(self, handler: Handler, clients: int) -> list[int]:
         self._server = await asyncio.start_server(
-            lambda reader, writer: handler(StreamLink(reader, writer)), HOST, 0, limit=_READ_LIMIT
+            lambda reader, writer: handler(StreamLink(reader, writer)),
+            HOST,
+            0,
+            limit=_READ_LIMIT,
+            ssl=self.server_context,
         )
         return [self._server.sockets[0].getsockname()[1]] * clients
 
     async def connect(self, port: int) -> Link:
-        return StreamLink(*await asyncio.open_connection(HOST, port, limit=_READ_LIMIT))
+        ends = await asyncio.open_connection(HOST, port, limit=_READ_LIMIT, ssl=self.client_context)
+        return StreamLink(*ends)
