@@ -12,7 +12,7 @@ from tests.certificates import key_file
 
 PROGRAMS = Path(__file__).parent / "programs"
 # Here one case of each test has its second run in the quick suite. The rest are in the slow one.
-QUICK_WITH_TLS = {"active", "cancellation", "credit", "delivery", "reset", "rma", "stream"}
+QUICK_WITH_TLS = {"cancellation", "credit", "delivery", "reset"}
 
 
 def pytest_generate_tests(metafunc):
