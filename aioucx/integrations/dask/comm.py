@@ -77,7 +77,7 @@ class Comm(distributed.comm.core.Comm):
             frame_split_size=self.max_shard_size,
         )
         self._check_writable()  # a large message is serialised in a thread, which takes time
-        self._connection.write(message := pack_frames(frames))
+        await self._connection.write(message := pack_frames(frames))
         return message.size
 
     async def close(self) -> None:

@@ -7,15 +7,18 @@ a blocked peer, and on an abort that still delivers the reply written just befor
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
+from typing import Any
 
 import aioucx
 from aioucx.integrations.dask.addresses import format_address
-from aioucx.integrations.dask.frames import Frame, Packed, recv_frames, send_packed
+from aioucx.integrations.dask.frames import Frame, Packed, recv_frames, start_sending
 from aioucx.integrations.dask.log import log
 from aioucx.integrations.dask.workers import SharedWorker
 
 CLOSE_WAIT = 1.0  # seconds that `close` waits for acknowledgement, which then goes on without it
 ABORT_GRACE = 2.0  # seconds that `abort` leaves for what was written to arrive
+
+Entry = Packed | asyncio.Future[Any]  # a message that waits, or the sending of one
 
 
 class Connection:
@@ -28,7 +31,8 @@ class Connection:
     def __init__(self, shared: SharedWorker, endpoint: aioucx.Endpoint) -> None:
         self.exhausted = False
         self._endpoint = endpoint
-        self._outbox: asyncio.Queue[Packed | None] = asyncio.Queue()  # None ends it
+        self._outbox: asyncio.Queue[Entry | None] = asyncio.Queue()  # None ends it
+        self._queued = 0  # messages in the outbox, or on their way out of it
         self._all_sent = asyncio.Event()
         self._flushed = False
         self._loss: ConnectionError | None = None
@@ -40,8 +44,13 @@ class Connection:
         self._note_exhaustion()
         return frames
 
-    def write(self, message: Packed) -> None:
-        self._outbox.put_nowait(message)
+    async def write(self, message: Packed) -> None:
+        """As with a socket, it is under way on return, unless it must wait for an earlier one."""
+        if self._queued:
+            self._enqueue(message)
+        elif (sending := start_sending(self._endpoint, message)) is not None:
+            self._enqueue(sending)
+            await asyncio.sleep(0)  # in which its tasks begin, before the caller may block the loop
 
     async def close(self) -> None:
         """Send what was written, then close. A loss is logged. Cancelling this aborts."""
@@ -63,6 +72,10 @@ class Connection:
         timer = self._task.get_loop().call_later(ABORT_GRACE, self._endpoint.abort)
         self._task.add_done_callback(lambda _: timer.cancel())
 
+    def _enqueue(self, entry: Entry) -> None:
+        self._queued += 1
+        self._outbox.put_nowait(entry)
+
     def _report_undelivered(self) -> None:
         # Logged and not raised, as Dask's own shutdown counts on a close that does not raise.
         peer = format_address(*self._endpoint.peer_address)
@@ -71,7 +84,7 @@ class Connection:
         elif not self._flushed:
             log.warning(
                 "Messages to %s may be lost: the comm closed before the peer acknowledged them, "
-                "and they are sent again only while this event loop runs",
+                "and they are sent again only until this event loop is closed",
                 peer,
             )
 
@@ -89,12 +102,15 @@ class Connection:
 
     async def _send_next(self) -> bool:
         # A method of its own, so that the frames are let go while the outbox is empty.
-        if (message := await self._outbox.get()) is None:
+        if (entry := await self._outbox.get()) is None:
             return False
-        await self._deliver(send_packed(self._endpoint, message))
+        sending = start_sending(self._endpoint, entry) if isinstance(entry, Packed) else entry
+        if sending is not None:
+            await self._deliver(sending)
+        self._queued -= 1
         return True
 
-    async def _deliver(self, step: Awaitable[None]) -> None:
+    async def _deliver(self, step: Awaitable[object]) -> None:
         """Keep a failure for `close` to report. A read meets it too, after what has arrived."""
         try:
             await step
@@ -102,6 +118,8 @@ class Connection:
             pass  # the peer wants no more
         except ConnectionError as error:
             self._loss = error.with_traceback(None)  # which would hold the frames
+        finally:
+            del step  # a future's error refers to this call, and the cycle would hold them too
 
     async def _watch(self) -> None:
         await self._endpoint.wait_closed()

@@ -7,7 +7,9 @@ straight into the array that will keep it.
 
 import asyncio
 import struct
+from collections import deque
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
@@ -63,11 +65,14 @@ def pack_frames(frames: Sequence[Frame]) -> Packed:
     return Packed(head, large, len(head) + large_size)
 
 
-async def send_packed(endpoint: aioucx.Endpoint, message: Packed) -> None:
-    """Send one message. With a huge frame in it, this waits for the peer to read."""
-    await endpoint.send(message.head, _HEAD_TAG)
-    if message.large:
-        await _together([endpoint.send(frame, index) for index, frame in message.large.items()])
+def start_sending(endpoint: aioucx.Endpoint, message: Packed) -> asyncio.Future[Any] | None:
+    """Send what needs no waiting, and make tasks for the rest. A huge frame waits to be read."""
+    parts = deque[tuple[Frame, int]]([(message.head, _HEAD_TAG)])
+    parts.extend((frame, index) for index, frame in message.large.items())
+    with suppress(ConnectionError):  # a task meets it again
+        while parts and endpoint.try_send(*parts[0]):
+            parts.popleft()
+    return asyncio.gather(*(endpoint.send(*part) for part in parts)) if parts else None
 
 
 async def recv_frames(endpoint: aioucx.Endpoint) -> list[Frame]:

@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import json
 import os
@@ -10,8 +11,10 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
+from distributed import Scheduler, Worker
 
 from bench.namespace import SETUP, namespace
+from tests.api.waiting import until
 
 ROOT = Path(__file__).parents[3]
 GIB = 2**30
@@ -68,6 +71,29 @@ def test_the_example_sums_on_a_process_cluster_that_ends_in_silence():
     assert out.startswith("scheduler at aioucx://127.0.0.1:")
     assert out.endswith(f": {count * (count - 1)}\n")
     assert err == ""
+
+
+@pytest.mark.parametrize("protocol", ["aioucx", pytest.param("tcp", marks=slow)])
+async def test_a_task_runs_though_its_client_left_while_the_scheduler_was_blocked(protocol):
+    code = """if True:
+        import sys
+        from distributed import Client, fire_and_forget
+
+        with Client(sys.argv[1]) as client:
+            print("connected", flush=True)
+            sys.stdin.readline()
+            fire_and_forget(client.submit(len, bytes(5000), key="forgotten"))
+    """
+    async with (
+        Scheduler(protocol=protocol, host="127.0.0.1", dashboard_address="127.0.0.1:0") as ours,
+        Worker(ours.address, host="127.0.0.1", dashboard_address="127.0.0.1:0") as worker,
+    ):
+        command, pipe = [sys.executable, "-c", code, ours.address], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as client:
+            await asyncio.to_thread(client.stdout.readline)
+            _, logs = client.communicate(b"\n")  # which blocks this loop until the process is gone
+        assert client.returncode == 0 and b"may be lost" not in logs
+        await until(lambda: worker.state.executed_count == 1)
 
 
 def test_importing_aioucx_loads_neither_numpy_nor_dask():

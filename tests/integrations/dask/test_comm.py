@@ -18,7 +18,7 @@ from aioucx.integrations.dask.frames import (
     LARGE_FRAME,
     pack_frames,
     recv_frames,
-    send_packed,
+    start_sending,
 )
 from aioucx.testing import Relay
 
@@ -274,7 +274,8 @@ async def test_dropping_a_comm_closes_it(no_leaks):
 async def test_a_frame_shorter_than_its_entry_is_refused(make_pair):
     ours, theirs = await make_pair()
     message = pack_frames([b"header", bytes(LARGE_FRAME)])
-    await send_packed(theirs, message._replace(large={1: b"short"}))
+    if sending := start_sending(theirs, message._replace(large={1: b"short"})):
+        await sending
     with pytest.raises(aioucx.DecodeError, match="frame 1 is shorter"):
         await recv_frames(ours)
 
@@ -317,3 +318,22 @@ async def test_a_blocked_peer_on_another_loop_holds_up_no_close_and_loses_nothin
         await comm.close()
         closed.set()
         assert await thread == "farewell"
+
+
+@pytest.mark.parametrize("size", [8, 5000, MIB])
+async def test_a_message_arrives_while_its_writer_blocks_the_loop(no_leaks, size):
+    arrived = threading.Event()
+
+    async def peer(address):
+        comm = await connect(address)
+        assert len(await comm.read()) == size
+        arrived.set()
+        await comm.close()
+
+    accepted = asyncio.Queue()
+    async with listen("aioucx://127.0.0.1", accepted.put) as listener:
+        thread = asyncio.create_task(asyncio.to_thread(asyncio.run, peer(listener.contact_address)))
+        comm = await accepted.get()
+        await comm.write(to_serialize(noise(size)))
+        assert arrived.wait(10)
+        await asyncio.gather(thread, comm.close())
