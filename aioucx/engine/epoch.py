@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from aioucx.engine.context import Context
 from aioucx.engine.tls.session import TlsSession
-from aioucx.engine.tracer import Deliver
 from aioucx.errors import Error
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.session import Session
@@ -12,6 +11,7 @@ from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER, Inflow
 from aioucx.transport.outflow import Outflow
 from aioucx.transport.path import Path
+from aioucx.transport.source import Sink
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import ACK_NOW, CONTENDED, MalformedError
 
@@ -36,17 +36,10 @@ class Epoch:
         wake = connection.wake  # one bound method for both halves
         outbox = Outbox(wake, counters) if tls is None else tls.outbox
         self.session = session = Session(context.domain, connection, outbox)
-        deliver: Deliver = session.reader.feed if tls is None else tls.feed
+        sink: Sink = session.reader if tls is None else tls
         if context.tracer is not None:
-            deliver = context.tracer.handle_epoch(connection, deliver)
-        self.inflow = Inflow(
-            peer.first_psn,
-            context.socket_pool,
-            path,
-            counters,
-            deliver,
-            wake,
-        )
+            sink = context.tracer.handle_epoch(connection, sink)
+        self.inflow = Inflow(peer.first_psn, context.socket_pool, path, counters, sink, wake)
         self.emitter = Emitter(
             context.link,
             context.bundler,

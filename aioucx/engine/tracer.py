@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from aioucx.transport.link import Address, Link, Route, format_address
+from aioucx.transport.source import Sink
 from aioucx.wire import datagrams, frames
 from aioucx.wire.datagrams import DATA, HALF_WRAP, HEADER, HEADER_SIZE, KIND_MASK, WRAP, Buffer
 from aioucx.wire.frames import ANNOUNCEMENT, FRAME, FRAME_SIZE
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from aioucx.engine.context import Context
 
 Fields = dict[str, Any]
-Deliver = Callable[[bytearray, int, int], None]
 
 
 def _names(module: object, names: str) -> dict[int, str]:
@@ -96,6 +96,18 @@ class _Watched:
         self.state: Fields = {}
 
 
+class _Tap(Sink):
+    """Shows the incoming stream to a function on its way."""
+
+    def __init__(self, look: Callable[[bytearray, int, int], None], sink: Sink) -> None:
+        self._look = look
+        self._sink = sink
+
+    def feed(self, data: bytearray, start: int, end: int) -> None:
+        self._look(data, start, end)
+        self._sink.feed(data, start, end)
+
+
 class Tracer:
     """The `Link` of a traced engine.
 
@@ -156,7 +168,7 @@ class Tracer:
                 self._note_state(self._watched.get(watched.connection.id))
         return answer_due
 
-    def handle_epoch(self, connection: "Connection", deliver: Deliver) -> Deliver:
+    def handle_epoch(self, connection: "Connection", sink: Sink) -> Sink:
         """An epoch begins. Return what its incoming stream is to be given to."""
         is_new = connection.id not in self._watched
         watched = self._watched[connection.id] = _Watched(connection, self._context.first_psn)
@@ -165,16 +177,15 @@ class Tracer:
         else:
             self._record("reset", watched, {"epoch": connection.generation})
         if connection.is_secure:
-            return deliver
+            return sink
         incoming = FrameFollower()
 
         def follow(data: bytearray, start: int, end: int) -> None:
             if self._recorder.active:
                 for frame in incoming.feed(data, start, end):
                     self._record("recv_frame", watched, frame)
-            deliver(data, start, end)
 
-        return follow
+        return _Tap(follow, sink)
 
     def handle_closed(self, connection: "Connection") -> None:
         fields = {"cause": str(connection.cause), "lost": connection.loss is not None}

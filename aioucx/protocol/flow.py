@@ -5,7 +5,6 @@ receiver's setting picks the pair, since it is the receiver's memory.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from aioucx.protocol.outbox import Outbox
@@ -43,7 +42,7 @@ class Budget:
         self.endpoints -= 1
 
 
-class SendCredit(ABC):
+class SendCredit:
     """What the sender may send. Paying returns the flags for the frame, or `None` for "not now"."""
 
     __slots__ = ("_outbox", "available", "must_request", "paused")
@@ -54,24 +53,24 @@ class SendCredit(ABC):
         self.paused = False  # whether `poll_timer` has work
         self._outbox = outbox
 
-    @abstractmethod
     def pay(self, cost: int) -> int | None:
         """Pay for an eager message."""
+        raise NotImplementedError
 
     def pay_push(self, cost: int, keep: int) -> bool:
         """Pay for an eager message whose chunks follow unasked, if that leaves `keep`."""
         return False
 
-    @abstractmethod
     def pay_announcement(self, channel: int, deferred: bool) -> int | None:
         """Pay for announcing a rendezvous, or an eager message that is `deferred`."""
+        raise NotImplementedError
 
     def pay_request(self) -> int | None:
         """Pay for a request for credit, if one is of use now."""
         return None
 
-    @abstractmethod
-    def handle_frame(self, code: int, word: int) -> None: ...
+    def handle_frame(self, code: int, word: int) -> None:
+        raise NotImplementedError
 
     def write(self, frame: bytes) -> None:
         """Send a frame that keeps its place among the messages."""
@@ -81,7 +80,7 @@ class SendCredit(ABC):
         """Call back when the peer can no longer refuse what has been written."""
         callback()
 
-    def forget(self, callback: Callable[[], None]) -> None:  # noqa: B027  # none is kept here
+    def forget(self, callback: Callable[[], None]) -> None:
         """Undo `after_taken`."""
 
     @property
@@ -94,7 +93,7 @@ class SendCredit(ABC):
         return math.inf
 
 
-class ReceiveCredit(ABC):
+class ReceiveCredit:
     """What the receiver keeps for one peer."""
 
     __slots__ = ("_budget", "_outbox", "pull", "queued")
@@ -106,9 +105,9 @@ class ReceiveCredit(ABC):
         self._budget = budget
         self._outbox = outbox
 
-    @abstractmethod
     def admit(self, flags: int, cost: int, expected: bool) -> bool:
         """Charge for an arriving frame, or refuse it. `expected` says that a receive awaits it."""
+        raise NotImplementedError
 
     def admit_batch(self, cost: int) -> bool:
         """Charge for many plain messages at once, if this policy can."""
@@ -118,28 +117,28 @@ class ReceiveCredit(ABC):
         """Charge for a plain message that a receive takes at once, if this policy can."""
         return False
 
-    @abstractmethod
     def reserve(self, cost: int) -> bool:
         """Charge for the bytes of a deferred message, if they fit."""
+        raise NotImplementedError
 
-    @abstractmethod
     def release(self, cost: int) -> None:
         """Free all that one message was charged."""
+        raise NotImplementedError
 
-    @abstractmethod
     def handle_demand(self, cost: int) -> None:
         """A message of this cost had to be deferred."""
+        raise NotImplementedError
 
     def return_slot(self, flags: int) -> int:
         """Free the slot of an announcement with these flags. Return the flags for its answer."""
         return 0
 
-    @abstractmethod
-    def handle_frame(self, code: int, word: int) -> None: ...
+    def handle_frame(self, code: int, word: int) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
     def close(self) -> None:
         """The peer sends no more. What is queued stays charged until it is released."""
+        raise NotImplementedError
 
     def _enqueue(self, cost: int) -> None:
         budget = self._budget

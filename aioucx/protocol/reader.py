@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from aioucx.protocol.matching.arrivals import Whole
+from aioucx.transport.source import Sink
 from aioucx.wire.codec import unpack_frame
 from aioucx.wire.frames import (
     CHUNK,
@@ -20,11 +21,18 @@ _PLAIN_MESSAGE = EAGER | TAG_CHANNEL
 _CHUNKS = frozenset((CHUNK, PUT_CHUNK, GET_CHUNK))
 
 
-class FrameHandler(Protocol):
-    """Takes frames. Each message comes with a serial number that rises along the stream."""
+class MessageHandler:
+    """Takes plain tagged messages. It is no `Protocol`, so compiled code can call it directly."""
+
+    __slots__ = ()
 
     def handle_messages(self, batch: list[Whole], size: int) -> None:
-        """Take plain tagged messages as tag, data and serial, with `size` bytes among them."""
+        """Each is a tag, data and a serial that rises along the stream. `size` is their sum."""
+        raise NotImplementedError
+
+
+class FrameHandler(Protocol):
+    """Takes all other frames."""
 
     def handle_frame(self, code: int, word: int, body: bytearray, serial: int) -> None: ...
 
@@ -32,20 +40,21 @@ class FrameHandler(Protocol):
         """Take the next bytes of a transfer, which are only lent."""
 
 
-class FrameReader:
+class FrameReader(Sink):
     """Never allocates by a length that a frame claims: memory follows the bytes that came."""
 
-    __slots__ = ("_code", "_handler", "_missing", "_partial", "_word", "offset")
+    __slots__ = ("_code", "_handler", "_messages", "_missing", "_partial", "_word", "offset")
 
-    def __init__(self, handler: FrameHandler) -> None:
+    def __init__(self, messages: MessageHandler, handler: FrameHandler) -> None:
         self.offset = 0  # how much of the stream has come
+        self._messages = messages
         self._handler = handler
         self._partial = bytearray()  # the start of a header, or of the current frame's body
         self._code = self._word = 0
         self._missing = 0  # of the current frame's body
 
-    def feed(self, data: bytearray, at: int, end: int) -> None:
-        base = self.offset - at
+    def feed(self, data: bytearray, start: int, end: int) -> None:
+        at, base = start, self.offset - start
         self.offset = base + end
         while at < end:
             if self._missing:
@@ -67,7 +76,7 @@ class FrameReader:
                 if end - at < FRAME_SIZE:
                     break
             if batch:
-                self._handler.handle_messages(batch, size)
+                self._messages.handle_messages(batch, size)
             elif code == _PLAIN_MESSAGE and length <= MAX_BODY:  # it ends in a later datagram
                 self._code, self._missing, self._word = code, start + length - end, word
                 self._partial, at = data[start:end], end
@@ -106,7 +115,7 @@ class FrameReader:
         if not self._missing:
             body, self._partial = self._partial, bytearray()
             if self._code == _PLAIN_MESSAGE:
-                self._handler.handle_messages([(self._word, body, base + stop)], len(body))
+                self._messages.handle_messages([(self._word, body, base + stop)], len(body))
             else:
                 self._handler.handle_frame(self._code, self._word, body, base + stop)
         return stop

@@ -9,7 +9,7 @@ from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
 from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.matcher import Matcher
 from aioucx.protocol.outbox import Outbox
-from aioucx.protocol.reader import FrameReader
+from aioucx.protocol.reader import FrameHandler, FrameReader, MessageHandler
 from aioucx.protocol.upcalls import Upcalls
 from aioucx.wire.frames import (
     AM_DATA_CHANNEL,
@@ -29,11 +29,12 @@ from aioucx.wire.frames import (
 )
 
 
-class Receiver:
+class Receiver(MessageHandler):
     """One epoch's incoming messages."""
 
     __slots__ = (
         "_claims",
+        "_counters",
         "_deferred",
         "_discarded",
         "_end",
@@ -41,10 +42,10 @@ class Receiver:
         "_matcher",
         "_others",
         "_outbox",
-        "_reader",
         "_transfers",
         "connection",
         "credit",
+        "reader",
         "stalled",
         "tags",
     )
@@ -53,16 +54,17 @@ class Receiver:
         self,
         credit: ReceiveCredit,
         outbox: Outbox,
-        reader: FrameReader,
+        frames: FrameHandler,
         matcher: Matcher,
         connection: Upcalls,
     ) -> None:
         self.credit = credit
         self.connection = connection
+        self.reader = FrameReader(self, frames)
+        self._counters = connection.counters
         self.stalled: list[IncomingTransfer] | None = None
         self.tags = Inbox(self, matcher, shared=True)
         self._outbox = outbox
-        self._reader = reader
         self._matcher = matcher
         self._others: dict[int, Inbox] | None = None  # of the other channels, once they are used
         self._claims: dict[Inbox, None] | None = None
@@ -79,7 +81,7 @@ class Receiver:
 
     @property
     def progress(self) -> int:
-        return self._reader.offset
+        return self.reader.offset
 
     @property
     def has_unread(self) -> bool:
@@ -161,10 +163,10 @@ class Receiver:
             if receive is not None and self.credit.admit_expected(size + MESSAGE_OVERHEAD):
                 receive.source.posted.discard(receive)
                 receive.match(tags, batch[0], size)
-                self.connection.counters.count_arrived(size)
+                self._counters.count_arrived(size)
                 return
         if self.credit.admit_batch(size + count * MESSAGE_OVERHEAD):
-            self.connection.counters.count_arrived(size)
+            self._counters.count_arrived(size)
             tags.deliver(batch)
         else:
             for tag, data, serial in batch:
@@ -173,7 +175,7 @@ class Receiver:
     def handle_eager(self, code: int, tag: int, data: bytearray, serial: int) -> None:
         inbox = self.inbox(code & CHANNEL_MASK)
         if self._admit(inbox, code, tag, len(data) + MESSAGE_OVERHEAD):
-            self.connection.counters.count_arrived(len(data))
+            self._counters.count_arrived(len(data))
             inbox.deliver([(tag, data, serial)])
 
     def handle_rts(self, code: int, tag: int, body: bytearray, serial: int) -> None:

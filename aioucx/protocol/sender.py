@@ -326,7 +326,8 @@ class Sender:
             self._waiting_size += send.size
 
     def _dequeue(self, send: Send) -> None:
-        line = self._lines[channel := _line_of(send)]
+        channel = _line_of(send)
+        line = self._lines[channel]
         del line[send], self.waiting[send]
         if not send.rendezvous:
             self._waiting_size -= send.size

@@ -11,7 +11,6 @@ from aioucx.protocol.flow import ReceiveCredit, SendCredit, unexpected_frame
 from aioucx.protocol.matching.matcher import Matcher
 from aioucx.protocol.operations import Flush, Operation, PendingWork, Stage
 from aioucx.protocol.outbox import Outbox
-from aioucx.protocol.reader import FrameReader
 from aioucx.protocol.receiver import Receiver
 from aioucx.protocol.rma_initiator import Initiator
 from aioucx.protocol.rma_target import Mapping, Target
@@ -46,7 +45,6 @@ class Session:
         "_pending",
         "_target",
         "eof",
-        "handle_messages",
         "outbox",
         "reader",
         "receiver",
@@ -58,7 +56,6 @@ class Session:
     def __init__(self, domain: Domain, connection: Upcalls, outbox: Outbox) -> None:
         config, peer, counters = domain.config, connection.peer, connection.counters
         self.outbox = outbox
-        self.reader = FrameReader(self)
         self.send_credit: SendCredit
         if peer.flow_control == "credit":
             spare_slots = SPARE_SLOTS_FEATURE in peer.features
@@ -82,8 +79,8 @@ class Session:
             domain.clock,
             commits=COMMIT_FEATURE in peer.features,
         )
-        self.receiver = Receiver(credit, outbox, self.reader, domain.matcher, connection)
-        self.handle_messages = self.receiver.handle_messages
+        self.receiver = Receiver(credit, outbox, self, domain.matcher, connection)
+        self.reader = self.receiver.reader
         self.refusal: Error | None = None  # why no new access is taken
         self.eof: dict[Operation, None] | None = None  # while ours is due: those that wait for it
         self._acked_up_to_eof = False  # it travels as a message, but is none that could be lost

@@ -8,6 +8,7 @@ from aioucx.transport.leases import FIRST_LEASE, Lease, SocketPool, run_charge
 from aioucx.transport.long_path import DeliveryRate
 from aioucx.transport.path import Path
 from aioucx.transport.rtt import ACK_DELAY, PATIENT_DELAY, PATIENT_GRID
+from aioucx.transport.source import Sink
 from aioucx.wire.datagrams import (
     ACK_NOW,
     MAX_SIZE,
@@ -29,18 +30,18 @@ Held = dict[int, tuple[int, bytearray, int]]
 
 
 class Inflow:
-    """Hands each byte to `deliver` once, in order."""
+    """Hands each byte to its sink once, in order."""
 
     __slots__ = (
         "_arrived",
         "_counters",
-        "_deliver",
         "_held",
         "_held_charge",
         "_path",
         "_pieces",
         "_pool",
         "_rate",
+        "_sink",
         "_wake",
         "ack_at",
         "expected",
@@ -54,7 +55,7 @@ class Inflow:
         pool: SocketPool,
         path: Path,
         counters: Counters,
-        deliver: Callable[[bytearray, int, int], None],
+        sink: Sink,
         wake: Callable[[], None],
     ) -> None:
         self.expected = first_psn  # wrapped, as on the wire
@@ -64,7 +65,7 @@ class Inflow:
         self._pool = pool
         self._path = path
         self._counters = counters
-        self._deliver = deliver
+        self._sink = sink
         self._wake = wake
         self._arrived = 0  # a bitmap of the PSNs beyond the gap; bit 0 is `expected`
         self._held: Held | None = None
@@ -100,7 +101,7 @@ class Inflow:
                 self.ack_at = now + ACK_DELAY
         elif self.ack_at == NEVER:
             self.ack_at = (now + PATIENT_DELAY) // PATIENT_GRID * PATIENT_GRID
-        self._deliver(data, start, end)
+        self._sink.feed(data, start, end)
 
     def handle_piece(self, flags: int, psn: int, body: bytearray, now: float) -> None:
         if len(body) <= PIECE_HEADER.size:
@@ -213,5 +214,5 @@ class Inflow:
             self._pool.reordered -= cost
             self._held_charge -= cost
             freed += cost
-            self._deliver(data, 0, len(data))
+            self._sink.feed(data, 0, len(data))
         return freed

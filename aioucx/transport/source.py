@@ -1,10 +1,13 @@
-"""What the sending half of the stream takes its bytes from."""
+"""Where the stream takes its bytes from, and where it puts them.
+
+These are base classes and not `Protocol`s, so that compiled code can call them directly.
+"""
 
 from aioucx.wire.datagrams import Buffer
 
 
 class Source:
-    """The base of the outboxes. It is no `Protocol`, so that compiled code can call it directly.
+    """The base of the outboxes.
 
     Attributes:
         backlog: How many bytes are ready.
@@ -32,3 +35,13 @@ class Source:
 
     def handle_acked(self, offset: int) -> None:
         self.acked = offset
+
+
+class Sink:
+    """The base of the readers."""
+
+    __slots__ = ()
+
+    def feed(self, data: bytearray, start: int, end: int) -> None:
+        """Take the next bytes of the stream, which are only lent."""
+        raise NotImplementedError

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from aioucx.protocol.reader import FrameReader
+from aioucx.protocol.reader import FrameReader, MessageHandler
 from aioucx.wire import datagrams, frames, trains
 from aioucx.wire.datagrams import ACK_NOW, DATA, HEADER_SIZE, MalformedError
 from aioucx.wire.handshake import Parameters
@@ -92,13 +92,16 @@ def test_a_handshake_opens_one_connection_whatever_is_lost_or_repeated(fates, se
     assert len(scene.server.opened) == 2
 
 
-class Transcript(list):
+class Transcript(MessageHandler):
+    def __init__(self):
+        self.frames = []
+
     def handle_messages(self, batch, size):
         assert size == sum(len(data) for _, data, _ in batch)
-        self += [(frames.EAGER, tag, data) for tag, data, _ in batch]
+        self.frames += [(frames.EAGER, tag, data) for tag, data, _ in batch]
 
     def handle_frame(self, code, word, body, serial):
-        self.append((code, word, body))
+        self.frames.append((code, word, body))
 
 
 @repeatable
@@ -108,10 +111,10 @@ class Transcript(list):
 )
 def test_frames_are_the_same_wherever_datagrams_cut_them(sent, cuts):
     stream = bytearray().join(frames.FRAME.pack(c, len(body), w) + body for c, w, body in sent)
-    reader = FrameReader(seen := Transcript())
+    reader = FrameReader(seen := Transcript(), seen)
     for start, stop in pairwise([0, *sorted(min(cut, len(stream)) for cut in cuts), len(stream)]):
         reader.feed(stream, start, stop)
-    assert seen == sent
+    assert seen.frames == sent
 
 
 def write_train(stride, count, last):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from aioucx.credentials import Credentials, describe
 from aioucx.engine.tls.records import RECORD_SIZE, RecordReader, SealedOutbox
 from aioucx.protocol.outbox import Outbox
+from aioucx.transport.source import Sink
 from aioucx.wire.frames import BrokenStreamError
 from aioucx.wire.greeting import Greeting
 
@@ -24,7 +25,7 @@ _ALERTS = {
 }
 
 
-class TlsSession:
+class TlsSession(Sink):
     """Until it is open, the stream carries only `flights`, and frames wait in `outbox`.
 
     Attributes:
