@@ -8,11 +8,13 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+ENVIRONMENT = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
 _ETHERNET = "ip link set lo up mtu 1500"
 
 SETUP = {
     "loopback": ["ip link set lo up"],
     "ethernet": [_ETHERNET],
+    "router": ["echo 1 > /proc/sys/net/ipv4/ip_forward"],
     "lossy": [
         # With offloads on, the filter would see, and drop, 64 KiB at a time.
         f"{_ETHERNET} gso_max_segs 1",
@@ -39,13 +41,18 @@ def namespace(path: str) -> Iterator[list[str]]:
     with subprocess.Popen(
         # Through `env`, a missing `unshare` fails like any other missing tool.
         ["env", "unshare", "--map-root-user", "--net", "sh", "-c", script],
-        env=os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"},
+        env=ENVIRONMENT,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-    ) as holder:
-        assert holder.stdout and holder.stderr
-        if "ready\n" not in holder.stdout:
-            raise NamespaceError(f"cannot make the {path} path: {holder.stderr.read().strip()}")
-        yield ["nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
+    ) as process:
+        assert process.stdout and process.stderr
+        if "ready\n" not in process.stdout:
+            raise NamespaceError(f"cannot make the {path} path: {process.stderr.read().strip()}")
+        yield ["nsenter", f"--target={process.pid}", "--user", "--net", "--preserve-credentials"]
+
+
+def holder(prefix: list[str]) -> int:
+    """The id of a process in the namespace that this prefix enters."""
+    return int(prefix[1].removeprefix("--target="))

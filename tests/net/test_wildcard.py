@@ -13,13 +13,12 @@ import pytest
 import aioucx
 from aioucx.net import names
 from aioucx.net.udp import UdpSocket
-from bench.namespace import NamespaceError, namespace
+from bench.namespace import ENVIRONMENT, NamespaceError, namespace
 from tests.api.messages import LARGE, assert_works, payload, transfer
 
 
 def shell(*commands):
-    environment = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
-    subprocess.run(" && ".join(commands), shell=True, check=True, env=environment)
+    subprocess.run(" && ".join(commands), shell=True, check=True, env=ENVIRONMENT)
 
 
 def firewall(hook, rule):
