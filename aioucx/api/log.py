@@ -1,5 +1,6 @@
 """Structured logs, through the standard `aioucx` logger."""
 
+import asyncio
 import logging
 import sys
 import traceback
@@ -54,6 +55,12 @@ class Log:
             getattr(_structured(), level)(event, worker=self._worker, **fields)
         except Exception:  # a user's handler or filter, which `logging` would report like this
             traceback.print_exc(file=sys.stderr)
+
+
+async def load_ahead() -> None:
+    """If connections are logged, import structlog now, and without holding up the loop."""
+    if not _structured.cache_info().currsize and _logger.isEnabledFor(logging.INFO):
+        await asyncio.to_thread(_structured)
 
 
 @cache

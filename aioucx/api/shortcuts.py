@@ -3,7 +3,7 @@
 from functools import partial
 from ssl import SSLContext
 
-from aioucx.api import tls
+from aioucx.api import log, tls
 from aioucx.api.arguments import checked_config
 from aioucx.api.dialing import dial, first_success, unreachable
 from aioucx.api.endpoint import Endpoint
@@ -29,6 +29,7 @@ async def listen(
 
     Cancelling it leaves nothing behind.
     """
+    await log.load_ahead()
     _, address = (await names.resolve(host, port))[0]
     worker = _private_worker(names.numeric_host(address), port, config)
     try:
@@ -51,6 +52,7 @@ async def connect(
 
     The worker ends with its last listener or endpoint. Cancelling this leaves nothing behind.
     """
+    await log.load_ahead()
     candidates = await names.resolve(host, port)
     config = checked_config(config)
     credentials = tls.for_connecting(ssl, server_hostname, host, config)

@@ -11,7 +11,7 @@ from ssl import SSLContext
 from time import monotonic
 from typing import Any, Self, cast
 
-from aioucx.api import active, address, arguments, tls
+from aioucx.api import active, address, arguments, log, tls
 from aioucx.api.arguments import BufferLike
 from aioucx.api.dialing import HandshakeLimiter, dial, first_success
 from aioucx.api.endpoint import Endpoint
@@ -293,6 +293,7 @@ class Worker:
         wait: bool,
     ) -> Endpoint:
         self._check_open()
+        await log.load_ahead()
         attempts = [partial(dial, self, each, worker_id, credentials) for each in candidates]
         return await first_success(attempts, self.config.connect_timeout if wait else None)
 

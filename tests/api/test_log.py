@@ -67,9 +67,19 @@ async def test_both_ends_log_the_same_uid(make_pair, caplog):
     assert [each.uid for each in caplog.records] == [f"{client.uid:016x}"] * 2
 
 
-def test_a_program_that_configures_no_logging_never_waits_for_its_import():
+@pytest.mark.parametrize(("level", "imports"), [("WARNING", "[]"), ("INFO", "['aside']")])
+def test_the_loop_never_waits_for_the_import_of_structlog_or_rich(level, imports):
     program = """
-import asyncio, sys, aioucx
+import asyncio, logging, sys, threading
+
+def note(event, arguments):
+    if event == "import" and arguments[0] in ("structlog", "rich"):
+        places.add("loop" if threading.current_thread() is threading.main_thread() else "aside")
+
+places = set()
+sys.addaudithook(note)
+logging.basicConfig(level=sys.argv[1])
+import aioucx
 
 async def main():
     async with await aioucx.listen() as listener:
@@ -78,7 +88,8 @@ async def main():
             await (await listener.accept()).recv()
 
 asyncio.run(main())
-print(*sorted({"structlog", "rich", "prometheus_client"} & sys.modules.keys()))
+print(sorted(places))
 """
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("\n", "")
+    result = subprocess.run([sys.executable, "-c", program, level], capture_output=True, text=True)
+    assert result.stdout == f"{imports}\n"
+    assert ("connected" in result.stderr) == (level == "INFO")
