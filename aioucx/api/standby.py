@@ -173,10 +173,14 @@ class Standby:
 
     def _sort_events(self) -> None:
         """Let in the clients whom no code of the program has to judge, and keep the rest."""
-        host = self._host
+        host, trace = self._host, self._host.trace
         while self._events:
             call, _ = event = self._events.popleft()
-            if not isinstance(call, partial) or call.func != host.handle_knock:
+            if trace is not None and call == trace.flush:
+                trace.write()
+                if trace.unlogged_stop is not None:
+                    self._kept.append(event)
+            elif not isinstance(call, partial) or call.func != host.handle_knock:
                 self._kept.append(event)
             elif host.admit_unasked(call.args[0], self._admitted):
                 self._admitted += 1

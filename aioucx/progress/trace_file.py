@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -38,6 +39,7 @@ class TraceFile:
 
     Attributes:
         active: Whether it takes events, which ends at its limit, a failed write, or `close`.
+        unlogged_stop: Why it has stopped, until `flush` has logged that.
 
     Raises:
         ConfigError: No file can be made in the directory.
@@ -55,6 +57,8 @@ class TraceFile:
                 f"trace={directory!r}: cannot write there: {error.strerror}"
             ) from None
         self.active = True
+        self.unlogged_stop: str | None = None
+        self._lock = threading.RLock()
         self._file = open(descriptor, "wb", buffering=0)  # noqa: SIM115  # until `close`
         self._log = log
         self._started = time.monotonic()
@@ -75,32 +79,36 @@ class TraceFile:
         return len(self._lines) == 1
 
     def flush(self) -> None:
-        lines, data = self._lines, bytearray()
-        if self._file.closed:
-            return
-        while lines:
-            data += f"{lines.popleft()}\n".encode()
-        try:
-            while data:
-                del data[: self._file.write(data)]
-        except OSError as error:
-            self._stop(str(error.strerror))
-        else:
-            if self._room < 0 and not lines:
-                self._stop("it has reached trace_limit")
+        self.write()
+        if (cause := self.unlogged_stop) is not None:
+            self.unlogged_stop = None
+            self._log("warning", "the trace stops here", file=self.path, cause=cause)
+
+    def write(self) -> None:
+        """The part of `flush` that runs no user's code, so that a standby thread may do it."""
+        with self._lock:
+            lines, data = self._lines, bytearray()
+            if self._file.closed:
+                return
+            while lines:
+                data += f"{lines.popleft()}\n".encode()
+            try:
+                while data:
+                    del data[: self._file.write(data)]
+            except OSError as error:
+                self._stop(str(error.strerror))
+            else:
+                if self._room < 0 and not lines:
+                    self._stop("it has reached trace_limit")
 
     def close(self, forked: bool) -> None:
         """End it. A forked child must not write, as the file is still its parent's."""
         if not forked:
             self.record("end", {})
             self.flush()
-        self._abandon()
+        self._stop(None)
 
-    def _abandon(self) -> None:
-        self.active = False
+    def _stop(self, cause: str | None) -> None:
+        self.active, self.unlogged_stop = False, cause
         with contextlib.suppress(OSError):
             self._file.close()
-
-    def _stop(self, cause: str) -> None:
-        self._abandon()
-        self._log("warning", "the trace stops here", file=self.path, cause=cause)

@@ -102,6 +102,14 @@ async def test_our_own_blocked_loop_is_not_blamed_on_the_peer(pair):
     assert "answer" not in text
 
 
+async def test_a_peer_that_fell_silent_after_its_ack_shows_by_the_keepalives(make_relayed_pair):
+    client, _, relay = await make_relayed_pair(keepalive="20ms")
+    await client.send(b"request")
+    await client.flush()
+    relay.partition()
+    await shows(client, "the peer has not answered for")
+
+
 async def test_a_healthy_endpoint_has_no_problems(pair, start):
     client, server = pair
     await asyncio.gather(client.send(bytes(100_000)), server.recv())

@@ -14,7 +14,8 @@ import aioucx
 from aioucx.engine.tracer import FrameFollower
 from aioucx.testing import Direction
 from aioucx.wire import frames
-from tests.api.waiting import until
+from tests.api.waiting import block_until, until
+from tests.certificates import key_file
 
 SECRET = b"a payload's text"
 
@@ -77,6 +78,31 @@ async def test_it_holds_no_payload_key_or_connection_id(make_pair, tmp_path):
     assert "RMA_REQUEST" in text
     ids = [form.format(ep._connection.id) for ep in (client, server) for form in ("{}", "{:x}")]
     assert not any(each in text for each in ("payload", SECRET.hex(), region.key[-8:].hex(), *ids))
+
+
+async def test_under_tls_it_holds_nothing_that_the_path_could_not_see(make_pair, tmp_path):
+    client, server = await make_pair(trace=tmp_path, key_file=key_file())
+    await asyncio.gather(client.send(SECRET, 0x1F), server.recv())
+    for events in read(tmp_path, client), read(tmp_path, server):
+        assert of(events, "open", tls=True) and of(events, "recv", kind="DATA")
+        assert not {"tag", "credit", "unread"} & {name for each in events for name in each}
+
+
+async def test_datagrams_that_share_a_payload_are_told_apart(make_worker, tmp_path):
+    listener, worker = make_worker(trace=tmp_path).listen(), make_worker(trace=tmp_path)
+    clients = [await worker.connect("127.0.0.1", listener.port) for _ in range(20)]
+    await asyncio.gather(*(each.send(b"x", tag) for tag, each in enumerate(clients)))
+    messages = [await listener.worker.recv() for _ in clients]
+    for end, way in (clients[0], "send_frame"), (messages[0].endpoint, "recv_frame"):
+        found = {(each["uid"], each["tag"]) for each in of(read(tmp_path, end), way, kind="EAGER")}
+        assert found == {(f"{each.uid:016x}", hex(tag)) for tag, each in enumerate(clients)}
+
+
+async def test_a_blocked_loop_does_not_hold_back_its_standbys_events(make_pair, tmp_path):
+    client, server = await make_pair(trace=tmp_path, progress="thread")
+    await client.send(b"x", 0x1F)
+    [path] = tmp_path.glob(f"aioucx-*-{server.worker.port}-*.jsonl")
+    block_until(lambda: '"0x1f"' in path.read_text())
 
 
 async def test_it_stops_at_its_limit_and_the_worker_goes_on(make_pair, tmp_path, caplog):
