@@ -5,6 +5,7 @@ python -m bench.observing tracing
 """
 
 import asyncio
+import logging
 import statistics
 import tempfile
 import time
@@ -19,7 +20,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 import aioucx
 from aioucx.cli.children import child_processes
 from aioucx.integrations.prometheus import Collector
-from aioucx.units import MIB
+from aioucx.units import KIB, MIB
 from bench.endpoints import ECHO, HOST, MANY, ROUNDS, _connect, _echo, _seconds_each, _start, serve
 
 MOST_SECONDS = 0.010  # for a snapshot or a scrape
@@ -33,6 +34,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 @app.command()
 def snapshots() -> None:
     """Time `inspect()` and a scrape with 10,000 endpoints, idle and all stalled."""
+    logging.getLogger("aioucx").setLevel(logging.ERROR)  # the abort at its end would warn
     raise typer.Exit(0 if uvloop.run(_time_snapshots()) else 1)
 
 
@@ -43,7 +45,8 @@ def tracing() -> None:
 
 
 async def _time_snapshots() -> bool:
-    async with child_processes() as children, aioucx.Worker() as worker:
+    config = aioucx.Config(rndv_thresh=KIB)
+    async with child_processes() as children, aioucx.Worker(config=config) as worker:
         endpoints = await _connect(worker, await (await _start(children, serve)).receive(), MANY)
         (registry := CollectorRegistry()).register(Collector(worker))
         looks = {
@@ -60,11 +63,19 @@ async def _time_snapshots() -> bool:
             return max(times)
 
         slowest = [await measure("idle")]
-        tasks = [asyncio.create_task(each.recv(NEVER_SENT)) for each in endpoints]
+        tasks: list[asyncio.Task[object]] = [
+            asyncio.create_task(each.recv(NEVER_SENT)) for each in endpoints
+        ]
         slowest.append(await measure("each with a receive that waits"))
         for each in endpoints:
             await each.send(b"never read", ECHO)
         slowest.append(await measure("and an unread message"))
+        tasks += (asyncio.create_task(each.wait_closed()) for each in endpoints)
+        slowest.append(await measure("and a wait_closed"))
+        for task in tasks:
+            task.cancel()
+        tasks += (asyncio.create_task(each.send_am(0, bytes(KIB))) for each in endpoints)
+        slowest.append(await measure("or a send that is never received"))
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)

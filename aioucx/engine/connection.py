@@ -24,7 +24,7 @@ from aioucx.protocol import active_messages
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.receive import Receive
 from aioucx.protocol.matching.sighting import Sighting
-from aioucx.protocol.operations import Flush, Operation
+from aioucx.protocol.operations import EndWatch, Flush, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
@@ -472,7 +472,7 @@ class Connection:
         """An operation that is done when the connection has ended."""
         if self.ended:
             return self._refused(None)
-        watcher = Operation()
+        watcher = EndWatch()
         self._end_watchers = self._end_watchers or {}
         self._end_watchers[watcher] = None
         return watcher

@@ -109,7 +109,7 @@ class Inspector:
     def _calls(
         self, waits: list[Operation], unread: list[Inbox], most: int, now: float
     ) -> tuple[WaitingCall, ...]:
-        listed = dict.fromkeys(busy_operations(waits)[:most] + waits[:most])
+        listed = dict.fromkeys(chain(islice(busy_operations(waits), most), waits[:most]))
         return tuple(describe(self._context, each, unread, now)[0] for each in islice(listed, most))
 
     def _worker_problems(self, stats: Stats, now: float) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What each waiting call waits for, and the log of those that only a program can help."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from aioucx.inspection import WaitingCall, counted
 from aioucx.protocol.flow import MESSAGE_OVERHEAD
 from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.receive import Receive
-from aioucx.protocol.operations import Operation
+from aioucx.protocol.operations import EndWatch, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.sender import Send
 from aioucx.protocol.window import WindowSendCredit
@@ -84,16 +84,18 @@ def describe(
     return waiting, need.from_program
 
 
-def busy_operations(operations: Iterable[Operation]) -> list[Operation]:
+def busy_operations(operations: Iterable[Any]) -> Iterator[Operation]:
     """All but those that only wait for something to happen: unmatched receives and `wait_closed`.
 
-    Receives are the crowd, so they are told apart without a call.
+    Those two are the crowd, so they are told apart without a call.
     """
-    return [
-        each
-        for each in operations
-        if (each.inbox is not None if type(each) is Receive else not _only_watches(each))
-    ]
+    for each in operations:
+        kind = type(each)
+        if kind is Receive:
+            if each.inbox is not None:
+                yield each
+        elif kind is not EndWatch or each.owner.cause is not None:
+            yield each
 
 
 def first(items: Iterable[_Item], count: int) -> list[_Item]:
@@ -138,7 +140,7 @@ class LongWaits:
         self.watch(now)
         self._logged = {each for each in self._logged if each in waits}
         unread = inboxes_with_unread(context, SWEEP_SIZE)
-        suspects = self._passed_over(waits, unread, now) + busy_operations(waits)
+        suspects = [*self._passed_over(waits, unread, now), *busy_operations(waits)]
         due = [
             each
             for each in dict.fromkeys(suspects)
@@ -169,13 +171,6 @@ class LongWaits:
         if stale:
             receives += islice(context.matcher.posted, _FEW)
         return [each for each in receives if each in waits]
-
-
-def _only_watches(operation: Operation) -> bool:
-    if type(operation) is not Operation:
-        return False
-    owner = operation.owner
-    return isinstance(owner, Connection) and owner.call_of(operation) == "wait_closed"
 
 
 def _describe_receive(

@@ -54,6 +54,12 @@ class Operation:
                 self.waiter.wake(self)
 
 
+class EndWatch(Operation):
+    """Waits for the end of a connection."""
+
+    __slots__ = ()
+
+
 class Watchers:
     """Callbacks that each wait for a rising number to reach a point."""
 
