@@ -122,8 +122,11 @@ async def first_success(attempts: Sequence[Attempt], patience: float | None = No
                 attempt, error, now = running.pop(task), task.exception(), monotonic()
                 if error is None:
                     return task.result()
-                errors[attempt] = error
-                if isinstance(error, DialError):
+                if not isinstance(error, DialError):
+                    errors[attempt] = error
+                elif patience and attempt in errors and now >= retry_until:
+                    gave_up = True  # ICMP is rationed, so the last try may only have met silence
+                else:
                     errors[attempt] = error.error
                     if not error.nobody_listens:  # somebody answered, so waiting will not help
                         retry_until, patience = -math.inf, None

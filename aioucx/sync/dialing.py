@@ -31,15 +31,19 @@ def connect(
 ) -> Endpoint:
     """Connect. While nobody listens, keep trying for `patience` seconds."""
     called_at, pause = monotonic(), FIRST_PAUSE
+    earlier: list[Exception] = []
     while True:
         race = Race(worker_for, worker_id, credentials, called_at)
         if (endpoint := race.run(candidates, deadline)) is not None:
             return endpoint
         left = called_at + patience - monotonic()
+        if earlier and left <= FIRST_PAUSE:
+            raise joined(earlier, patience)  # ICMP is rationed, so the last try may meet silence
         if race.answered or not (patience and race.nobody_listens):
             raise joined(race.errors, None)
         if left <= FIRST_PAUSE:
             raise joined(race.errors, patience)
+        earlier = race.errors
         time.sleep(max(min(pause, left - FIRST_PAUSE, deadline - monotonic()), 0))
         if monotonic() >= deadline:
             raise TimeoutError("timed out")

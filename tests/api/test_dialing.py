@@ -3,12 +3,16 @@
 import asyncio
 import errno
 import socket
+from functools import partial
 
 import pytest
 
 import aioucx
+from aioucx import sync
 from aioucx.api import dialing
 from aioucx.net import names
+from aioucx.testing import Relay
+from aioucx.wire import datagrams
 from tests.api.messages import assert_works
 from tests.api.waiting import cancel, started, until
 
@@ -73,6 +77,22 @@ async def test_it_gives_up_at_the_connect_timeout(free_port, host):
     config = aioucx.Config(connect_timeout=0.1)
     with pytest.raises(aioucx.ConnectError, match=r"connect_timeout=0\.1 s"):
         await aioucx.connect(host, free_port, config=config, wait=True)
+
+
+@pytest.mark.parametrize(
+    "connect", [aioucx.connect, partial(asyncio.to_thread, sync.connect)], ids=["async", "sync"]
+)
+async def test_giving_up_names_the_cause_though_the_last_try_met_silence(make_worker, connect):
+    def after_the_first_refusal(datagram):
+        is_late = bool(refusals)
+        if datagram.data[3] == datagrams.REJECT:
+            refusals.append(datagram)
+        return is_late
+
+    refusals, config = [], aioucx.Config(connect_timeout=0.4)
+    async with Relay(HOST, make_worker().port, drop_if=after_the_first_refusal) as relay:
+        with pytest.raises(aioucx.ConnectError, match=r"not listening.*nobody listened"):
+            await connect(HOST, relay.port, config=config, wait=True)
 
 
 @pytest.mark.parametrize("host", [HOST, "localhost"])
