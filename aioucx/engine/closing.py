@@ -11,6 +11,7 @@ from aioucx.wire.datagrams import ACK, KIND_MASK, PIECE, PING
 LINGER_PROBES = 128  # probe time-outs for the last ACK: with back-off, seven tries
 MAX_LINGER = 2.0  # seconds
 LEAST_QUIET = 0.05  # seconds; a peer's loop may take that long to send what it has accepted
+BACK_OFF = 3  # a stuck peer's next PING comes within twice its wait so far, plus a margin
 
 
 class Closing:
@@ -68,13 +69,16 @@ class QuietWatch:
 
     Its messages end once it has acknowledged that, and then been quiet for two round trips. But
     silence alone may be loss or a blocked loop. So it must also answer a PING in that time, and
-    send none, as it does while it has data that we have not acknowledged.
+    send none, as it does while it has data that we have not acknowledged. Its PINGs come ever
+    more rarely, so each lengthens the quiet that is needed.
     """
 
     __slots__ = (
         "_answered",
         "_epoch",
+        "_needed",
         "_progress",
+        "_quiet",
         "_rtt",
         "_stop_end",
         "_timer",
@@ -88,6 +92,8 @@ class QuietWatch:
         self._timer = Timer(self._handle_timer)
         self._stop_end = epoch.session.outbox.pulled + epoch.session.outbox.backlog  # at most
         self._progress: int | None = None  # as the quiet spell began, if one has
+        self._quiet = 0  # spells since then in which it answered
+        self._needed = 1
         self._answered = False
 
     def start(self, now: float) -> None:
@@ -97,7 +103,7 @@ class QuietWatch:
         if kind & KIND_MASK == ACK:
             self._answered = True
         elif kind & KIND_MASK in (PING, PIECE):
-            self._progress = None
+            self._needed = BACK_OFF * (self._quiet + 1)
 
     def cancel(self) -> None:
         self._timer.cancel()
@@ -106,10 +112,13 @@ class QuietWatch:
         session = self._epoch.session
         outbox, receiver = session.outbox, session.receiver
         told = outbox.acked >= min(self._stop_end, outbox.pulled + outbox.backlog)
-        quiet = self._answered and receiver.progress == self._progress
-        if told and quiet and not (receiver.is_fetching or self._epoch.inflow.has_gap):
-            receiver.handle_eof(session.eof_error(), fetchable=False)
-            return
+        if not told or receiver.progress != self._progress:
+            self._quiet, self._needed = 0, min(self._needed, BACK_OFF)
+        elif self._answered and not (receiver.is_fetching or self._epoch.inflow.has_gap):
+            self._quiet += 1
+            if self._quiet >= self._needed:
+                receiver.handle_eof(session.eof_error(), fetchable=False)
+                return
         self._progress = receiver.progress if told else None
         self._answered = False
         self._epoch.outflow.ping(now)
