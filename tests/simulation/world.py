@@ -310,8 +310,10 @@ class World:
 
     def _serve_to_the_end(self, end):
         """A handler that answers each request until the EOF, which must come, and then closes."""
-        while (yield from messaging.recv(self, end.node, end, TAG_CHANNEL, 0, 0)):
-            self._do_send(end, TAG_CHANNEL, 50)
+        connection, state = end.connection, None
+        while state != (state := (connection.generation, connection.unreported_reset)):
+            while (yield from messaging.recv(self, end.node, end, TAG_CHANNEL, 0, 0)):
+                self._do_send(end, TAG_CHANNEL, 50)
         yield from messaging.close(self, end)
 
     # Work.
@@ -416,6 +418,9 @@ class World:
         messaging.abort(self, end)
 
     def _do_eof(self, end):
+        if self.random.random() < 0.5:  # so that it may have to wait behind others
+            for _ in range(self.random.randint(10, 40)):
+                self._do_send(end, TAG_CHANNEL, min(self._largest, 20 * KIB))
         self._spawn(end.node, messaging.send_eof(self, end))
 
     def _do_shutdown(self, end):
@@ -486,7 +491,7 @@ class World:
         network.remap(self._mover, self.random.choice(((host, port + 1), network.new_address())))
         self.moves = {"move", "refusing move"} if network.icmp else {"move"}
         for each in self.model.ends.values():
-            if self._mover in (each.node.address, each.peer and each.peer.node.address):
+            if not each.peer or self._mover in (each.node.address, each.peer.node.address):
                 each.pair.events |= self.moves
 
     def _revive(self, node):
