@@ -35,6 +35,7 @@ nav:
       - how-to/pubsub.md
       - how-to/arrays.md
       - how-to/compute.md
+      - how-to/stuck.md
       - how-to/incast.md
       - how-to/test-under-faults.md
       - how-to/dask.md
@@ -58,6 +59,7 @@ nav:
       - reference/command-line.md
       - reference/errors.md
       - reference/counters.md
+      - reference/trace.md
       - reference/limits.md
       - reference/wire.md
       - glossary.md

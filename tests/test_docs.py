@@ -31,6 +31,12 @@ def test_every_page_is_in_the_navigation():
     assert listed == {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
 
 
+def test_the_index_leads_to_every_page():
+    linked = set(re.findall(r"\((\S+\.md)", (ROOT / "docs/index.md").read_text()))
+    pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+    assert linked == pages - {"index.md"}
+
+
 @pytest.mark.parametrize("package", [aioucx, objects, pubsub, rpc, sync, testing])
 def test_the_reference_has_every_public_name(package):
     reference = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))

@@ -29,6 +29,16 @@ def test_the_stale_ack_is_dropped_and_the_message_sent_again():
     assert "'new' arrived" in output
 
 
+def test_one_byte_more_makes_a_rendezvous():
+    assert run("two_protocols.py").endswith("eager_sends=1 rndv_sends=1\n")
+
+
+def test_each_stall_is_shown_with_a_call_that_waits():
+    scenes = run("stalls.py").split("== ")[1:]
+    calls = [re.search(r"(\w+\(.*\)).* has waited", scene)[1] for scene in scenes]
+    assert calls == ["send(tag=0x1f)", "send(tag=0x7)", "send(tag=0x0)", "recv()"]
+
+
 def test_the_client_reconnects_and_gets_every_answer():
     output = run("reconnect.py")
     assert re.findall(r"squared is (\d+)", output) == ["1", "4", "9", "16", "25"]
