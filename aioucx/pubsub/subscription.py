@@ -61,7 +61,8 @@ class Subscription:
 
     Cancelling the wait for an event loses none. An event that is larger than `max_message_size`,
     or cannot be decoded here, raises `TruncatedError` or `DecodeError` in its turn and counts as
-    missed; the iteration can go on. Leaving `async with` closes it.
+    missed; the iteration can go on. An error that no retry can mend, such as a `ConfigError`, is
+    raised after the last event, and ends it. Leaving `async with` closes it.
     """
 
     _reader: asyncio.Task[None]
@@ -72,7 +73,9 @@ class Subscription:
         self._queue: deque[tuple[int, Any]] = deque()  # numbered events, or errors in their place
         self._expected = 0  # the number after that of the last event that was given
         self._changed = asyncio.Event()
-        self._turn_ends = 0.0
+        self._turn_ends = self._read_at = 0.0
+        self._waiting = 0  # tasks that have taken all events
+        self._failure: Exception | None = None  # what ended the reconnecting
         self._closed = False
 
     def __repr__(self) -> str:
@@ -82,16 +85,10 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Event:
-        if self._queue and monotonic() > self._turn_ends:
-            for _ in range(_TURNS_TO_CATCH_UP):
-                await asyncio.sleep(0)
-            self._turn_ends = monotonic() + _TURN
+        if monotonic() > self._turn_ends:
+            await self._catch_up()
         while not self._queue:
-            if self._closed:
-                raise StopAsyncIteration
-            self._changed.clear()
-            await self._changed.wait()
-            self._turn_ends = monotonic() + _TURN
+            await self._wait_for_events()
         number, event = self._queue.popleft()
         if type(event) is not list or len(event) != 2:
             raise event if isinstance(event, Exception) else _malformed()
@@ -104,9 +101,9 @@ class Subscription:
 
     async def close(self) -> None:
         """Unsubscribe, discard the unread events, and end the iteration."""
+        self._queue, self._failure = deque(maxlen=0), None
         if not self._closed:
             self._closed = True
-            self._queue = deque(maxlen=0)
             self._changed.set()
             self._reader.cancel()
         await asyncio.wait([self._reader])
@@ -116,6 +113,30 @@ class Subscription:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _wait_for_events(self) -> None:
+        if self._closed:
+            failure, self._failure = self._failure, None
+            raise failure or StopAsyncIteration
+        self._changed.clear()
+        self._waiting += 1
+        try:
+            await self._changed.wait()
+        finally:
+            self._waiting -= 1
+        self._turn_ends = monotonic() + _TURN
+
+    async def _catch_up(self) -> None:
+        """Let in what came while the program kept the loop, for no longer than it did that."""
+        now = monotonic()
+        deadline = now + (now - max(self._turn_ends, self._read_at))
+        while True:
+            for _ in range(_TURNS_TO_CATCH_UP):
+                await asyncio.sleep(0)
+            began, now = now, monotonic()
+            if self._read_at < began or now > deadline:
+                break
+        self._turn_ends = now + _TURN
 
     async def _start(self) -> None:
         self._reader = asyncio.create_task(self._follow(await self._dialer.dial(self._greet)))
@@ -145,6 +166,8 @@ class Subscription:
                     await service.part(endpoint)
                 endpoint = await self._reconnect()
                 base += _RECONNECTED
+        except Exception as error:
+            self._failure = error
         finally:  # so that whatever ends this task, no iteration waits for ever
             self._closed = True
             self._changed.set()
@@ -162,8 +185,10 @@ class Subscription:
             if tag & wire.KIND_BITS != wire.EVENTS or type(events) is not list:
                 raise service.unexpected(tag, "events")
             self._queue.extend(enumerate(events, base + (tag & wire.NUMBER_BITS)))
+            self._read_at = monotonic()
             self._changed.set()
-            await asyncio.sleep(0)  # The program may take these before more push them out.
+            if self._waiting:  # The program may take these before more push them out.
+                await asyncio.sleep(0)
 
     async def _reconnect(self) -> aioucx.Endpoint:
         pause, warned = service.RETRY_PAUSE, False

@@ -12,6 +12,8 @@ from aioucx import objects, service
 from aioucx.rpc import wire
 from aioucx.rpc.connection import Connection
 
+_ROUND_TRIPS_AHEAD = 4  # of reading that a stream's window grows to cover
+
 
 class RemoteError(aioucx.Error):
     """The method raised, or the server could not call it or send its result.
@@ -178,24 +180,48 @@ class _Stream:
         self._connection = connection
         self._number = next(connection.numbers)
         self._replies: asyncio.Queue[bytearray | Exception] = asyncio.Queue()
-        self._taken = 0  # bytes that the server has not been told of
+        self._window = wire.WINDOW
+        self._owed = 0  # bytes by which the server may go on, and has not been told
+        self._taken, self._taken_since = 0, monotonic()  # bytes, for the program's rate
         self._ended = False
         self._reader = asyncio.create_task(self._read(request))
         self._reader.add_done_callback(self._finish)
 
     async def take(self) -> bytearray:
-        if self._taken >= wire.WINDOW // 2 and not self._reader.done():
-            more, self._taken = wire.pack_count(self._taken), 0
+        endpoint, tag = self._connection.endpoint, wire.MORE | self._number
+        if self._taken >= self._window:
+            self._widen()
+        if self._owes_more:
+            more, self._owed = wire.pack_count(self._owed), 0
             with contextlib.suppress(ConnectionError):  # which comes after the items at hand
-                await self._connection.endpoint.send(more, wire.MORE | self._number)
+                await endpoint.send(more, tag)
         reply = await self._replies.get()
         if isinstance(reply, Exception):
             raise reply
+        self._owed += len(reply) + wire.ITEM_COST
         self._taken += len(reply) + wire.ITEM_COST
+        if self._owes_more:  # Now, if it can be, so that more comes while this item is in use.
+            with contextlib.suppress(ConnectionError):
+                if endpoint.try_send(wire.pack_count(self._owed), tag):
+                    self._owed = 0
         return reply
 
     def close(self) -> None:
         self._reader.cancel()
+
+    @property
+    def _owes_more(self) -> bool:
+        return self._owed >= wire.WINDOW // 2 and not self._reader.done()
+
+    def _widen(self) -> None:
+        """Grow the window, if the program reads so quickly that the round trip would hold it up."""
+        now, round_trip = monotonic(), self._connection.round_trip
+        if now > self._taken_since + round_trip:
+            rate = self._taken / (now - self._taken_since)
+            wanted = min(int(_ROUND_TRIPS_AHEAD * round_trip * rate), wire.MAX_WINDOW)
+            self._owed += max(wanted - self._window, 0)
+            self._window = max(wanted, self._window)
+            self._taken, self._taken_since = 0, now
 
     async def _read(self, request: wire.Parts) -> None:
         endpoint = self._connection.endpoint

@@ -21,6 +21,7 @@ class Connection:
 
     Attributes:
         numbers: One for each call.
+        round_trip: The seconds that the greeting took.
         retired: Whether new calls must find another connection.
         task: Ends once the endpoint is closed.
     """
@@ -28,6 +29,7 @@ class Connection:
     def __init__(self, endpoint: aioucx.Endpoint, max_calls: int, round_trip: float) -> None:
         self.endpoint = endpoint
         self.numbers = itertools.count(1)
+        self.round_trip = round_trip
         self.retired = False
         self._max_calls = max_calls
         self._taken = {wire.CALL: 0, wire.OPEN: 0}

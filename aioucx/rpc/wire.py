@@ -31,6 +31,7 @@ GOODBYE = _kind(8)  # start no more calls here, and close when the others have e
 
 LARGEST_INLINE = 64 * 1024  # bytes; up to here a send needs no receive
 WINDOW = 256 * 1024  # bytes of a stream's items that the client's program has not yet taken
+MAX_WINDOW = 16 * 1024 * 1024  # to which that grows, for a quick reader on a long path
 ITEM_COST = 256  # bytes of the window that an item takes beside its own
 
 END = b"\x90"  # [] in msgpack

@@ -1,6 +1,8 @@
 import asyncio
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import aioucx
 from aioucx import pubsub, service
 from aioucx.pubsub import wire
+from tests import certificates
 from tests.api.waiting import cancel, started, until
 from tests.services.ways import each_way, each_way_slowly
 
@@ -92,6 +95,27 @@ async def test_a_slow_subscriber_is_at_most_twice_the_backlog_behind(network, bl
         expected = event.value + 1
 
 
+@pytest.mark.parametrize("progress", ["loop", "thread"])
+async def test_a_subscriber_that_computes_between_events_stays_as_near(network, progress):
+    backlog, newest, loop = 20, 0, asyncio.get_running_loop()
+    publisher = await network.publisher(backlog=backlog)
+
+    async def publish_one_by_one():
+        nonlocal newest
+        for _ in range(10):
+            publisher.publish("tick", newest := newest + 1)
+            await asyncio.sleep(0.001)
+
+    async def follow():
+        config = aioucx.Config(progress=progress)
+        async with await pubsub.subscribe("127.0.0.1", publisher.port, config=config) as events:
+            for _ in range(12):
+                asyncio.run_coroutine_threadsafe(publish_one_by_one(), loop).result()
+                assert newest - (await anext(events)).value <= 2 * backlog
+
+    await asyncio.to_thread(asyncio.run, follow())
+
+
 async def test_a_burst_past_the_backlog_loses_its_oldest_events(network):
     publisher = await network.publisher(backlog=10)
     events = await network.subscribe(publisher.port)
@@ -114,6 +138,19 @@ async def test_a_subscriber_carries_on_after_its_publisher_is_killed_and_restart
         assert event.missed == 0
     assert event == pubsub.Event("pid", successor.pid, None)
     assert (await anext(events)).missed == 0
+
+
+async def test_what_ends_the_reconnecting_is_raised_and_is_no_quiet_end(network, tmp_path):
+    key_file = Path(shutil.copy(certificates.key_file(), tmp_path))
+    publisher = await network.publisher(config=aioucx.Config(key_file=key_file))
+    events = await network.subscribe(publisher.port, key_file=key_file)
+    publisher.publish("last", 1)
+    key_file.unlink()
+    await publisher.shutdown()
+    assert (await anext(events)).topic == "last"
+    with pytest.raises(aioucx.ConfigError, match="key_file"):
+        await anext(events)
+    assert [event async for event in events] == []
 
 
 @each_way

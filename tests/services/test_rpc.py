@@ -215,6 +215,37 @@ async def test_a_stalled_stream_stops_at_its_window_and_holds_up_nothing(network
             await anext(stalled)
 
 
+async def test_the_next_large_item_is_made_while_the_last_is_in_use(network):
+    made = 0
+
+    async def items():
+        nonlocal made
+        while True:
+            made += 1
+            yield bytes(2 * wire.WINDOW)
+
+    client = await network.served({"items": items, "made": lambda: made})
+    async with contextlib.aclosing(client.stream("items")) as stream:
+        await anext(stream)
+        await until(lambda: made == 2)
+        assert await client.call("made") == 2
+
+
+async def test_a_streams_window_grows_with_a_quick_reader_on_a_long_path(network, cleanup):
+    size, made, ahead = 20_000, 0, []
+
+    async def items():
+        nonlocal made
+        for made in range(200):  # noqa: B007
+            yield bytes(size)
+
+    far = Relay("127.0.0.1", (await network.server({"items": items})).port, delay="15ms")
+    client = await network.client((await cleanup.enter_async_context(far)).port)
+    async for _ in client.stream("items"):
+        ahead.append(made - len(ahead))
+    assert max(ahead) * size > 2 * wire.WINDOW
+
+
 async def test_leaving_a_stream_early_closes_its_generator(network):
     closed = asyncio.Event()
 
