@@ -41,6 +41,7 @@ def protocol_memory():
     def measure():
         gc.collect()
         ours = [tracemalloc.Filter(True, f"*/aioucx/{layer}/*") for layer in ("protocol", "wire")]
+        ours.append(tracemalloc.Filter(False, "*/trains.py"))  # bounded caches, of no one endpoint
         return sum(each.size for each in tracemalloc.take_snapshot().filter_traces(ours).traces)
 
     tracemalloc.start()
@@ -144,7 +145,7 @@ async def test_an_idle_endpoint_keeps_no_memory_of_its_traffic(pair, protocol_me
     await client.flush()
     for tag in range(count):
         assert (await server.recv()).tag == tag
-    assert protocol_memory() < 32 * KIB
+    assert protocol_memory() < 16 * KIB
 
 
 @pytest.mark.parametrize(("kind", "copies"), [(bytes, 0), (bytearray, 1)])

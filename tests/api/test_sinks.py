@@ -47,15 +47,14 @@ async def test_a_handlers_return_says_how_many_messages_it_discards(make_worker,
 
 
 async def test_the_count_has_each_channel_and_protocol_once(make_worker, caplog):
-    done = asyncio.Event()
-    listener = make_worker(**THRESHOLD).listen(lambda ep: done.wait())
+    listener = make_worker(**THRESHOLD).listen(lambda ep: ep.recv(tag=1))
     ep = await make_worker(**THRESHOLD).connect(HOST, listener.port)
     sends = [
         await started(send(bytes(size)))
         for send in (ep.send, ep.stream_send, lambda data: ep.send_am(1, data))
         for size in (1, LARGE)
     ]
-    done.set()
+    await ep.send(b"the six have come", tag=1)
     await asyncio.gather(*sends, ep.wait_closed(), return_exceptions=True)
     await until(lambda: caplog.records)
     assert [each.count for each in caplog.records] == [6]
