@@ -69,7 +69,7 @@ _FRACTION = _Kind(units.parse_number).where(lambda part: 0 < part < 1, "between 
 _PERCENTAGE = _Kind(units.parse_percentage, "{:g}%".format)
 _SWITCH = _Kind(units.parse_switch, lambda on: "yes" if on else "no")
 _KEY_FILE = _Kind(key_file_path, lambda path: path or "")
-_DIRECTORY = _Kind(units.parse_path, lambda path: path or "")
+_DIRECTORY = _Kind(units.parse_directory, lambda path: path or "")
 _THRESHOLD = _SIZE.or_words("auto", "inf")
 
 

@@ -70,6 +70,14 @@ def parse_path(value: object) -> str | None:
     return os.path.abspath(os.path.expanduser(path)) if path else None
 
 
+def parse_directory(value: object) -> str | None:
+    """As `parse_path`, for a setting that a directory turns on. `0` or `off` is then no name."""
+    switch = _SWITCHES.get(fold(value)) if isinstance(value, str | bool) else None
+    if switch:
+        raise ValueError("expected a directory, such as /tmp/traces, and not a switch")
+    return parse_path(value) if switch is None else None
+
+
 def fold(value: object) -> str:
     """As `unquote`, and without case."""
     return unquote(value).casefold()

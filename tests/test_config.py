@@ -33,6 +33,14 @@ def test_words_ignore_case_and_space():
     assert (config.flow_control, config.mtu, config.rndv_thresh) == ("window", "auto", "inf")
 
 
+def test_a_switch_is_not_taken_for_the_directory_of_a_trace():
+    assert {Config(trace=each).trace for each in ("0", " Off", "no", False)} == {None}
+    for each in "1", "YES", True:
+        with pytest.raises(ConfigError, match="expected a directory"):
+            Config(trace=each)
+    assert Config(trace="./1").trace == Config(trace=Path("1")).trace == str(Path.cwd() / "1")
+
+
 def test_close_timeout_follows_peer_timeout_unless_it_is_given():
     assert Config(peer_timeout="7s").close_timeout == 7
     assert Config(peer_timeout="7s", close_timeout=1).close_timeout == 1
