@@ -1,5 +1,6 @@
 """The list of commands, and how a failed one ends."""
 
+import io
 import sys
 import warnings
 from importlib.metadata import version
@@ -43,6 +44,8 @@ def _common_options(
 
 def run_app() -> None:
     """Run the command that the arguments name. What the user can mend gets no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a peer's text may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_warning(str(message))

@@ -136,6 +136,13 @@ def test_a_peers_text_stays_text(run_command, written, tmp_path):
         assert result.stdout.count(r"[red]$\\x$\n\x1b[2J") == 2
 
 
+def test_text_that_does_not_fit_the_locale_is_escaped(start_command, written, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    event = b'{"t":1,"event":"close","uid":"00000000000000ab","cause":"caf\\u00e9"}\n'
+    output, errors = start_command("trace", written(VERSION_1 + event)).communicate()
+    assert errors == "" and r"closed: caf\xe9" in output
+
+
 @pytest.mark.parametrize(
     ("data", "flags", "cause"),
     [

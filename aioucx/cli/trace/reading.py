@@ -43,7 +43,7 @@ class Trace:
             raise CommandError(f"{path} is not a trace of aioucx")
         if header.get("version") != VERSION:
             raise CommandError(
-                f"{path} is a trace of version {header.get('version')}, "
+                f"{path} is a trace of version {header.get('version')!r}, "
                 f"and this aioucx reads version {VERSION}"
             )
         self.worker = str(header.get("worker"))
