@@ -54,6 +54,11 @@ class Service(ABC):
         """The UDP port to connect to."""
         return self._listener.port
 
+    @property
+    def worker(self) -> aioucx.Worker:
+        """Its worker, for `inspect`, `stats` and metrics. Do not send or receive on it."""
+        return self._listener.worker
+
     async def serve_forever(self) -> None:
         """Wait until a shutdown has ended. Cancelling this shuts down, within three seconds."""
         try:

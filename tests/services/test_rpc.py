@@ -46,6 +46,13 @@ class Gate:
         return value
 
 
+async def test_a_server_shows_its_worker():
+    async with await rpc.serve({"add": add}, "127.0.0.1", 0) as server:
+        async with rpc.Client("127.0.0.1", server.port) as client:
+            await client.call("add", 1)
+            assert len(server.worker.inspect().endpoints) == 1
+
+
 @each_way
 async def test_a_call_gives_its_result_and_a_stream_its_items(network, each_loop):
     client = await network.served({"add": add, "count": count, "plain": len})
