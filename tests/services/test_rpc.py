@@ -47,10 +47,10 @@ class Gate:
 
 
 async def test_a_server_shows_its_worker():
-    async with await rpc.serve({"add": add}, "127.0.0.1", 0) as server:
-        async with rpc.Client("127.0.0.1", server.port) as client:
-            await client.call("add", 1)
-            assert len(server.worker.inspect().endpoints) == 1
+    server = await rpc.serve({"add": add}, "127.0.0.1", 0)
+    async with server, rpc.Client("127.0.0.1", server.port) as client:
+        await client.call("add", 1)
+        assert len(server.worker.inspect().endpoints) == 1
 
 
 @each_way
