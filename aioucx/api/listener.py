@@ -3,19 +3,17 @@
 import asyncio
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from aioucx.api import arguments
+from aioucx.api import arguments, refusals
 from aioucx.api.endpoint import Endpoint
 from aioucx.api.handlers import Handler, serve
+from aioucx.api.refusals import Screen
 from aioucx.api.shutdown import Shutdown
 from aioucx.errors import EndpointClosedError
 
 if TYPE_CHECKING:
     from aioucx.api.worker import Worker
-
-Screen = Callable[[tuple[str, int]], str | None]
 
 
 class Listener:
@@ -126,12 +124,12 @@ class Listener:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        worker, hurry = self.worker, error is not None
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        worker, hurry = self.worker, error_type is not None
         self._host.check_caller()
         self.close()
         try:
-            if error is None or isinstance(error, EndpointClosedError):  # as `accept` raises then
+            if error_type is None or issubclass(error_type, EndpointClosedError):  # from `accept`
                 await self._no_stoppers.wait()
         except asyncio.CancelledError:
             hurry = True
@@ -144,23 +142,13 @@ class Listener:
 
     def _refusal(self, address: tuple[str, int], screened: bool) -> str | None:
         """Why a client is refused, if it is. One back from a TLS handshake is `screened`."""
-        limit = self.worker.config.accept_backlog
-        if len(self._backlog) >= limit:  # make room of those that have nothing left to offer
-            self._backlog = deque(
-                endpoint
-                for endpoint in self._backlog
-                if endpoint._connection.has_unread or not endpoint._connection.ended
-            )
-        if len(self._backlog) >= limit:
-            return f"its listener's backlog is full (accept_backlog={limit})"
+        if refusal := refusals.by_backlog(self._backlog, self.worker.config.accept_backlog):
+            return refusal
         try:
-            reason = self._screen(address) if self._screen and not screened else None
-            if reason is not None and not isinstance(reason, str):
-                raise TypeError(f"screen must return a str or None, not {type(reason).__name__}")
+            return None if screened else refusals.by_screen(self._screen, address)
         except Exception as error:
             self._host.log("error", "a listener's screen failed", exc_info=error)
-            return "its listener's screen failed"
-        return None if reason is None else reason or "its listener gave no reason"
+            return refusals.SCREEN_FAILED
 
     def _welcome(self, endpoint: Endpoint) -> None:
         self._endpoints[endpoint] = None

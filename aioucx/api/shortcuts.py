@@ -8,7 +8,8 @@ from aioucx.api.arguments import checked_config
 from aioucx.api.dialing import dial, first_success, unreachable
 from aioucx.api.endpoint import Endpoint
 from aioucx.api.handlers import Handler
-from aioucx.api.listener import Listener, Screen
+from aioucx.api.listener import Listener
+from aioucx.api.refusals import Screen
 from aioucx.api.worker import Worker
 from aioucx.config import Config
 from aioucx.credentials import Credentials

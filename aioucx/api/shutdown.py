@@ -5,6 +5,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from aioucx.api.endpoint import Endpoint
+from aioucx.engine import Connection, Engine
 
 if TYPE_CHECKING:
     from aioucx.api.listener import Listener
@@ -14,6 +15,39 @@ REST_FACTOR = 4  # times the length of a look, so that a crowd leaves time for i
 ANSWER_TIME = 1.0  # seconds that a caller of `Worker.recv` gets for each message
 
 
+def rest_after_look(began: float, now: float, deadline: float) -> float:
+    return min(max(TICK, REST_FACTOR * (now - began)), deadline - now)
+
+
+class ReadingWatch:
+    """What a shutdown can tell of those who read from the worker, be they tasks or threads.
+
+    `lag` is the time for which a reader may have taken a message without anybody knowing.
+    """
+
+    def __init__(self, engine: Engine, lag: float) -> None:
+        self._engine = engine
+        self._lag = lag
+        self._read_out_at: dict[Connection, float] = {}
+        self._unread_bytes = engine.unread_bytes
+        self._last_read_at = monotonic()
+
+    def has_answered(self, connection: Connection, now: float) -> bool:
+        """Whether an open connection is read to its EOF, and no reply is to be expected."""
+        unfinished = connection.has_unread or connection.is_fetching
+        if connection.cause is not None or not connection.has_eof or unfinished:
+            return False
+        # A reader that is back for more has answered. Of one that is not, we cannot know.
+        since = self._read_out_at.setdefault(connection, now)
+        return now >= since + (self._lag if self._engine.is_receiving else ANSWER_TIME)
+
+    def is_reading(self, now: float) -> bool:
+        """Whether the program seems to be taking messages."""
+        if (unread_bytes := self._engine.unread_bytes) != self._unread_bytes:
+            self._unread_bytes, self._last_read_at = unread_bytes, now
+        return now < self._last_read_at + ANSWER_TIME
+
+
 class Shutdown:
     """One call of `Listener.shutdown`. It waits for no task that is in such a call itself."""
 
@@ -21,9 +55,7 @@ class Shutdown:
         self._listener = listener
         self._worker = listener.worker
         self._host = listener._host
-        self._finished_at: dict[Endpoint, float] = {}
-        self._unread_bytes = self._host.engine.unread_bytes
-        self._last_read_at = monotonic()
+        self._watch = ReadingWatch(self._host.engine, lag=0)
 
     async def run(self, grace: float) -> None:
         deadline = monotonic() + grace
@@ -36,7 +68,7 @@ class Shutdown:
                 return
             if (now := monotonic()) >= deadline:
                 break
-            await asyncio.sleep(min(max(TICK, REST_FACTOR * (now - began)), deadline - now))
+            await asyncio.sleep(rest_after_look(began, now, deadline))
         count = len(endpoints)
         self._host.log("warning", "aborting endpoints that outlast the shutdown", count=count)
         await self._worker._abort_all(endpoints, tasks)
@@ -57,22 +89,8 @@ class Shutdown:
         if listener._handler is None:
             unowned = live if listener._auto_accept else live.intersection(listener._backlog)
             for endpoint in unowned - busy:
-                self._close_if_finished(endpoint, now)
-        if self._is_reading(now) or in_hand:
+                if self._watch.has_answered(endpoint._connection, now):
+                    self._host.tidy(endpoint._connection.close)
+        if self._watch.is_reading(now) or in_hand:
             busy.update(each for each in listener._departed if not each._connection.read_out)
         return live | busy, tasks
-
-    def _close_if_finished(self, endpoint: Endpoint, now: float) -> None:
-        connection = endpoint._connection
-        unfinished = connection.has_unread or connection.is_fetching
-        if connection.cause is None and connection.has_eof and not unfinished:
-            # A reader that is back for more has answered. Of one that is not, we cannot know.
-            since = self._finished_at.setdefault(endpoint, now)
-            if self._host.engine.is_receiving or now >= since + ANSWER_TIME:
-                self._host.tidy(connection.close)
-
-    def _is_reading(self, now: float) -> bool:
-        """Whether the program seems to be taking messages."""
-        if (unread_bytes := self._host.engine.unread_bytes) != self._unread_bytes:
-            self._unread_bytes, self._last_read_at = unread_bytes, now
-        return now < self._last_read_at + ANSWER_TIME

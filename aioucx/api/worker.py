@@ -17,10 +17,11 @@ from aioucx.api.dialing import HandshakeLimiter, dial, first_success
 from aioucx.api.endpoint import Endpoint
 from aioucx.api.handlers import Handler
 from aioucx.api.host import GRACE, Host
-from aioucx.api.listener import Listener, Screen
+from aioucx.api.listener import Listener
 from aioucx.api.message import Message
 from aioucx.api.probe import Probe
 from aioucx.api.reader import MessageReader
+from aioucx.api.refusals import Screen
 from aioucx.api.rma import Region
 from aioucx.config import Config
 from aioucx.credentials import Credentials

@@ -3,6 +3,7 @@
 import contextvars
 import math
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from copy import copy
@@ -10,10 +11,10 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Self
 
-from aioucx.api import arguments
+from aioucx.api import arguments, refusals
 from aioucx.api.handlers import is_orderly_end, is_peers_doing
-from aioucx.api.listener import Screen
-from aioucx.api.shutdown import ANSWER_TIME, TICK
+from aioucx.api.refusals import Screen
+from aioucx.api.shutdown import TICK, ReadingWatch, rest_after_look
 from aioucx.engine import Knock, Operation
 from aioucx.errors import EndpointClosedError
 from aioucx.net.names import plain_address
@@ -48,6 +49,7 @@ class Listener:
         self._context = contextvars.copy_context()
         self._closed = False
         self._endpoints: dict[Endpoint, None] = {}  # the live ones
+        self._departed = weakref.WeakSet[Endpoint]()  # ended with unread messages, if auto_accept
         self._threads: dict[threading.Thread, Endpoint] = {}
         self._stoppers: set[threading.Thread] = set()  # the callers of `shutdown`
         self._backlog: deque[Endpoint] = deque()
@@ -113,10 +115,12 @@ class Listener:
                 self._end()
                 for endpoint in list(self._endpoints):
                     host.tidy(endpoint._connection.request_eof, monotonic())
-            read_out_at: dict[Endpoint, float] = {}
-            while (left := self._unfinished(read_out_at)) and monotonic() < deadline:
+                watch = ReadingWatch(host.engine, lag=TICK)
+            while left := self._unfinished(watch, began := monotonic()):
+                if (now := monotonic()) >= deadline:
+                    break
                 # Not a sleep, as this may be a signal handler that has broken into the leader's.
-                host.driver.wait(Operation(), monotonic() + TICK)
+                host.driver.wait(Operation(), now + rest_after_look(began, now, deadline))
             if left:
                 host.log("warning", "aborting endpoints that outlast the shutdown", count=len(left))
                 for endpoint in left:
@@ -159,26 +163,28 @@ class Listener:
             with lock:
                 self._watchers.discard(gate)
 
-    def _unfinished(self, read_out_at: dict[Endpoint, float]) -> set[Endpoint]:
+    def _unfinished(self, watch: ReadingWatch, now: float) -> set[Endpoint]:
         """What a shutdown still waits for, which is no handler that is in a shutdown itself."""
         with self._host.driver.lock:
-            busy = {each for reader in self.worker._readers for each in reader.may_answer()}
-            busy = {each for each in busy if each._listener is self}
+            in_hand = {each for reader in self.worker._readers for each in reader.may_answer()}
+            busy, live = {each for each in in_hand if each._listener is self}, set(self._endpoints)
             if self._handler is None:
-                self._close_finished(busy, read_out_at)
+                unowned = live if self._auto_accept else live.intersection(self._backlog)
+                for endpoint in unowned - busy:
+                    if watch.has_answered(endpoint._connection, now):
+                        self._host.tidy(endpoint._connection.close)
+            if watch.is_reading(now) or in_hand:
+                busy.update(each for each in self._departed if not each._connection.read_out)
             stopping = {self._threads.get(thread) for thread in self._stoppers}
-            return {*self._endpoints, *self._threads.values(), *busy} - stopping
+            return {*live, *self._threads.values(), *busy} - stopping
 
     def _ask_screen(self, knock: Knock) -> str | None:
         """On the thread for callbacks."""
         try:
-            reason = self._screen(plain_address(knock.address)) if self._screen else None
-            if reason is not None and not isinstance(reason, str):
-                raise TypeError(f"screen must return a str or None, not {type(reason).__name__}")
+            return refusals.by_screen(self._screen, plain_address(knock.address))
         except BaseException as error:
             self._host.log("error", "a listener's screen failed", exc_info=error)
-            return "its listener's screen failed"
-        return None if reason is None else reason or "its listener gave no reason"
+            return refusals.SCREEN_FAILED
 
     def _serve(self, handler: Handler, endpoint: Endpoint) -> None:
         try:
@@ -191,16 +197,7 @@ class Listener:
     # With the lock held.
 
     def _refusal(self) -> str | None:
-        limit = self.worker.config.accept_backlog
-        if len(self._backlog) >= limit:  # make room of those that have nothing left to offer
-            self._backlog = deque(
-                endpoint
-                for endpoint in self._backlog
-                if endpoint._connection.has_unread or not endpoint._connection.ended
-            )
-        if len(self._backlog) >= limit:
-            return f"its listener's backlog is full (accept_backlog={limit})"
-        return None
+        return refusals.by_backlog(self._backlog, self.worker.config.accept_backlog)
 
     def _welcome(self, endpoint: Endpoint) -> None:
         self._endpoints[endpoint] = None
@@ -226,6 +223,8 @@ class Listener:
 
     def _handle_closed(self, endpoint: Endpoint) -> None:
         del self._endpoints[endpoint]
+        if self._auto_accept and not endpoint._connection.read_out:
+            self._departed.add(endpoint)
 
     def _tell_watchers(self) -> None:
         while self._watchers:
@@ -235,22 +234,6 @@ class Listener:
         self._closed = True
         self._tell_watchers()
         self.worker._stop_listening(self)
-
-    def _close_finished(self, busy: set[Endpoint], read_out_at: dict[Endpoint, float]) -> None:
-        """Close those that no caller of `accept` will."""
-        now, waiting = monotonic(), set(self._backlog)
-        for endpoint in self._endpoints.keys() - busy:
-            connection = endpoint._connection
-            if (
-                (self._auto_accept or endpoint in waiting)
-                and connection.cause is None
-                and connection.has_eof
-                and not (connection.has_unread or connection.is_fetching)
-            ):
-                # A reader that is back for more has answered. Of one that is not, we cannot know.
-                since = read_out_at.setdefault(endpoint, now)
-                if now >= since + (TICK if self._host.engine.is_receiving else ANSWER_TIME):
-                    self._host.tidy(connection.close)
 
 
 def _run_handler(handler: Handler, endpoint: Endpoint) -> None:

@@ -16,7 +16,7 @@ from aioucx.api import address, arguments, tls
 from aioucx.api.arguments import BufferLike
 from aioucx.api.dialing import unreachable
 from aioucx.api.host import GRACE
-from aioucx.api.listener import Screen
+from aioucx.api.refusals import Screen
 from aioucx.config import Config
 from aioucx.credentials import Credentials
 from aioucx.engine import (

@@ -149,6 +149,24 @@ def test_a_shutdown_answers_all_that_was_asked(make_worker, aside, with_handler)
     assert sorted(message.obj() for message in client) == [0, 1, 2]
 
 
+def test_a_shutdown_waits_for_a_sink_to_read_what_departed_peers_left(make_worker, aside):
+    def sink():
+        for _ in range(5):
+            time.sleep(0.02)
+            yield worker.recv().obj()
+
+    worker = make_worker()
+    listener = worker.listen(auto_accept=True)
+    with make_worker().connect("127.0.0.1", listener.port) as client:
+        for number in range(5):
+            client.send_obj(number)
+    block_until(lambda: not worker.endpoints)
+    stored = aside(list, sink())
+    listener.shutdown()
+    worker.close()
+    assert stored.result() == list(range(5))
+
+
 @pytest.mark.parametrize("wait", [sync.Listener.serve_forever, repr])
 def test_a_shutdown_in_another_thread_is_not_cut_short_by_leaving_with(make_worker, aside, wait):
     def answer(endpoint):
