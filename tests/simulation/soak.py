@@ -9,15 +9,17 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
+from tests.simulation.liveness import LiveWorld
 from tests.simulation.world import World
 
 SEEDS_PER_BATCH = 50
+LIVE_EVERY = 33  # seeds; one of these costs as much as seven others
 
 
 def failure_of(seed, trace=False):
     """What went wrong with a seed, and how to see it again; or `None`."""
     try:
-        World(seed, trace).run()
+        (World if seed % LIVE_EVERY else LiveWorld)(seed, trace).run()
     except Exception:
         replay = f"python -m tests.simulation.soak --first {seed} --seeds 1 --trace"
         return f"{traceback.format_exc()}Seed {seed} failed. Replay it with: {replay}"

@@ -4,6 +4,7 @@ import pytest
 
 import aioucx
 from tests.simulation import soak
+from tests.simulation.liveness import SPELLS, LiveWorld
 from tests.simulation.world import TROUBLE, WORK, World
 
 SEEDS = 800
@@ -33,6 +34,14 @@ def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
     counters = {"retransmits", "stale_epoch_drops", "duplicate_drops", "deferred_sends", "rnr_naks"}
     faults |= set() if aioucx.COMPILED else {"failure"}
     assert {*WORK, *TROUBLE, *faults, *counters, "credit", "window", "none"} <= set(+seen)
+
+
+def test_waits_stay_bounded_through_every_kind_of_spell():
+    seen = Counter()
+    for seed in range(1, 9):
+        (world := LiveWorld(seed)).run()
+        seen += world.actions
+    assert set(seen) == set(SPELLS)
 
 
 def test_a_seed_replays_its_history_exactly(capsys):
