@@ -17,6 +17,8 @@ from aioucx.wire import frames
 from tests.api.waiting import block_until, until
 from tests.certificates import key_file
 
+pytestmark = pytest.mark.without_tls  # which hides the frames, and has a test of its own here
+
 SECRET = b"a payload's text"
 
 
