@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 
 import pytest
@@ -15,6 +16,12 @@ def pytest_configure():
     # A script's background job starts with SIGINT ignored, and the programs that the tests
     # interrupt would inherit that. They do not inherit a handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks every test, and all of Dask and NumPy.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_asyncio_loop_factories(item):

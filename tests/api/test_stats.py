@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import sys
 
 import pytest
 
@@ -102,7 +103,10 @@ async def test_a_workers_figures_follow_its_endpoints(make_worker):
     assert [each.stats().endpoints for each in endpoints] == [1, 0, 1]
 
 
-async def test_any_thread_may_ask_while_endpoints_come_and_go(make_worker):
+async def test_any_thread_may_ask_while_endpoints_come_and_go(make_worker, cleanup):
+    # The threads then take turns at many more points, and the loop waits less for the GIL.
+    cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(50e-6)
     listener, worker = make_worker().listen(auto_accept=True), make_worker()
     rounds = 0
 

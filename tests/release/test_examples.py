@@ -4,7 +4,9 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+TODAYS_EXAMPLES = Path(__file__).parents[2] / "examples"  # each has a test of its own
 PATIENCE = 100  # seconds
 AT_ONCE = 3  # several of them mostly wait
 
@@ -22,6 +24,8 @@ def test_each_example_runs_to_its_end(release, today):
 
     examples = sorted((release.root / "examples").glob("*.py"))
     assert examples
+    unchanged = {example.read_bytes() for example in TODAYS_EXAMPLES.glob("*.py")}
+    examples = [example for example in examples if example.read_bytes() not in unchanged]
     with ThreadPoolExecutor(AT_ONCE) as pool:
         failures = "".join(pool.map(run, examples))
     assert not failures, failures
