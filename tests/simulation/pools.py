@@ -7,12 +7,14 @@ from aioucx.protocol.flow import FLOOR
 def check_bounds(node):
     context = node.engine._context
     pool, sockets = context.pool, context.socket_pool
-    queued = granted = leased = 0
+    queued = granted = 0
+    # One in its TLS handshake is no end yet, but may have a lease.
+    connections = {*context.connections.values(), *(end.connection for end in node.ends)}
+    leased = sum(each.epoch.inflow.lease.size for each in connections)
     for end in node.ends:
         connection = end.connection
         account = connection.session.receiver.credit
         queued += account.queued
-        leased += connection.epoch.inflow.lease.size
         if node.config.flow_control == "credit":
             granted += account.granted
             if account.granted and end.peer and connection.cause is None:
