@@ -257,6 +257,7 @@ class World:
             remote_memory.check_outcome(region, end)
         if self.random.random() < 0.1:
             self.network.run(2 * (credit.IDLE_SWEEPS + 2) * credit.SWEEP_INTERVAL)
+            self._settle()  # a recall may be what finds a connection dead
             for node in self._nodes:
                 pools.check_whole(node)
 
@@ -297,8 +298,10 @@ class World:
             assert acked, "a datagram never arrives"
 
     def _all_is_acked(self):
-        ends = self.model.ends.values()
-        return not any(end.is_open and end.connection.epoch.outflow.window.batches for end in ends)
+        for connection, end in self.model.ends.items():
+            if connection.epoch.outflow.window.batches and end.node.alive and not connection.ended:
+                return False
+        return True
 
     def _observations(self):
         return sum(job.task.done for job in self._jobs), len(self.model.wishes)
