@@ -1,6 +1,7 @@
 """Seals frames into TLS records as they leave, and opens those that arrive."""
 
 from collections.abc import Callable
+from functools import cache
 from ssl import MemoryBIO, SSLError, SSLObject, SSLWantReadError
 from typing import Any, cast
 
@@ -15,6 +16,8 @@ RECORD_SIZE = 16 * 1024  # the most plaintext in one record (RFC 8446, 5.1)
 RECORD_OVERHEAD = 22  # its header, content type and authentication tag
 SEAL_SIZE = 4 * RECORD_SIZE  # bytes sealed at a time, as a memory BIO never shrinks
 PLAINTEXT_SIZE = MAX_SIZE + 2 * RECORD_SIZE  # for one read, the record that it ends, and one more
+_PLAINTEXT_END = PLAINTEXT_SIZE - RECORD_SIZE  # past which another record may not fit
+_HEAP_HINT = 4 * 1024 * 1024  # bytes: about as many as are in flight on a fast path
 
 
 class SealedOutbox(Outbox):
@@ -24,12 +27,12 @@ class SealedOutbox(Outbox):
     is acknowledged can be read by the peer, and the transport's copy serves for any repair.
     """
 
-    __slots__ = ("_outgoing", "_tls", "_unsent")
+    __slots__ = ("_take", "_unsent", "_write")
 
     def __init__(self, wake: Callable[[], None], counters: Counters) -> None:
         Outbox.__init__(self, wake, counters)
-        self._tls: SSLObject | None = None
-        self._outgoing: MemoryBIO | None = None
+        self._write: Callable[[Buffer], int] | None = None  # plaintext
+        self._take: Callable[[], bytes] | None = None  # its records
         self.overhead = RECORD_OVERHEAD * (MAX_SIZE // RECORD_SIZE + 1)
         self._unsent = b""  # the end of the handshake
 
@@ -39,7 +42,8 @@ class SealedOutbox(Outbox):
         while flights.backlog:
             self._unsent += b"".join(flights.pull(flights.backlog))
         self.backlog += len(self._unsent)
-        self._tls, self._outgoing = tls, outgoing
+        self._write, self._take = tls.write, outgoing.read
+        _keep_freed_memory()
         self.wake()
 
     def pull_lone(self) -> bytearray | None:
@@ -76,7 +80,7 @@ class SealedOutbox(Outbox):
 
     def clear(self) -> None:
         Outbox.clear(self)
-        self._unsent, self._tls, self._outgoing = b"", None, None
+        self._unsent, self._write, self._take = b"", None, None
 
     def _seal_all(self, parts: list[Buffer], records: list[Buffer]) -> int:
         """Fill each record but the last, and return their size. Large parts are not copied."""
@@ -102,10 +106,10 @@ class SealedOutbox(Outbox):
         return sum(map(len, records[first:]))
 
     def _seal(self, plaintext: Buffer) -> bytes:
-        assert self._tls is not None and self._outgoing is not None
+        assert self._write is not None and self._take is not None
         try:
-            self._tls.write(plaintext)
-            return self._outgoing.read()
+            self._write(plaintext)
+            return self._take()
         except (SSLError, MemoryError) as error:
             raise BrokenStreamError(f"a TLS record cannot be made: {describe(error)}") from None
 
@@ -113,12 +117,13 @@ class SealedOutbox(Outbox):
 class RecordReader:
     """Gives a `FrameReader` the content of each record, once that has proved genuine."""
 
-    __slots__ = ("_frames", "_incoming", "_plaintext", "_read", "_view")
+    __slots__ = ("_frames", "_incoming", "_plaintext", "_read", "_view", "_write")
 
     def __init__(
         self, tls: SSLObject, incoming: MemoryBIO, frames: FrameReader, plaintext: bytearray
     ) -> None:
         self._read: Callable[..., int] = cast(Any, tls.read)  # a count, given a buffer
+        self._write = incoming.write
         self._incoming = incoming
         self._frames = frames
         self._plaintext = plaintext  # the worker's, and only ever lent
@@ -127,9 +132,9 @@ class RecordReader:
     def feed(self, data: bytearray, start: int, end: int) -> None:
         incoming, read, view, size = self._incoming, self._read, self._view, 0
         try:
-            incoming.write(memoryview(data)[start:end])
+            self._write(memoryview(data)[start:end])
             while incoming.pending:  # which spares a whole record the cost of an exception
-                if size > PLAINTEXT_SIZE - RECORD_SIZE:
+                if size > _PLAINTEXT_END:
                     self._frames.feed(self._plaintext, 0, size)
                     size = 0
                 count = read(RECORD_SIZE, view[size:] if size else view)
@@ -142,3 +147,13 @@ class RecordReader:
             raise BrokenStreamError(f"a TLS record is not genuine: {describe(error)}") from None
         if size:
             self._frames.feed(self._plaintext, 0, size)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """An ACK frees many records at once, and the next ones should not fault their pages in anew.
+
+    glibc gives the top of its heap back to the kernel once 128 KiB of it are free, or twice the
+    largest block that it has seen freed (see M_MMAP_THRESHOLD in mallopt(3)). So show it one.
+    """
+    bytes(_HEAP_HINT)
