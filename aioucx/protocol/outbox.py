@@ -154,7 +154,8 @@ class Outbox(Source):
         return messages
 
     def pull(self, limit: int) -> list[Buffer]:
-        if self.backlog <= limit and (messages := self.pull_lone()) is not None:
+        # Not `self.pull_lone`: a subclass that seals what each gives would seal this twice.
+        if self.backlog <= limit and (messages := Outbox.pull_lone(self)) is not None:
             return [messages]
         parts: list[Buffer] = []
         end = self.pulled + limit

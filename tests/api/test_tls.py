@@ -2,6 +2,7 @@ import asyncio
 import logging
 import ssl
 import struct
+from random import Random
 
 import psutil
 import pytest
@@ -333,6 +334,28 @@ async def test_a_chain_of_8_kib_passes_with_a_fifth_lost(make_worker, cleanup):
     client, context = make_worker(), client_context(certificate)
     await asyncio.gather(*(client.connect(relay.host, relay.port, ssl=context) for _ in range(5)))
     assert len(listener.worker.endpoints) == 5 and relay.stats().lost
+
+
+@pytest.mark.parametrize("max_size", [None, 1472])
+async def test_bursts_of_any_size_pass_a_faulty_relay_both_ways(make_worker, cleanup, max_size):
+    faults = {"loss": "2%", "duplicate": "5%", "reorder": "5%", "max_size": max_size}
+    listener = make_worker(key_file=key_file()).listen()
+    relay = await cleanup.enter_async_context(Relay(HOST, listener.port, **faults))
+    near = await make_worker(key_file=key_file()).connect(relay.host, relay.port)
+    far, random = await listener.accept(), Random(0)
+
+    async def send(endpoint, messages):
+        for message in messages:
+            await endpoint.send(message)
+
+    async def check(endpoint, messages):
+        for message in messages:
+            assert (await endpoint.recv()).data == message
+
+    for largest, count in (600_000, 4), (100, 500), (3000, 300), (20_000, 80), (70_000, 20):
+        messages = [random.randbytes(random.randrange(largest)) for _ in range(count)]
+        await asyncio.gather(*(act(end, messages) for end in (near, far) for act in (send, check)))
+    assert relay.stats().lost and relay.stats().duplicated and relay.stats().reordered
 
 
 async def test_damage_on_the_path_is_a_loss_and_never_wrong_data(make_relayed_pair):

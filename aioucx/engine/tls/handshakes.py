@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from aioucx.engine.context import Context
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MAX_UNFINISHED = 256  # handshakes of clients that have not been let in
 MAX_TIME = 60.0  # seconds for one of those, if `connect_timeout` is longer
 SAFE_TIME = 1.0  # seconds in which it does not lose its place to a newcomer
+MAX_EXPIRED = 4  # that one loop turn ends, which takes about as long as a step
 # A client that is given this reason tries again.
 BUSY = "it has too many unfinished TLS handshakes"
 
@@ -96,11 +98,12 @@ class Handshakes:
         if late > STALL:  # our own loop stood still
             for connection in clients:
                 clients[connection] = min(clients[connection] + late, now)
-        for connection, began in list(clients.items()):
-            if now < began + self._time_limit:
-                self._context.timers.arm(self._expiry_timer, began + self._time_limit)
-                break
-            self._reject(connection, f"the TLS handshake took more than {self._time_limit:g} s")
+        for connection, began in list(islice(clients.items(), MAX_EXPIRED)):
+            if now >= began + self._time_limit:
+                self._reject(connection, f"the TLS handshake took more than {self._time_limit:g} s")
+        if clients:
+            due = next(iter(clients.values())) + self._time_limit
+            self._context.timers.arm(self._expiry_timer, max(due, math.nextafter(now, math.inf)))
 
     def _reject(self, connection: "Connection", reason: str) -> None:
         client_id, route = connection.peer.connection_id, connection.path.route

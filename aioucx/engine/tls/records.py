@@ -47,8 +47,6 @@ class SealedOutbox(Outbox):
         self.wake()
 
     def pull_lone(self) -> bytearray | None:
-        if self.backlog > SEAL_SIZE:
-            return None
         messages = Outbox.pull_lone(self)
         if messages is None:
             return None
@@ -68,10 +66,6 @@ class SealedOutbox(Outbox):
         limit -= RECORD_OVERHEAD * -(-limit // (RECORD_SIZE + RECORD_OVERHEAD))
         if limit <= 0:
             return records
-        # `Outbox.pull` begins with the same test, and would have the record sealed twice.
-        if self.backlog <= limit and (record := self.pull_lone()) is not None:
-            records.append(record)
-            return records
         start = self.pulled
         self.pulled = start + self._seal_all(Outbox.pull(self, limit), records)
         if self.pulled > end:
@@ -84,6 +78,9 @@ class SealedOutbox(Outbox):
 
     def _seal_all(self, parts: list[Buffer], records: list[Buffer]) -> int:
         """Fill each record but the last, and return their size. Large parts are not copied."""
+        if len(parts) == 1 and len(parts[0]) <= SEAL_SIZE:
+            records.append(self._seal(parts[0]))
+            return len(records[-1])
         first, joined = len(records), bytearray()
         for part in parts:
             size = len(part)

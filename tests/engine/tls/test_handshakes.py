@@ -1,7 +1,9 @@
+from collections import Counter
+
 import pytest
 
 from aioucx.config import Config
-from aioucx.engine.tls.handshakes import MAX_UNFINISHED, SAFE_TIME
+from aioucx.engine.tls.handshakes import MAX_EXPIRED, MAX_UNFINISHED, SAFE_TIME, Handshakes
 from aioucx.engine.tls.session import MAX_HANDSHAKE, TlsSession
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Node
@@ -114,6 +116,19 @@ def test_a_loop_turn_computes_for_one_handshake_at_most(monkeypatch):
     dials = [scene.client.connect(scene.server.address) for _ in range(20)]
     assert [scene.finish(dial).error for dial in dials] == [None] * 20
     assert len(set(turns)) == len(turns) >= 80
+
+
+def test_handshakes_that_expire_together_end_over_many_turns(monkeypatch):
+    scene, turns, reject = Scene(key_file=key_file()), Counter(), Handshakes._reject
+
+    def noted_reject(*arguments):
+        turns[scene.network.now] += 1
+        reject(*arguments)
+
+    monkeypatch.setattr(Handshakes, "_reject", noted_reject)
+    abandon(scene, 40)
+    scene.run(scene.config.connect_timeout + 0.1)
+    assert turns.total() == 40 and max(turns.values()) <= MAX_EXPIRED
 
 
 def test_a_handshake_cannot_grow_without_end():
