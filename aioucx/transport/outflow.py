@@ -380,7 +380,7 @@ class Outflow:
         if flags or start < source.awaited <= end or overdue:
             flags |= ACK_NOW
             self._acks_asked = end
-        size = end - start
+        size = sum(map(len, parts)) if source.overhead else end - start
         self._emitter.send_data(flags, psn, parts, size, step)
         # The books are kept afterwards, while the peer is already at work.
         window.add(

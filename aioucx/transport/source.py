@@ -11,7 +11,7 @@ class Source:
 
     Attributes:
         backlog: How many bytes are ready.
-        overhead: How many more a datagram may need to take them all.
+        overhead: How many more a datagram may need to take them all. No offset counts those.
         pulled: How many were taken so far.
         acked: How many have arrived.
         awaited: Somebody waits for the ACK of the stream up to this offset.

@@ -23,8 +23,9 @@ _HEAP_HINT = 4 * 1024 * 1024  # bytes: about as many as are in flight on a fast 
 class SealedOutbox(Outbox):
     """Seals only what the transport takes, so frames keep their priorities until they leave.
 
-    Each pull gives whole records, and the stream's offsets count their overhead. So an offset that
-    is acknowledged can be read by the peer, and the transport's copy serves for any repair.
+    Each pull gives whole records, so an offset that is acknowledged can be read by the peer, and
+    the transport's copy serves for any repair. Offsets count plaintext, as a flush learns its
+    offset before the records up to there are made.
     """
 
     __slots__ = ("_take", "_unsent", "_write")
@@ -48,27 +49,18 @@ class SealedOutbox(Outbox):
 
     def pull_lone(self) -> bytearray | None:
         messages = Outbox.pull_lone(self)
-        if messages is None:
-            return None
-        record = bytearray(self._seal(messages))
-        self.pulled += len(record) - len(messages)
-        return record
+        return None if messages is None else bytearray(self._seal(messages))
 
     def pull(self, limit: int) -> list[Buffer]:
         records: list[Buffer] = []
-        end = self.pulled + limit
         if self._unsent:
             part, self._unsent = self._unsent[:limit], self._unsent[limit:]
             records.append(part)
             self.pulled += len(part)
             self.backlog -= len(part)
             limit -= len(part)
-        limit -= RECORD_OVERHEAD * -(-limit // (RECORD_SIZE + RECORD_OVERHEAD))
-        if limit <= 0:
-            return records
-        start = self.pulled
-        self.pulled = start + self._seal_all(Outbox.pull(self, limit), records)
-        if self.pulled > end:
+        room = limit - RECORD_OVERHEAD * -(-limit // (RECORD_SIZE + RECORD_OVERHEAD))
+        if room > 0 and self._seal_all(Outbox.pull(self, room), records) > limit:
             raise BrokenStreamError("OpenSSL is set up to pad its records, which is not supported")
         return records
 

@@ -124,6 +124,15 @@ def test_messages_that_wait_for_company_leave_in_records_of_any_number(count):
     assert [scene.read(scene.far, tag) for tag in range(count)] == [NOISE[:1000]] * count
 
 
+def test_a_flush_waits_for_the_last_record_of_a_batch_that_leaves_in_many():
+    scene = Scene(Faults(delay=1e-3, loss=0.1), key_file=key_file(), rndv_thresh="inf")
+    for size in range(60_000, 61_500, 50):
+        scene.finish(send(scene.near, NOISE[:size]))
+        scene.finish(command(scene.near.flush, False, scene.network.now))
+        assert scene.far.stats().bytes_received == scene.near.stats().bytes_sent
+        scene.read(scene.far)
+
+
 def test_a_repair_repeats_the_ciphertext():
     scene = Scene(Faults(delay=1e-3, loss=0.1), key_file=key_file())
     send(scene.near, NOISE)
