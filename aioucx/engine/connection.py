@@ -232,6 +232,10 @@ class Connection:
         return self.path.rtt.smoothed
 
     @property
+    def is_far(self) -> bool:
+        return self.path.is_long
+
+    @property
     def uid(self) -> int:
         return self.id ^ self.peer.connection_id
 

@@ -48,6 +48,8 @@ ANNOUNCING_GRANT = 64 * 1024  # the most for a sender that can announce nothing 
 FIRST_TARGET = 16 * 1024  # the grant after a first deferral
 BUSY_TARGET = 256 * 1024  # the grant that steady use earns without any deferral
 REQUEST_INTERVAL = 0.25  # seconds between requests for credit that bring none
+REFILLS = 4  # while a whole share is read
+FAR_REFILLS = 32  # the same on a long path
 BUSY_RANK = 256  # an endpoint is busy if fewer refills than this lie between two of its own
 
 
@@ -143,6 +145,7 @@ class PooledReceiveCredit(ReceiveCredit):
     __slots__ = (
         "_closed",
         "_due",
+        "_far",
         "_idle_sweeps",
         "_last_refill",
         "_least",
@@ -174,6 +177,7 @@ class PooledReceiveCredit(ReceiveCredit):
         self._last_refill = -BUSY_RANK
         self._read_in = -READING_SWEEPS  # the last sweep interval in which the reader was at work
         self._recalling = self._closed = False
+        self._far = False  # its credit is mostly on the path, so that any delay in a grant shows
         if (welcome := pool.welcome_grant()) > FLOOR:
             self._target = welcome
         self.refill()
@@ -225,7 +229,8 @@ class PooledReceiveCredit(ReceiveCredit):
         if self._due <= 0:
             self._handle_due()
 
-    def handle_demand(self, cost: int) -> None:
+    def handle_demand(self, cost: int, far: bool) -> None:
+        self._far = far
         self._target = min(max(2 * self._target, 4 * cost, FIRST_TARGET), self._pool.size // 4)
         self._used += cost
         self._stalled_sweeps = 0
@@ -268,7 +273,8 @@ class PooledReceiveCredit(ReceiveCredit):
         else:
             pool.starved.pop(self, None)
         self._book()
-        self._due = 1 if self._closed else min(self.share // 4, self._target)
+        step = self.share // (FAR_REFILLS if self._far else REFILLS)
+        self._due = 1 if self._closed else min(step, self._target)
         if not self._unused and self.share > self._least:  # no sweep will come to shrink it
             self._due = min(self._due, self.share - self._least)
 
@@ -360,7 +366,8 @@ class PooledReceiveCredit(ReceiveCredit):
 
         Each grant wakes the sender, and a trickle of small ones costs more than the messages.
         """
-        return self._pool.sweeps - self._read_in < READING_SWEEPS and self.queued > limit // 4
+        reading = self._pool.sweeps - self._read_in < READING_SWEEPS
+        return reading and self.queued > limit // 4 and not self._far
 
     def _limit(self) -> int:
         return self._least + self._pool.share_limit(self.share - self._least)

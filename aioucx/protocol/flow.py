@@ -125,8 +125,8 @@ class ReceiveCredit:
         """Free all that one message was charged."""
         raise NotImplementedError
 
-    def handle_demand(self, cost: int) -> None:
-        """A message of this cost had to be deferred."""
+    def handle_demand(self, cost: int, far: bool) -> None:
+        """A message of this cost had to be deferred. `far` says that the path is a long one."""
         raise NotImplementedError
 
     def return_slot(self, flags: int) -> int:

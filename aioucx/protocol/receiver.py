@@ -194,7 +194,8 @@ class Receiver(MessageHandler):
             self._deferred[transfer] = None
         inbox.deliver([transfer.arrival])
         if code & (DEFERRED | SLOT):  # either way the sender was out of room
-            self.credit.handle_demand(MESSAGE_OVERHEAD + (size if code & DEFERRED else 0))
+            cost = MESSAGE_OVERHEAD + (size if code & DEFERRED else 0)
+            self.credit.handle_demand(cost, self.connection.is_far)
 
     def handle_chunk(self, transfer_id: int, chunk: memoryview) -> None:
         if (transfer := self._transfers.get(transfer_id)) is not None:

@@ -22,6 +22,10 @@ class Upcalls(Protocol):
     def round_trip(self) -> float:
         """How long the peer takes to answer, in seconds."""
 
+    @property
+    def is_far(self) -> bool:
+        """Whether the path has proved to be a long one."""
+
     def wake(self) -> None:
         """There is something to send."""
 

@@ -200,7 +200,7 @@ class WindowReceiveCredit(ReceiveCredit):
         self._budget.queued_messages -= 1
         self.pull()
 
-    def handle_demand(self, cost: int) -> None:
+    def handle_demand(self, cost: int, far: bool) -> None:
         self.pull()
 
     def handle_frame(self, code: int, word: int) -> None:

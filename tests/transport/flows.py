@@ -44,9 +44,9 @@ class Flow:
             assert len(take(receive)) == len(self._message)
 
 
-def flow_over(faults, size=4 * MIB, sender=None, receiver=None, **settings):
+def flow_over(faults, size=4 * MIB, sender=None, receiver=None, mtu=1500, **settings):
     """A flow between two new nodes, with these arguments for each."""
-    network, config = Network(0, faults), Config(**settings)
+    network, config = Network(0, faults, mtu), Config(**settings)
     client = Node(network, config, **sender or {})
     return Flow(client, Node(network, config, **receiver or {}), size)
 

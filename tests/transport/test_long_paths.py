@@ -48,13 +48,19 @@ def test_a_round_trip_longer_than_a_lease_lasts_is_filled_too():
 
 
 @pytest.mark.slow
-def test_default_settings_fill_a_gigabit_at_100_ms_within_the_bound_on_memory():
-    flow = flow_over(wide_area(0.1, 1000 * MBIT)).start()
+@pytest.mark.parametrize("size", [MIB // 16, 4 * MIB, 512 * MIB])
+def test_default_settings_fill_a_gigabit_at_100_ms_within_the_bound_on_memory(size):
+    flow = flow_over(wide_area(0.1, 1000 * MBIT), size).start()
     pool, held = flow.server.engine._context.socket_pool, [0]
     flow.network.run(5, until=lambda: held.append(max(held.pop(), pool.reordered)))
     assert share(flow, warm_up=0, seconds=2) >= 0.8
     assert held[0] <= pool.size + MAX_STRETCH
     assert flow.server.stats().unexpected_peak <= flow.server.config.recv_budget
+
+
+def test_credit_for_little_more_than_a_long_path_holds_fills_it():
+    flow = flow_over(wide_area(0.1, 125 * MBIT), MIB // 2, mtu=9000, recv_budget=8 * MIB)
+    assert share(flow.start(), warm_up=3, seconds=2) >= 0.85
 
 
 @pytest.mark.parametrize(
