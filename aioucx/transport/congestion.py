@@ -11,6 +11,7 @@ INITIAL_WINDOW = 16  # datagrams
 MIN_WINDOW = 4  # datagrams: enough for a loss to show in the selective ACKs
 MIN_PACED_WINDOW = 2  # the RFC's, where a slow link may be shared
 CLEAR_INCREASE = 4  # datagrams a round trip on a short path with no queue, as in TCP Illinois
+MAX_STEP = 16  # datagrams by which the window opens at a time, on a short path with a long queue
 SLOW_START_GAIN = 2.0  # the pace, in windows for each round trip (RFC 9002, section 7.7)
 STEADY_GAIN = 1.25
 
@@ -36,6 +37,8 @@ class Congestion:
     """A window of datagrams: slow start, then CUBIC. On all but short paths it is also paced.
 
     A short path without a queue loses datagrams by chance, so there the window recovers faster.
+    With a long queue it opens in steps. The kernel's TCP answers its ACKs sooner than a process
+    can, so after growth by single datagrams it would be the only one to find the queue full.
     """
 
     __slots__ = (
@@ -72,6 +75,8 @@ class Congestion:
         allowed = int(self.window) - in_flight
         if self._rtt.least < PACED_RTT:
             self._pacer = None
+            if self._cubic is not None and self._rtt.smoothed > self._rtt.least + PACED_RTT:
+                return _in_steps(int(self.window)) - in_flight
             return allowed
         if self._pacer is None:
             self._pacer = Pacer(self._rtt)
@@ -145,3 +150,8 @@ class Congestion:
     def _interval(self) -> float:
         gain = SLOW_START_GAIN if self._cubic is None else STEADY_GAIN
         return self._rtt.smoothed / (gain * self.window)
+
+
+def _in_steps(window: int) -> int:
+    """Round down to three binary digits, or to a multiple of `MAX_STEP` if that is nearer."""
+    return window - window % min(1 << max(window.bit_length() - 3, 0), MAX_STEP)

@@ -37,3 +37,17 @@ def test_a_cut_is_undone_only_when_all_its_losses_were_false_alarms():
     assert congestion.window == 0.7 * before
     congestion.handle_false_alarm(3)
     assert congestion.window == before
+
+
+@pytest.mark.parametrize(("queue", "expected"), [(0.002, range(70, 102)), (0.02, [64, 80, 96])])
+def test_behind_a_long_queue_on_a_short_path_the_window_opens_in_steps(queue, expected):
+    rtt = RoundTrip(1e-4)
+    for _ in range(50):
+        rtt.handle_sample(queue)
+    congestion, opened = Congestion(rtt), set()
+    congestion.window = 100
+    congestion.handle_loss(psn=0, count=1, next_psn=0)
+    while congestion.window < 102:
+        opened.add(congestion.allowance(0, 0.0))
+        congestion.handle_delivered(10, 1, 0.0)
+    assert sorted(opened) == list(expected)
