@@ -46,6 +46,7 @@ nav:
   - Topics:
       - topics/promises.md
       - topics/flow-control.md
+      - topics/paths.md
       - topics/epochs.md
       - topics/selection.md
       - topics/performance.md
