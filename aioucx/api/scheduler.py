@@ -102,7 +102,7 @@ class Scheduler:
         self._barrier = host.barrier
         self._io = host.io
         self._create_future = host.loop.create_future
-        self._sleepers: dict[Operation, asyncio.Future[None]] = host.engine.waits
+        self._sleepers = host.engine.waits
         self._stage = _FRESH
         self._transmit_due = self._read_due = self._reading = False
         self._lone_reads = 0
@@ -296,14 +296,16 @@ class Scheduler:
                     operation.finish(failure)
                     return
                 operation.owner, operation.since = owner, monotonic()
-                future = self._sleepers[operation] = self._create_future()
-                operation.waiter = self.waiter
+                future = operation.alarm = self._create_future()
+                self._sleepers[operation], operation.waiter = None, self.waiter
                 try:
                     if not operation.done:  # as it may be by now, with a standby thread
                         await future
                 finally:
-                    if self._sleepers.pop(operation, None) is None:  # `wake` has counted it
+                    if operation.alarm is None:  # `wake` has counted it
                         self.runnable -= 1
+                    operation.alarm = None
+                    del self._sleepers[operation]
                     self._stage, self.turn_ends = _FRESH, self.woke_at + FIRST_SLICE
             if self._barrier.lent:
                 self._barrier.settle()
@@ -320,22 +322,22 @@ class Scheduler:
             raise
 
     def wake(self, operation: Operation) -> None:
-        future = self._sleepers.pop(operation, None)
-        if future is None:  # its task has gone on
+        if operation.alarm is None:  # its task has gone on
             return
-        self.runnable += 1
         try:  # noqa: SIM105  # `suppress` costs three calls for each message
-            future.set_result(None)
+            operation.alarm.set_result(None)
         except (asyncio.InvalidStateError, RuntimeError):  # cancelled, or its loop is closed
             pass
+        operation.alarm = None
+        self.runnable += 1
 
     def has_left(self, operation: Operation) -> bool:
-        future = self._sleepers.get(operation)
-        return future is not None and future.cancelled()
+        return operation.alarm is not None and operation.alarm.cancelled()
 
     def fail_sleepers(self, error: Error) -> None:
-        for operation, future in list(self._sleepers.items()):
-            if not future.done():  # the operation may be, if its `finish` was interrupted
+        for operation in list(self._sleepers):
+            # The operation may be done and its caller still asleep, if `finish` was interrupted.
+            if operation.alarm is not None and not operation.alarm.done():
                 operation.done = operation.unfinished = False
                 operation.waiter = self
                 operation.finish(error)

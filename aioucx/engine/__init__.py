@@ -9,7 +9,8 @@ from aioucx.engine.connection import BATCH_SIZE, HELD_UP, NOT_SENT, SENT, Connec
 from aioucx.engine.dial import Dial
 from aioucx.engine.engine import Engine
 from aioucx.protocol.matching.arrivals import Whole
-from aioucx.protocol.matching.receive import ALL_PEERS, COPY_STEP, Receive
+from aioucx.protocol.matching.matcher import ALL_PEERS
+from aioucx.protocol.matching.receive import COPY_STEP, Receive
 from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation, Waiter
 from aioucx.protocol.rma_initiator import Access

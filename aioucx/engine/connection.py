@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from aioucx.counters import Counters
 from aioucx.engine.closing import Closing, QuietWatch
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
@@ -28,7 +29,7 @@ from aioucx.protocol.operations import EndWatch, Flush, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
-from aioucx.stats import Counters, Stats
+from aioucx.stats import Stats
 from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.link import Address, Route, format_address
 from aioucx.transport.liveness import STALL, Liveness

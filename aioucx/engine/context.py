@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from aioucx.config import Config
+from aioucx.counters import Counters
 from aioucx.engine.barrier import Event
 from aioucx.engine.keepalive_group import KeepaliveGroup
 from aioucx.engine.timers import Timer, Timers
@@ -16,7 +17,6 @@ from aioucx.protocol.flow import FLOOR
 from aioucx.protocol.matching import matcher
 from aioucx.protocol.selection import largest_eager
 from aioucx.protocol.session import Domain
-from aioucx.stats import Counters
 from aioucx.transport import leases
 from aioucx.transport.bundler import Bundler
 from aioucx.transport.link import Address, Link, Route

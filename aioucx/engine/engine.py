@@ -22,7 +22,8 @@ from aioucx.engine.waits import LongWaits, Waits
 from aioucx.errors import Error, PeerLostError
 from aioucx.inspection import EndpointSnapshot, WorkerSnapshot
 from aioucx.protocol.matching.arrivals import Whole
-from aioucx.protocol.matching.receive import ALL_PEERS, Receive
+from aioucx.protocol.matching.matcher import ALL_PEERS
+from aioucx.protocol.matching.receive import Receive
 from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.rma_target import Mapping, Postponed
@@ -30,8 +31,7 @@ from aioucx.protocol.upcalls import Upcalls
 from aioucx.stats import Stats
 from aioucx.transport.link import Address, Link, Route
 from aioucx.transport.outflow import ACK_INTERVAL
-from aioucx.wire import datagrams, handshake
-from aioucx.wire.codec import unpack_header
+from aioucx.wire import codec, datagrams, handshake
 from aioucx.wire.datagrams import DATA, HEADER, HEADER_SIZE, KIND_MASK, WRAP, MalformedError
 from aioucx.wire.frames import KEY_SIZE, BrokenStreamError
 from aioucx.wire.trains import TrainReader
@@ -289,7 +289,7 @@ class Engine:
         context, at = self._context, 0
         context.now = now
         while size - at >= HEADER_SIZE:
-            index, length, kind, generation, id, psn, ack, lease = unpack_header(buffer, at)
+            index, length, kind, generation, id, psn, ack, lease = codec.unpack_header(buffer, at)
             start, end = at + HEADER_SIZE, at + length
             if not start <= end <= size:
                 break

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
@@ -21,7 +21,7 @@ from aioucx.transport.link import format_address
 from aioucx.units import about_size
 from aioucx.wire.frames import ALL_BITS, AM_CHANNEL, AM_DATA_CHANNEL, STREAM_CHANNEL, TAG_CHANNEL
 
-Waits = dict[Operation, Any]
+Waits = dict[Operation, None]
 """The operations that callers wait for, oldest first. The values are the host's to use."""
 _Item = TypeVar("_Item")
 

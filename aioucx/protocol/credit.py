@@ -15,6 +15,7 @@ from itertools import islice
 from aioucx.protocol.flow import (
     FLOOR,
     LEAST_CREDIT,
+    MAX_CREDIT,
     MESSAGE_OVERHEAD,
     SLOTS,
     Budget,
@@ -232,7 +233,7 @@ class PooledReceiveCredit(ReceiveCredit):
     def handle_demand(self, cost: int, far: bool) -> None:
         self._far = far
         self._target = min(max(2 * self._target, 4 * cost, FIRST_TARGET), self._pool.size // 4)
-        self._used += cost
+        self._used += min(cost, self._pool.size)
         self._stalled_sweeps = 0
         self.refill()
         self._outbox.send_grant()
@@ -443,12 +444,12 @@ class PooledSendCredit(SendCredit):
 
     def handle_frame(self, code: int, word: int) -> None:
         if code == GRANT:
-            self.available += word
+            self.available = min(self.available + word, MAX_CREDIT)
             self.paused = False
         elif code == RECALL:
             returned = max(self.available - word, 0)
             self.available -= returned
-            self._outbox.write_control(RETURN, min(returned, 2**64 - 1))
+            self._outbox.write_control(RETURN, returned)
         elif code & KIND_MASK not in (RTR, DECLINE):
             raise unexpected_frame(code)
         elif code & SPARE_SLOT:

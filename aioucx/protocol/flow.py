@@ -14,6 +14,7 @@ MESSAGE_OVERHEAD = 448  # bytes of objects and index entries that an unread mess
 FLOOR = 3 * 1024  # reserved for each endpoint on admission: its slots and its least credit
 SLOTS = 8  # announcements that an endpoint can make however full the budget is
 LEAST_CREDIT = 512
+MAX_CREDIT = 2**56  # more than any memory, and small enough for the books to fit C integers
 
 
 class Budget:
@@ -22,8 +23,8 @@ class Budget:
     __slots__ = ("endpoints", "free", "peak", "queued", "queued_messages", "size")
 
     def __init__(self, size: int) -> None:
-        self.size = size
-        self.free = size  # neither a floor nor part of a share
+        self.size = min(size, MAX_CREDIT)
+        self.free = self.size  # neither a floor nor part of a share
         self.endpoints = 0
         self.queued = 0  # by unread messages
         self.queued_messages = 0  # counted by the policies that have a limit on it

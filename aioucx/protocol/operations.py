@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import takewhile
-from typing import Protocol
+from typing import Any, Protocol
 
 from aioucx.errors import Error
 
@@ -26,11 +26,13 @@ class Operation:
 
     Attributes:
         unfinished: It is done, but its result takes calls of `collect`.
-        owner: Its connection or engine. This and `since` are set only once a caller waits for it.
+        owner: Its connection or engine. This and the next are set only once a caller waits for it.
         since: When that wait began.
+        alarm: For the waiter: what it wakes the caller by.
     """
 
-    __slots__ = ("done", "error", "owner", "since", "unfinished", "waiter")
+    __slots__ = ("alarm", "done", "error", "owner", "since", "unfinished", "waiter")
+    alarm: Any
     owner: object
     since: float
 

@@ -6,9 +6,9 @@ transfers. A few small messages never wait for the chunks' turn.
 
 from collections.abc import Callable
 
+from aioucx.counters import Counters
 from aioucx.protocol.operations import Watchers
 from aioucx.protocol.transfers import OutgoingTransfer, TransferQueue
-from aioucx.stats import Counters
 from aioucx.transport.source import Source
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import FRAME, FRAME_SIZE, GRANT

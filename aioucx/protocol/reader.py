@@ -4,7 +4,7 @@ from typing import Protocol
 
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.transport.source import Sink
-from aioucx.wire.codec import unpack_frame
+from aioucx.wire import codec
 from aioucx.wire.frames import (
     CHUNK,
     EAGER,
@@ -26,8 +26,12 @@ class MessageHandler:
 
     __slots__ = ()
 
+    def handle_message(self, message: Whole, size: int) -> None:
+        """Take a tag, `size` bytes of data, and a serial that rises along the stream."""
+        raise NotImplementedError
+
     def handle_messages(self, batch: list[Whole], size: int) -> None:
-        """Each is a tag, data and a serial that rises along the stream. `size` is their sum."""
+        """Take several, which have `size` bytes together."""
         raise NotImplementedError
 
 
@@ -64,14 +68,19 @@ class FrameReader(Sink):
                 at = self._read_split_header(data, at, end, base)
                 continue
             # This loop sets the message rate, so it calls nothing of ours.
-            batch, size = [], 0
+            batch: list[Whole] = []
+            size = 0
             while True:
-                code, length, word = unpack_frame(data, at)
+                code, length, word = codec.unpack_frame(data, at)
                 start = at + FRAME_SIZE
                 if code != _PLAIN_MESSAGE or start + length > end:
                     break
                 at = start + length
-                batch.append((word, data[start:at], base + at))
+                message = word, data[start:at], base + at
+                if at == end and not batch:
+                    self._messages.handle_message(message, length)
+                    return
+                batch.append(message)
                 size += length
                 if end - at < FRAME_SIZE:
                     break
@@ -115,7 +124,7 @@ class FrameReader(Sink):
         if not self._missing:
             body, self._partial = self._partial, bytearray()
             if self._code == _PLAIN_MESSAGE:
-                self._messages.handle_messages([(self._word, body, base + stop)], len(body))
+                self._messages.handle_message((self._word, body, base + stop), len(body))
             else:
                 self._handler.handle_frame(self._code, self._word, body, base + stop)
         return stop

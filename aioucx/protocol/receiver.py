@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from aioucx.errors import Error, PeerLostError
-from aioucx.protocol.flow import MESSAGE_OVERHEAD, ReceiveCredit, unexpected_frame
+from aioucx.protocol.flow import MAX_CREDIT, MESSAGE_OVERHEAD, ReceiveCredit, unexpected_frame
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
 from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.matcher import Matcher
@@ -156,18 +156,21 @@ class Receiver(MessageHandler):
         if self._claims is not None:
             self._claims.pop(own, None)
 
+    def handle_message(self, message: Whole, size: int) -> None:
+        """A request or a reply goes straight to a receive that waits."""
+        tags = self.tags
+        receive = tags.receive_for(message[0])
+        if receive is None or not self.credit.admit_expected(size + MESSAGE_OVERHEAD):
+            self.handle_messages([message], size)
+            return
+        (tags.posted if receive.source is tags else self._matcher.posted).discard(receive)
+        receive.match(tags, message, size)
+        self._counters.count_arrived(size)
+
     def handle_messages(self, batch: list[Whole], size: int) -> None:
-        tags, count = self.tags, len(batch)
-        if count == 1:  # a request or a reply, which goes straight to a receive that waits
-            receive = tags.receive_for(batch[0][0])
-            if receive is not None and self.credit.admit_expected(size + MESSAGE_OVERHEAD):
-                receive.source.posted.discard(receive)
-                receive.match(tags, batch[0], size)
-                self._counters.count_arrived(size)
-                return
-        if self.credit.admit_batch(size + count * MESSAGE_OVERHEAD):
+        if self.credit.admit_batch(size + len(batch) * MESSAGE_OVERHEAD):
             self._counters.count_arrived(size)
-            tags.deliver(batch)
+            self.tags.deliver(batch)
         else:
             for tag, data, serial in batch:
                 self.handle_eager(EAGER | TAG_CHANNEL, tag, data, serial)
@@ -183,7 +186,9 @@ class Receiver(MessageHandler):
         transfer_id, size = unpack_body(ANNOUNCEMENT, body)
         if transfer_id in self._transfers or (code & SLOT and code & PUSHED):
             raise BrokenStreamError("an announcement repeats an id, or is not paid for")
-        cost = 0 if code & SLOT else MESSAGE_OVERHEAD + (size if code & PUSHED else 0)
+        cost = (
+            0 if code & SLOT else MESSAGE_OVERHEAD + (min(size, MAX_CREDIT) if code & PUSHED else 0)
+        )
         if not self._admit(inbox, code, tag, cost):
             return
         transfer = self._transfers[transfer_id] = IncomingTransfer(inbox, tag, serial, size)

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
+from aioucx.counters import Counters
 from aioucx.errors import Error
 from aioucx.protocol.detached import DetachedSends
 from aioucx.protocol.flow import MESSAGE_OVERHEAD, SendCredit
@@ -11,7 +12,7 @@ from aioucx.protocol.operations import Operation, PendingWork
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.selection import Selection
 from aioucx.protocol.transfers import OutgoingTransfer
-from aioucx.stats import Counters
+from aioucx.wire import codec
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import (
     AM_CHANNEL,
@@ -162,7 +163,7 @@ class Sender:
         backlog = outbox.backlog + FRAME_SIZE + size
         if available < 0 or size >= self._inline_end or self.waiting or backlog > self._max_queued:
             return 0
-        header, messages = _pack(EAGER | channel, size, tag), outbox.messages
+        header, messages = codec.pack_frame(EAGER | channel, size, tag), outbox.messages
         if outbox.held_grant:
             outbox.write_grant(messages)
             backlog += FRAME_SIZE

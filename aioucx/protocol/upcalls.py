@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
+from aioucx.counters import Counters
 from aioucx.protocol.selection import Selection
-from aioucx.stats import Counters
 from aioucx.wire.handshake import Parameters
 
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 
 from aioucx.config import LEAST_BUDGET, Config
+from aioucx.counters import Counters
 from aioucx.protocol.flow import (
     MESSAGE_OVERHEAD,
     Budget,
@@ -19,7 +20,6 @@ from aioucx.protocol.flow import (
 )
 from aioucx.protocol.operations import Watchers
 from aioucx.protocol.outbox import Outbox
-from aioucx.stats import Counters
 from aioucx.wire.frames import (
     CARRIES_GRANT,
     FRAME,

@@ -4,8 +4,7 @@ from aioucx.transport.bundler import Bundler
 from aioucx.transport.inflow import Inflow
 from aioucx.transport.link import Link, Route
 from aioucx.transport.path import Path
-from aioucx.wire import sacks, trains
-from aioucx.wire.codec import pack_header
+from aioucx.wire import codec, sacks, trains
 from aioucx.wire.datagrams import (
     ACK,
     ACK_NOW,
@@ -109,7 +108,7 @@ class Emitter:
         """Send a datagram that fits any path, in a bundle if others are on their way there."""
         inflow, bundler, length = self.inflow, self._bundler, HEADER_SIZE + len(body)
         ack = inflow.piggyback() if kind & KIND_MASK == DATA else inflow.expected
-        header = pack_header(
+        header = codec.pack_header(
             0, length, kind, self._generation, self._peer_id, psn & WRAP, ack, inflow.lease.offer
         )
         if bundler.open and self._path.max_bundle:
@@ -137,7 +136,7 @@ class Emitter:
 
     def _header(self, kind: int, psn: int, size: int) -> bytes:
         ack, lease = self.inflow.piggyback(), self.inflow.lease.offer
-        return pack_header(
+        return codec.pack_header(
             0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, lease
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from aioucx.stats import Counters
+from aioucx.counters import Counters
 from aioucx.transport.leases import FIRST_LEASE, Lease, SocketPool, run_charge
 from aioucx.transport.long_path import DeliveryRate
 from aioucx.transport.path import Path

@@ -1,6 +1,6 @@
 """The sending half of the stream: cuts datagrams as lease and congestion allow; repairs loss."""
 
-from aioucx.stats import Counters
+from aioucx.counters import Counters
 from aioucx.transport.emitter import Emitter
 from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.leases import (
@@ -243,7 +243,7 @@ class Outflow:
             # Karn's rule: an ACK that a probe or a repair drew says nothing of the round trip.
             timeable = now > self._sample_at and not self._probes and window.gaps is None
             if window.gaps is not None:
-                self._check_alarms(window.gaps, (1 << count) - 1, now)
+                self._check_alarms(window.gaps, sacks.first(count), now)
             batch = window.advance(count)
             self._probes = 0
             self.probe_at = now + self._rtt.probe_timeout + self._turn_patience

@@ -13,6 +13,11 @@ MAX_OUTSTANDING = SLICE_PSNS  # PSNs beyond the last cumulative ACK
 WIDE_OUTSTANDING = 8 * SLICE_PSNS  # the same with `wide-window`
 
 
+def first(count: int) -> int:
+    """The bitmap of what a cumulative ACK of so many PSNs covers. No C integer holds it."""
+    return (1 << count) - 1
+
+
 def pack(arrived: int) -> list[bytes]:
     """The bodies of the ACKs for a bitmap, to be sent in this order. There is at least one."""
     bitmap = arrived.to_bytes(-(-arrived.bit_length() // 8), "little")

@@ -96,6 +96,9 @@ class Transcript(MessageHandler):
     def __init__(self):
         self.frames = []
 
+    def handle_message(self, message, size):
+        self.handle_messages([message], size)
+
     def handle_messages(self, batch, size):
         assert size == sum(len(data) for _, data, _ in batch)
         self.frames += [(frames.EAGER, tag, data) for tag, data, _ in batch]

@@ -19,10 +19,10 @@ class Inbox:
     """Matches in the order of sending. A message's credit is freed when it is matched."""
 
     __slots__ = (
-        "_counters",
         "_credit",
         "_matcher",
         "connection",
+        "counters",
         "discarded",
         "dropped",
         "end",
@@ -41,7 +41,7 @@ class Inbox:
         self.shared = shared  # whether the worker's receives match here too
         self.discarded = False
         self.dropped = 0  # messages, by discarding
-        self._counters = receiver.connection.counters
+        self.counters = receiver.connection.counters
         self._credit = receiver.credit
         self._matcher = matcher
 
@@ -56,7 +56,7 @@ class Inbox:
                 if size <= limit:
                     arrival = recent.pop()
                     self._credit.release(size + MESSAGE_OVERHEAD)
-                    counters = self._counters  # `count_received`, less a call
+                    counters = self.counters  # `count_received`, less a call
                     counters.messages_received += 1
                     counters.totals.messages_received += 1
                     if self.end is not None:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from aioucx.errors import EndpointClosedError, EndpointResetError, Error, PeerLostError
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
 from aioucx.protocol.matching.posted import PostedReceives
-from aioucx.protocol.matching.receive import ALL_PEERS, Receive
+from aioucx.protocol.matching.receive import Receive
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
 
+ALL_PEERS = 2**62
 SWEEP_INTERVAL = 0.05  # seconds, and the least that a transfer may stand still for
 PATIENCE = 4  # round trips that it may, on a longer path; twice as long after each setting aside
 SWEEP_SIZE = 32  # receives, and inboxes for each, that one sweep looks at

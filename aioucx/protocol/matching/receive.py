@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from aioucx.protocol.matching.matcher import Matcher
 
 COPY_STEP = 1024 * 1024  # bytes copied by one command
-ALL_PEERS = 2**62
 
 
 class Receive(Operation):
@@ -59,8 +58,7 @@ class Receive(Operation):
         self.mask = mask
         self.limit = limit
         self.buffer = buffer
-        self.peers = ALL_PEERS
-        self.tag = 0
+        self.peers = self.tag = 0
         self.connection: Upcalls | None = None
         self.inbox: Inbox | None = None
         self.arrival: Arrival | None = None
@@ -89,12 +87,14 @@ class Receive(Operation):
             buffer[:size] = payload
             self.data = buffer[:size]
         if not self.unfinished:
-            inbox.connection.counters.count_received(1)
+            counters = inbox.counters  # `count_received`, less a call
+            counters.messages_received += 1
+            counters.totals.messages_received += 1
         self.finish()
 
     def unmatch(self) -> None:
         if self.inbox is not None and not self.unfinished:
-            self.inbox.connection.counters.count_received(-1)
+            self.inbox.counters.count_received(-1)
         self.inbox = self.arrival = self.data = self.connection = None
         self.unfinished, self._copied = False, 0
 
@@ -109,7 +109,7 @@ class Receive(Operation):
             if not self._place(transfer):
                 return
             if transfer.flags & CHANNEL_MASK != AM_DATA_CHANNEL:  # its header has been counted
-                inbox.connection.counters.count_received(1)
+                inbox.counters.count_received(1)
         inbox.abandon(arrival)
         self.inbox = self.arrival = self.buffer = None
         self.unfinished = False
