@@ -25,7 +25,7 @@ DIRECTIVES = {
     "overflowcheck": True,  # likewise where a C integer is too narrow
     "annotation_typing": False,  # annotations are for mypy; C types come from the .pxd
 }
-FLAGS = ["-O2", "-g0"]
+FLAGS = ["-O2", "-g0", "-fno-plt"]
 
 
 def find_extensions() -> list[Extension]:

@@ -38,7 +38,8 @@ def install(tree, *what, **environment):
 
 def test_an_sdist_compiles_every_module_that_has_c_types(tree):
     subprocess.run([sys.executable, "-m", "build", "--sdist", tree], check=True)
-    expected = {path.stem for path in tree.rglob("*.pxd")} | {"_cython"}
+    sources = [path.with_suffix(".py") for path in tree.rglob("*.pxd")]
+    expected = {path.stem for path in sources if path.exists()} | {"_cython"}
     assert install(tree, *tree.glob("dist/*.tar.gz")) == ("True", expected)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from time import monotonic
+import time
 from typing import TYPE_CHECKING
 
 from aioucx.config import Config
@@ -34,6 +34,7 @@ READ_TIME = 0.0005  # seconds of reading in one loop turn
 CLOCK_INTERVAL = 32 * 1024  # bytes read, with their `READ_COST`, between looks at the clock
 LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
 AUTO_POLL_TIME = 100e-6  # seconds
+AWAKE_TIME = 0.0005  # seconds of silence after which a peer sleeps, and answers too late for that
 MAX_POLLED = 1024 * 1024  # bytes in one wait; a longer transfer gains nothing from polling
 MISS_PENALTY = 4  # of a poll, against 1 for a hit
 GIVE_UP_SCORE = 12
@@ -64,9 +65,11 @@ class Scheduler:
     """
 
     __slots__ = (
+        "_awake_time",
         "_barrier",
         "_create_future",
         "_engine",
+        "_heard_at",
         "_host",
         "_io",
         "_lone_reads",
@@ -108,6 +111,8 @@ class Scheduler:
         self._lone_reads = 0
         self._poll_time = AUTO_POLL_TIME if config.poll_time == "auto" else config.poll_time
         self._poll_at = 0.0 if self._poll_time else math.inf  # the end of a rest from polling
+        self._awake_time = AWAKE_TIME if config.poll_time == "auto" else math.inf
+        self._heard_at = 0.0
         self._poll_score = 0
         self._rest = FIRST_REST
         self._missed = False  # one poll in a turn may miss
@@ -118,7 +123,7 @@ class Scheduler:
 
     def send(self, connection: Connection, tag: int, data: Buffer, awaited: bool) -> int:
         """Send a message if that takes no waiting. An `awaited` call may be told to pause."""
-        barrier, now = self._barrier, monotonic()
+        barrier, now = self._barrier, time.monotonic()
         overdue = awaited and now > self.turn_ends and self.turn_is_over(now)
         packed = now < self.burst_ends or self.runnable > 0
         barrier.enter()
@@ -132,7 +137,7 @@ class Scheduler:
             return NOT_SENT
         if outcome == HELD_UP and awaited:
             self.read(True)
-            now = monotonic()
+            now = time.monotonic()
         self.burst_ends = now + BURST_GAP
         return MUST_PAUSE if overdue else SENT
 
@@ -160,7 +165,7 @@ class Scheduler:
         if self.stopped:
             return True
         io, engine = self._io, self._engine
-        self.woke_at = now = monotonic()
+        self.woke_at = now = time.monotonic()
         self.burst_ends, self._missed, self._reading = 0.0, False, True
         until, reads, cost, clocked, answer_due = now + READ_TIME, 0, 0, 0, False
         try:
@@ -174,7 +179,7 @@ class Scheduler:
                     break
                 cost += io.size + READ_COST
                 if cost - clocked >= CLOCK_INTERVAL:
-                    self.woke_at = now = monotonic()
+                    self.woke_at = now = time.monotonic()
                     if now > until:
                         break
                     if cost >= engine.batch_size:
@@ -186,7 +191,7 @@ class Scheduler:
             if io.buffered:
                 self._read_soon()
             if engine.dirty and (answer_due or not self.runnable) and not self.stopped:
-                self._transmit(monotonic())
+                self._transmit(time.monotonic())
         finally:
             self._reading = False
             if engine.dirty:  # it can leave with what the woken tasks send
@@ -194,7 +199,7 @@ class Scheduler:
         return io.drained
 
     def _handle_read(self, now: float) -> bool:
-        barrier, io = self._barrier, self._io
+        barrier, io, self._heard_at = self._barrier, self._io, now
         barrier.enter()
         try:
             answer_due = self._engine.handle_read(io.buffer, io.size, io.sender, io.source, now)
@@ -208,7 +213,7 @@ class Scheduler:
         """Datagrams have left the socket, so the loop will not call us for them."""
         if self.waiter is not self:  # a standby thread cannot reach them, if the loop blocks
             while self._io.buffered and self._io.read():
-                self._handle_read(monotonic())
+                self._handle_read(time.monotonic())
         elif not self._read_due:
             self._read_due = True
             self._loop.call_soon(self._read_buffered)
@@ -247,7 +252,7 @@ class Scheduler:
         return False
 
     def must_pause(self) -> bool:
-        now = monotonic()
+        now = time.monotonic()
         return now > self.turn_ends and self.turn_is_over(now)
 
     async def pause(self) -> None:
@@ -255,7 +260,7 @@ class Scheduler:
         self.runnable += 1
         try:
             await asyncio.sleep(0)
-            self._watch_turn(monotonic() + TURN_TIME / self.runnable)
+            self._watch_turn(time.monotonic() + TURN_TIME / self.runnable)
         finally:
             self.runnable -= 1
 
@@ -295,7 +300,7 @@ class Scheduler:
                 if (failure := self._barrier.failure) is not None:
                     operation.finish(failure)
                     return
-                operation.owner, operation.since = owner, monotonic()
+                operation.owner, operation.since = owner, time.monotonic()
                 future = operation.alarm = self._create_future()
                 self._sleepers[operation], operation.waiter = None, self.waiter
                 try:
@@ -350,8 +355,10 @@ class Scheduler:
 
     def _poll(self, until: float) -> float:
         """Return 0 for a hit and -1 to sleep. At the end of the turn, return when to give up."""
-        now = monotonic()
+        now = time.monotonic()
         if self.runnable or self._missed or self.stopped:
+            return -1
+        if now - self._heard_at > self._awake_time and not until:
             return -1
         # Misses make a poll longer. Otherwise two sleeping peers would stay asleep wherever
         # waking one takes longer than the other's poll.
@@ -364,15 +371,15 @@ class Scheduler:
             self._transmit(now)
             if engine.dirty:  # in full flow, which the loop's own turns keep going
                 return -1
-            now = monotonic()
+            now = time.monotonic()
         until = until or now + duration
         while not io.read():
             if not io.drained or self.stopped:  # an error, which the host looks into
                 return -1
-            now = monotonic()
+            now = time.monotonic()
             if self._unanswered and engine.dirty:
                 self._transmit(now)
-                until += monotonic() - now
+                until += time.monotonic() - now
             if now > until:
                 self._handle_miss(now)
                 return -1
@@ -408,7 +415,7 @@ class Scheduler:
     def _end_turn(self) -> None:
         self._stage, self._transmit_due, self._missed = _FRESH, False, False
         self.turn_ends = self.burst_ends = 0.0
-        self.woke_at = monotonic()
+        self.woke_at = time.monotonic()
         if not self.stopped:
             self._transmit(self.woke_at)
 

@@ -5,9 +5,10 @@ These names are all that its users need: the asyncio API, the blocking one, and 
 
 from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, Knock
 from aioucx.engine.barrier import Barrier, Event
-from aioucx.engine.connection import BATCH_SIZE, HELD_UP, NOT_SENT, SENT, Connection
+from aioucx.engine.connection import Connection
 from aioucx.engine.dial import Dial
 from aioucx.engine.engine import Engine
+from aioucx.engine.sending import BATCH_SIZE, HELD_UP, NOT_SENT, SENT
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.matcher import ALL_PEERS
 from aioucx.protocol.matching.receive import COPY_STEP, Receive

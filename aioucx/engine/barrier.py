@@ -1,9 +1,9 @@
 """The one way into an engine."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from copy import copy
-from threading import get_ident
 from typing import TypeVar, TypeVarTuple
 
 from aioucx.errors import Error, PeerLostError
@@ -50,7 +50,7 @@ class Barrier:
     ) -> None:
         self.busy = self.lent = False
         self.recall: Callable[[], str | None] = lambda: None
-        self.thread = get_ident()
+        self.thread = threading.get_ident()
         self.failure: Error | None = None
         self._events = events
         self._check_caller = check_caller
@@ -70,7 +70,7 @@ class Barrier:
 
     def enter(self) -> None:
         """With `fail` and `leave`, this is `run` for compiled callers, whose calls stay in C."""
-        if self.busy or get_ident() != self.thread:
+        if self.busy or threading.get_ident() != self.thread:
             self.admit()
         self.busy = True
         if self.lent:  # after the mark, which keeps a standby thread out from then on
@@ -92,11 +92,11 @@ class Barrier:
 
     def admit(self) -> None:
         """Raise, unless the caller may enter."""
-        belongs = get_ident() == self.thread or self._check_caller()
+        belongs = threading.get_ident() == self.thread or self._check_caller()
         if self.busy or self.failure is not None:
             raise copy(self.fail("an interrupt"))
         if belongs:
-            self.thread = get_ident()
+            self.thread = threading.get_ident()
 
     def fail(self, cause: str) -> Error:
         self.busy, self.thread = True, 0  # no thread's, as a command may yet return normally

@@ -11,6 +11,7 @@ from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
 from aioucx.engine.move import Move
 from aioucx.engine.refusal import Refusal
+from aioucx.engine.sending import BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT
 from aioucx.engine.snapshots import connection_stats
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.guard import Guard
@@ -30,21 +31,14 @@ from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
 from aioucx.stats import Stats
-from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.link import Address, Route, format_address
 from aioucx.transport.liveness import STALL, Liveness
 from aioucx.transport.path import Path
+from aioucx.transport.rtt import AT_ONCE, NEVER
 from aioucx.wire import datagrams, frames
 from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
 from aioucx.wire.handshake import EOF_FEATURE, Parameters, pack_reason, unpack_reason
-
-BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
-LARGEST_BATCH = 440 * 1024  # bytes: within one batch of the largest datagrams, and the queue
-# What became of a `try_send`.
-NOT_SENT = 0
-SENT = 1
-HELD_UP = 2  # it is taken, but the transport waits, perhaps for an ACK that lies in the socket
 
 
 class Connection:

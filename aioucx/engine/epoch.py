@@ -8,9 +8,10 @@ from aioucx.errors import Error
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.session import Session
 from aioucx.transport.emitter import Emitter
-from aioucx.transport.inflow import AT_ONCE, NEVER, Inflow
+from aioucx.transport.inflow import Inflow
 from aioucx.transport.outflow import Outflow
 from aioucx.transport.path import Path
+from aioucx.transport.rtt import AT_ONCE, NEVER
 from aioucx.transport.source import Sink
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import ACK_NOW, CONTENDED, MalformedError

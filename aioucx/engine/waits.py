@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context

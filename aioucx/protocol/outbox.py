@@ -147,7 +147,11 @@ class Outbox(Source):
 
     def pull_lone(self) -> bytearray | None:
         messages, size = self.messages, self.backlog
-        if not size or size != len(messages) or self._unplaced or self.expects_bulk:
+        if not messages or self._unplaced or self.expects_bulk:
+            return None
+        if self._control and size == len(self._control) + len(messages):  # such as a grant
+            messages, self._control, self.urgent = self._control + messages, bytearray(), False
+        elif size != len(messages):
             return None
         self.messages, self.backlog = bytearray(), 0
         self._data_end = self._messages_end = self.pulled = self.pulled + size

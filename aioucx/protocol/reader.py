@@ -67,31 +67,23 @@ class FrameReader(Sink):
             if self._partial or end - at < FRAME_SIZE:
                 at = self._read_split_header(data, at, end, base)
                 continue
-            # This loop sets the message rate, so it calls nothing of ours.
-            batch: list[Whole] = []
-            size = 0
-            while True:
-                code, length, word = codec.unpack_frame(data, at)
-                start = at + FRAME_SIZE
-                if code != _PLAIN_MESSAGE or start + length > end:
-                    break
-                at = start + length
-                message = word, data[start:at], base + at
-                if at == end and not batch:
-                    self._messages.handle_message(message, length)
-                    return
-                batch.append(message)
-                size += length
-                if end - at < FRAME_SIZE:
-                    break
-            if batch:
-                self._messages.handle_messages(batch, size)
-            elif code == _PLAIN_MESSAGE and length <= MAX_BODY:  # it ends in a later datagram
-                self._code, self._missing, self._word = code, start + length - end, word
-                self._partial, at = data[start:end], end
-            else:
+            code, length, word = codec.unpack_frame(data, at)
+            start = at + FRAME_SIZE
+            stop = start + length
+            if code != _PLAIN_MESSAGE or length > MAX_BODY:
                 at = start
                 self._begin(code, length, word, base + at)
+            elif stop == end:
+                at = end
+                self._messages.handle_message((word, data[start:end], base + end), length)
+            elif stop < end:
+                batch = codec.unpack_messages(data, at, end, base)
+                stop = batch[-1][2] - base
+                self._messages.handle_messages(batch, stop - at - FRAME_SIZE * len(batch))
+                at = stop
+            else:  # it ends in a later datagram
+                self._code, self._missing, self._word = code, stop - end, word
+                self._partial, at = data[start:end], end
 
     def _read_split_header(self, data: bytearray, at: int, end: int, base: int) -> int:
         stop = min(end, at + FRAME_SIZE - len(self._partial))

@@ -1,13 +1,12 @@
 """The receiving half of the stream: puts datagrams in order, and decides when to acknowledge."""
 
-import math
 from collections.abc import Callable
 
 from aioucx.counters import Counters
 from aioucx.transport.leases import FIRST_LEASE, Lease, SocketPool, run_charge
 from aioucx.transport.long_path import DeliveryRate
 from aioucx.transport.path import Path
-from aioucx.transport.rtt import ACK_DELAY, PATIENT_DELAY, PATIENT_GRID
+from aioucx.transport.rtt import ACK_DELAY, AT_ONCE, NEVER, PATIENT_DELAY, PATIENT_GRID
 from aioucx.transport.source import Sink
 from aioucx.wire.datagrams import (
     ACK_NOW,
@@ -20,8 +19,6 @@ from aioucx.wire.datagrams import (
     MalformedError,
 )
 
-NEVER = math.inf
-AT_ONCE = -math.inf
 PIECED_PSNS = 4  # how far past a gap pieces are kept; the sender repeats the others
 _MAX_PIECES = -(-MAX_SIZE // PIECE_SIZE)
 

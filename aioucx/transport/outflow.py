@@ -2,7 +2,6 @@
 
 from aioucx.counters import Counters
 from aioucx.transport.emitter import Emitter
-from aioucx.transport.inflow import AT_ONCE, NEVER
 from aioucx.transport.leases import (
     FIRST_LEASE,
     LEASE_TERM,
@@ -14,7 +13,14 @@ from aioucx.transport.leases import (
 )
 from aioucx.transport.path import Path
 from aioucx.transport.path_size import MAX_PROBES
-from aioucx.transport.rtt import GRANULARITY, MAX_PROBE_INTERVAL, PATIENT_DELAY, PATIENT_GRID
+from aioucx.transport.rtt import (
+    AT_ONCE,
+    GRANULARITY,
+    MAX_PROBE_INTERVAL,
+    NEVER,
+    PATIENT_DELAY,
+    PATIENT_GRID,
+)
 from aioucx.transport.scoreboard import BLOCKED_TRIES, Scoreboard
 from aioucx.transport.send_lease import IDLE_TIME, SendLease
 from aioucx.transport.send_window import SendWindow, SentBatch

@@ -2,6 +2,8 @@
 
 import math
 
+NEVER = math.inf  # as a deadline
+AT_ONCE = -math.inf
 ACK_DELAY = 0.001  # seconds for which an ACK waits for a datagram to ride on
 PATIENT_DELAY = 0.024  # the most seconds for which it waits if its sender is patient, as in QUIC
 PATIENT_GRID = 0.008  # seconds; patient deadlines are rounded to this, and so share wake-ups

@@ -30,7 +30,7 @@ class Source:
         raise NotImplementedError
 
     def pull_lone(self) -> bytearray | None:
-        """The whole backlog, if it is only messages that nobody waits on."""
+        """The whole backlog, if it is messages that nobody waits on, and any control frames."""
         raise NotImplementedError
 
     def handle_acked(self, offset: int) -> None:

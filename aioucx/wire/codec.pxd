@@ -42,3 +42,4 @@ cpdef bytes pack_header(
 )
 cpdef (uint32_t, uint32_t, uint64_t) unpack_frame(buffer, Py_ssize_t at)
 cpdef bytes pack_frame(uint32_t code, uint32_t length, uint64_t word)
+cpdef list unpack_messages(bytearray data, Py_ssize_t at, Py_ssize_t end, Py_ssize_t base)

@@ -4,10 +4,19 @@
 import struct
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_CheckExact, PyByteArray_GET_SIZE
+from cpython.bytearray cimport (
+    PyByteArray_AS_STRING,
+    PyByteArray_CheckExact,
+    PyByteArray_FromStringAndSize,
+    PyByteArray_GET_SIZE,
+)
 from libc.string cimport memcpy
 
+from aioucx.wire import frames
+
 COMPILED = True
+
+cdef uint32_t PLAIN_MESSAGE = frames.EAGER | frames.TAG_CHANNEL
 
 
 cpdef (uint8_t, uint16_t, uint8_t, uint32_t, uint64_t, uint32_t, uint32_t, uint32_t) unpack_header(
@@ -59,6 +68,22 @@ cpdef (uint32_t, uint32_t, uint64_t) unpack_frame(buffer, Py_ssize_t at):
 cpdef bytes pack_frame(uint32_t code, uint32_t length, uint64_t word):
     cdef WireFrame frame = WireFrame(htole32(code), htole32(length), htole64(word))
     return (<char *>&frame)[:sizeof(frame)]
+
+
+cpdef list unpack_messages(bytearray data, Py_ssize_t at, Py_ssize_t end, Py_ssize_t base):
+    cdef WireFrame frame
+    cdef Py_ssize_t start, length, header_size = sizeof(frame)
+    cdef list messages = []
+    while end - at >= header_size:
+        copy_out(&frame, header_size, data, at)
+        start, length = at + header_size, le32toh(frame.length)
+        at = start + length
+        if le32toh(frame.code) != PLAIN_MESSAGE or at > end:
+            break
+        length = min(length, PyByteArray_GET_SIZE(data) - start)  # as a slice would be
+        body = PyByteArray_FromStringAndSize(PyByteArray_AS_STRING(data) + start, length)
+        messages.append((le64toh(frame.word), body, base + at))
+    return messages
 
 
 cdef inline int copy_out(void *target, Py_ssize_t size, buffer, Py_ssize_t at) except -1:

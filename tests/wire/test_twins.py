@@ -37,6 +37,18 @@ def test_headers_are_written_alike(header, frame):
     assert codec.pack_frame(*frame) == plain_codec.pack_frame(*frame)
 
 
+@repeatable
+@given(
+    st.lists(st.tuples(st.sampled_from([1, 1, 1, 2, 0x101]), fields(64), st.binary(max_size=9))),
+    st.integers(0, 200),
+)
+def test_a_run_of_messages_is_read_alike(frames, end):
+    data = bytearray().join(codec.pack_frame(c, len(body), *tag) + body for c, tag, body in frames)
+    for arguments in (data, 0, end, 7), (data, 1, end, -1), (data[: end // 2], 0, end, 0):
+        expected = outcome(plain_codec.unpack_messages, *arguments)
+        assert outcome(codec.unpack_messages, *arguments) == expected
+
+
 @pytest.mark.parametrize("frame", [(2**32, 0, 0), (0, -1, 0), (0, 0, 2**64)])
 def test_a_field_out_of_range_is_refused_and_not_cut(frame):
     with pytest.raises(OverflowError):
