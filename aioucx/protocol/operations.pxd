@@ -1,0 +1,21 @@
+cimport cython
+
+
+cdef class Operation:
+    cdef public object alarm, owner, error, waiter
+    cdef public double since
+    cdef public bint done, unfinished
+
+    cpdef finish(self, error=*)
+
+
+cdef class EndWatch(Operation):
+    pass
+
+
+@cython.final
+cdef class Watchers:
+    cdef object _points
+
+    @cython.locals(point=Py_ssize_t)
+    cpdef reach(self, Py_ssize_t reached)
