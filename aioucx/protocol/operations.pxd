@@ -9,10 +9,6 @@ cdef class Operation:
     cpdef finish(self, error=*)
 
 
-cdef class EndWatch(Operation):
-    pass
-
-
 @cython.final
 cdef class Watchers:
     cdef object _points

@@ -165,7 +165,9 @@ class Receiver(MessageHandler):
             return
         (tags.posted if receive.source is tags else self._matcher.posted).discard(receive)
         receive.match(tags, message, size)
-        self._counters.count_arrived(size)
+        counters = self._counters  # `count_arrived`, less a call
+        counters.bytes_received += size
+        counters.totals.bytes_received += size
 
     def handle_messages(self, batch: list[Whole], size: int) -> None:
         if self.credit.admit_batch(size + len(batch) * MESSAGE_OVERHEAD):

@@ -1,4 +1,8 @@
+import shutil
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +10,7 @@ import aioucx
 from tests.simulation import soak
 from tests.simulation.liveness import SPELLS, LiveWorld
 from tests.simulation.world import TROUBLE, WORK, World
+from tests.twins import compiled_only
 
 SEEDS = 800
 BATCH = 100
@@ -50,6 +55,24 @@ def test_a_seed_replays_its_history_exactly(capsys):
         World(seed, verbose=True).run()
         traces.append(capsys.readouterr().out)
     assert traces[0] == traces[1] != traces[2]
+
+
+@compiled_only
+def test_a_seed_gives_the_same_history_on_both_builds(tmp_path, capsys):
+    ignore = shutil.ignore_patterns("*.so")
+    shutil.copytree(Path(aioucx.__file__).parent, tmp_path / "aioucx", ignore=ignore)
+    (tmp_path / "tests").symlink_to(Path(__file__).parents[1])
+    code = (
+        "import aioucx; assert not aioucx.COMPILED\n"
+        "from tests.simulation.world import World\n"
+        "for seed in range(40): World(seed, verbose=True, interrupts=False).run()"
+    )
+    plain = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    for seed in range(40):
+        World(seed, verbose=True).run()
+    assert plain
+    for line, expected in zip(capsys.readouterr().out.split("\n"), plain.split("\n"), strict=True):
+        assert line == expected
 
 
 def test_a_failure_names_its_seed(monkeypatch):
