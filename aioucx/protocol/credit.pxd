@@ -1,7 +1,7 @@
 from aioucx.protocol.flow cimport Budget, ReceiveCredit, SendCredit
 
-cdef Py_ssize_t ANNOUNCING_GRANT, BUSY_RANK, BUSY_TARGET, FIRST_TARGET, FLOOR, LEAST_CREDIT
-cdef Py_ssize_t MESSAGE_OVERHEAD, READING_SWEEPS
+cdef Py_ssize_t ANNOUNCING_GRANT, BUSY_TARGET, FIRST_TARGET, FLOOR, LEAST_CREDIT, MESSAGE_OVERHEAD
+cdef Py_ssize_t READING_SWEEPS
 
 
 cdef class CreditPool(Budget):

@@ -47,4 +47,5 @@ cdef class Outflow:
         wanted=Py_ssize_t, stride=Py_ssize_t, needed=Py_ssize_t, rest=Py_ssize_t, flags=Py_ssize_t
     )
     cdef bint _send_new(self, Py_ssize_t slots, Py_ssize_t in_flight, Py_ssize_t least, double now)
+    @cython.locals(size=Py_ssize_t)
     cpdef _send(self, Py_ssize_t limit, Py_ssize_t step, Py_ssize_t flags, double now)

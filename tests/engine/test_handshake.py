@@ -1,5 +1,4 @@
 import sys
-from dataclasses import replace
 
 import pytest
 
@@ -122,9 +121,12 @@ def test_a_peer_of_another_wire_version_is_refused_with_both_versions():
 @pytest.mark.parametrize("side", ["client", "server"])
 def test_an_unknown_required_feature_is_refused_by_name(side, monkeypatch):
     scene = Scene()
-    context = getattr(scene, side).engine._context
-    plain = context.parameters
-    monkeypatch.setattr(context, "parameters", lambda *a: replace(plain(*a), required=("psk",)))
+    marked = getattr(scene, side).engine._context.first_psn = 77
+
+    def parameters(**fields):
+        return handshake.Parameters(**fields, required=("psk",) * (fields["first_psn"] == marked))
+
+    monkeypatch.setattr("aioucx.engine.context.Parameters", parameters)
     assert "a required feature is unknown: ['psk']" in refusal(scene, scene.client)
     scene.run(5)
     assert list(scene.server.engine._context.connections.values()) == [scene.far]

@@ -1,5 +1,6 @@
 import pytest
 
+from aioucx import COMPILED
 from aioucx.errors import PeerLostError
 from aioucx.protocol.credit import STANDING_CREDIT, PooledReceiveCredit
 from aioucx.protocol.flow import FLOOR, MESSAGE_OVERHEAD, SLOTS
@@ -132,6 +133,7 @@ def test_the_grants_of_a_crowd_in_turn_travel_with_its_messages(monkeypatch, siz
     assert sum(packet.kind == datagrams.DATA for packet in scene.sent) == 2 * 10 * len(pairs)
 
 
+@pytest.mark.skipif(COMPILED, reason="a compiled class cannot be patched")
 def test_a_sender_asks_a_peer_that_would_not_notice_its_silence(monkeypatch):
     monkeypatch.setattr("aioucx.engine.context._OFFERED", ())
     monkeypatch.setattr(PooledReceiveCredit, "_is_mute", lambda self: False)
