@@ -13,12 +13,12 @@ from aioucx.wire.trains cimport TrainWriter
 cdef class Context:
     cdef public object events
     cdef public bint answer_due
+    cdef public Py_ssize_t first_psn
     cdef public double now
     cdef public dict connections
     cdef readonly object config, tracer, link, host, driver, random_bytes, keepalive_groups, dirty
     cdef readonly object domain
     cdef readonly Counters counters
-    cdef readonly Py_ssize_t first_psn
     cdef readonly Timers timers
     cdef readonly TrainWriter trains
     cdef readonly Bundler bundler

@@ -1,7 +1,7 @@
 from aioucx.protocol.flow cimport Budget, ReceiveCredit, SendCredit
 
-cdef Py_ssize_t ANNOUNCING_GRANT, BUSY_TARGET, FIRST_TARGET, FLOOR, LEAST_CREDIT, MESSAGE_OVERHEAD
-cdef Py_ssize_t READING_SWEEPS
+cdef Py_ssize_t ANNOUNCING_GRANT, BUSY_TARGET, FAR_REFILLS, FIRST_TARGET, FLOOR, LEAST_CREDIT
+cdef Py_ssize_t MESSAGE_OVERHEAD, READING_SWEEPS, REFILLS
 
 
 cdef class CreditPool(Budget):
@@ -23,7 +23,7 @@ cdef class PooledReceiveCredit(ReceiveCredit):
     cdef Py_ssize_t _stalled_sweeps, _last_refill, _read_in
     cdef CreditPool _pool
     cdef object _spares_taken
-    cdef bint _recalling
+    cdef bint _recalling, _far
 
     cpdef bint admit_batch(self, Py_ssize_t cost)
     cpdef bint admit_expected(self, Py_ssize_t cost)

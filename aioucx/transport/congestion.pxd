@@ -8,7 +8,7 @@ cdef double GRANULARITY, PACED_RTT
 
 @cython.final
 cdef class Congestion:
-    cdef readonly double window
+    cdef public double window
     cdef readonly bint in_use
     cdef RoundTrip _rtt
     cdef object _cubic, _slow_start, _pacer, _cut

@@ -18,8 +18,8 @@ cdef double AT_ONCE, GRANULARITY, IDLE_TIME, LEASE_TERM, NEVER, PATIENT_GRID, PA
 
 @cython.final
 cdef class Outflow:
+    cdef public SendWindow window
     cdef public bint held
-    cdef readonly SendWindow window
     cdef readonly double probe_at
     cdef Path _path
     cdef Source _source
