@@ -45,6 +45,7 @@ nav:
       - how-to/from-grpc.md
   - Topics:
       - topics/promises.md
+      - topics/endings.md
       - topics/flow-control.md
       - topics/paths.md
       - topics/epochs.md
