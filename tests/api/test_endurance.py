@@ -8,6 +8,7 @@ import weakref
 
 import pytest
 
+from aioucx import COMPILED
 from aioucx.protocol.credit import PooledReceiveCredit
 from aioucx.protocol.flow import SLOTS
 from aioucx.protocol.matching.inbox import Inbox
@@ -25,6 +26,8 @@ NO_FIRST_GRANT = 512 * KIB  # a budget under which a new endpoint has only its f
 @pytest.fixture
 def calls(monkeypatch):
     """`calls(cls, name)` gives a list that gains an item with each later call of that method."""
+    if COMPILED:
+        pytest.skip("a compiled class cannot be patched")
 
     def watch(cls, name):
         seen, method = [], getattr(cls, name)

@@ -1,7 +1,9 @@
 import asyncio
 import multiprocessing
+import os
 from array import array
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -175,9 +177,12 @@ async def test_a_refused_put_frees_its_buffer_and_the_endpoint_lives(pair):
     assert memory == bytes(LARGE - 1)
 
 
-async def test_a_version_1_key_is_written_and_read(pair, monkeypatch):
-    client, server = pair
-    monkeypatch.setattr(server.worker._engine._context, "random_bytes", lambda size: SECRET[:size])
+async def test_a_version_1_key_is_written_and_read(make_pair, monkeypatch):
+    def random_bytes(size):
+        return SECRET if size == len(SECRET) else os.urandom(size)
+
+    monkeypatch.setattr("aioucx.api.host.secrets", SimpleNamespace(token_bytes=random_bytes))
+    client, server = await make_pair()
     assert share(server, b"constant", write=False) == KEY_VERSION_1
     assert await get(client, 8, KEY_VERSION_1) == b"constant"
 
