@@ -15,6 +15,7 @@ def test_json_has_each_modes_figures_and_the_plot_is_drawn(run_command, tmp_path
     flags += "--window", 64, "--rx-queue-len", 100, "--modes", " Credit,WINDOW , none"
     ran = run_command("incast", *BRIEF, *flags, "--json", "--plot", tmp_path / "incast.svg")
     assert ran.returncode == 0
+    assert "may be lost" not in ran.stderr
     document = json.loads(ran.stdout)
     assert (document["version"], document["load"]["size"]) == (1, 1024)
     wanted = {"recv_budget": 2**20, "socket_buffer": 2**18, "fc_wnd_size": 64, "rx_queue_len": 100}

@@ -1,6 +1,7 @@
 """A sender's process. It serves one receiver after another, until its parent ends it."""
 
 import asyncio
+import logging
 import time
 from typing import Any
 
@@ -11,6 +12,7 @@ from aioucx.cli.incast.load import HOST
 
 async def send(parent: Pipe, settings: dict[str, Any], endpoints: int, size: int) -> None:
     """For each port that the parent names: connect, flood from "go" to "stop", and report."""
+    logging.getLogger("aioucx").setLevel(logging.ERROR)  # a flood ends by losing what is unsent
     config, data = aioucx.Config(**settings), bytes(size)
     while True:
         port = await parent.receive()
