@@ -214,9 +214,16 @@ class _Session:
             if running is not None:
                 self._log_failure(running, number, error)
             reply = objects.encode((type(error).__name__, _text_of(error)))
+        if number not in self._calls:
+            return
+        if len(reply) == 1 and len(reply[0]) <= wire.LARGEST_INLINE:
+            await self._conclude(number, reply)
+        else:  # This takes a while, and the program may still cancel the task that ran its method.
+            self._calls[number] = asyncio.create_task(self._conclude(number, reply))
+
+    async def _conclude(self, number: int, reply: wire.Parts) -> None:
         try:
-            if number in self._calls:
-                await self._reply(number, reply)
+            await self._reply(number, reply)
         except ConnectionError:
             pass  # which ends `read` too
         finally:

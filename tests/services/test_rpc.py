@@ -118,6 +118,15 @@ async def test_calls_past_the_bound_wait_and_can_be_cancelled(network):
     assert 5 not in gate.entered
 
 
+async def test_a_large_result_arrives_though_its_methods_task_is_cancelled_late(network):
+    async def report():
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        return bytes(5_000_000)
+
+    client = await network.served({"report": report})
+    assert await client.call("report") == bytes(5_000_000)
+
+
 async def test_a_cancelled_method_keeps_its_place_until_it_has_ended(network):
     entered, tidy = asyncio.Event(), Gate()
 
