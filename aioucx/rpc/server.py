@@ -216,9 +216,13 @@ class _Session:
             reply = objects.encode((type(error).__name__, _text_of(error)))
         if number not in self._calls:
             return
-        if len(reply) == 1 and len(reply[0]) <= wire.LARGEST_INLINE:
-            await self._conclude(number, reply)
-        else:  # This takes a while, and the program may still cancel the task that ran its method.
+        try:
+            over = len(reply) == 1 and self._endpoint.try_send(reply[0], wire.REPLY | number)
+        except ConnectionError:
+            over = True
+        if over:
+            del self._calls[number]
+        else:  # This waits, and the program may still cancel the task that ran its method.
             self._calls[number] = asyncio.create_task(self._conclude(number, reply))
 
     async def _conclude(self, number: int, reply: wire.Parts) -> None:

@@ -118,13 +118,17 @@ async def test_calls_past_the_bound_wait_and_can_be_cancelled(network):
     assert 5 not in gate.entered
 
 
-async def test_a_large_result_arrives_though_its_methods_task_is_cancelled_late(network):
+@pytest.mark.parametrize(("size", "count"), [(5_000_000, 1), (30_000, 200)], ids=["large", "many"])
+async def test_a_result_that_waits_arrives_though_its_methods_task_is_cancelled(
+    network, size, count
+):
     async def report():
         asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
-        return bytes(5_000_000)
+        return bytes(size)
 
     client = await network.served({"report": report})
-    assert await client.call("report") == bytes(5_000_000)
+    calls = [client.call("report") for _ in range(count)]
+    assert await asyncio.gather(*calls) == [bytes(size)] * count
 
 
 async def test_a_cancelled_method_keeps_its_place_until_it_has_ended(network):
