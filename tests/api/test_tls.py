@@ -385,13 +385,20 @@ async def test_10_000_abandoned_handshakes_leave_memory_flat(make_worker, cleanu
     server.listen()
     relay = await cleanup.enter_async_context(Relay(HOST, server.port))
     answered, sizes = asyncio.Event(), []
+    signs_of_life = {datagrams.ABORT, datagrams.UNKNOWN, datagrams.PING}
+
+    def kinds_in(bundle):
+        while len(bundle) >= datagrams.HEADER_SIZE:
+            _, length, kind, *_ = datagrams.HEADER.unpack_from(bundle)
+            yield kind & datagrams.KIND_MASK
+            bundle = bundle[max(length, datagrams.HEADER_SIZE) :]
 
     def drop(each):
-        kind = each.data[3] & datagrams.KIND_MASK
-        if kind == datagrams.DATA and each.direction == Direction.TO_CLIENT:
+        kinds = set(kinds_in(each.data))
+        if datagrams.DATA in kinds and each.direction == Direction.TO_CLIENT:
             answered.set()
             return True
-        return kind in (datagrams.ABORT, datagrams.UNKNOWN, datagrams.PING)
+        return datagrams.DATA not in kinds and not kinds.isdisjoint(signs_of_life)
 
     relay.drop_if = drop
     for count in range(10_000):
