@@ -13,13 +13,14 @@ from bench.plan import STACKS, WORKS
 from bench.results import Results, Series
 
 _COLUMNS = 3
+_HEADLINES = 6  # the loads of real programs, with which a full run starts
 _DPI = 120
 _OURS = "tab:blue"
 _PEERS = "darkgrey"
 
 
 def save_plots(results: Results, folder: Path) -> None:
-    """Write `races.png`, and `PATH-WORK.png` for each race over several sizes."""
+    """Write `races.png`, its first rows as `loads.png`, and `PATH-WORK.png` for each sweep."""
     bars = []
     for (path, work), race in results.races().items():
         if len({series.size for series in race}) == 1:
@@ -30,12 +31,18 @@ def save_plots(results: Results, folder: Path) -> None:
             picture.suptitle(results.describe_builds())
             picture.savefig(folder / f"{path}-{work}.png")
     if bars:
-        rows, columns = math.ceil(len(bars) / _COLUMNS), min(len(bars), _COLUMNS)
-        picture = Figure((4.2 * columns, 2.8 * rows), _DPI, layout="constrained")
-        for place, race in enumerate(bars, start=1):
-            _draw_bars(picture.add_subplot(rows, columns, place), race)
-        picture.suptitle(results.describe_builds())
-        picture.savefig(folder / "races.png")
+        _save_bars(bars, results.describe_builds(), folder / "races.png")
+    if len(bars) > _HEADLINES:
+        _save_bars(bars[:_HEADLINES], results.describe_builds(), folder / "loads.png")
+
+
+def _save_bars(races: list[list[Series]], title: str, path: Path) -> None:
+    rows, columns = math.ceil(len(races) / _COLUMNS), min(len(races), _COLUMNS)
+    picture = Figure((4.2 * columns, 2.8 * rows), _DPI, layout="constrained")
+    for place, race in enumerate(races, start=1):
+        _draw_bars(picture.add_subplot(rows, columns, place), race)
+    picture.suptitle(title)
+    picture.savefig(path)
 
 
 def _draw_bars(axes: Axes, race: list[Series]) -> None:
