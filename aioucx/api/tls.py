@@ -23,7 +23,7 @@ def for_listening(ssl: SSLContext | None, config: Config) -> Credentials | None:
 def for_connecting(
     ssl: SSLContext | bool | None, server_hostname: str | None, host: str, config: Config
 ) -> Credentials | None:
-    """Those that `ssl=` asks for, if any. As in asyncio, an empty name is not checked."""
+    """Those that `ssl=` asks for, if any."""
     if ssl is None or ssl is False:
         if server_hostname is not None:
             raise ConfigError("server_hostname is only meaningful with ssl=")
@@ -52,6 +52,11 @@ def _context(ssl: object, config: Config) -> SSLContext:
 
 def _checked(credentials: Credentials) -> Credentials:
     """Refuse at once what no handshake could begin with."""
+    # Older Pythons would let a context that checks names go without one, and check nothing.
+    if credentials.context.check_hostname and credentials.hostname is None:
+        if credentials.server_side:
+            raise ConfigError("ssl: that is no context for a server: it has check_hostname set")
+        raise ConfigError("an empty server_hostname needs a context without check_hostname")
     try:
         credentials.start(MemoryBIO(), MemoryBIO())
     except SSLError as error:

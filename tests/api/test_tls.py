@@ -19,6 +19,13 @@ HOST = "127.0.0.1"
 
 pytestmark = pytest.mark.without_tls
 
+
+def trusting(path):
+    context = ssl.create_default_context(cafile=path)
+    context.check_hostname = False
+    return context
+
+
 # What the server and the client are given, and the reason in the client's error.
 REFUSALS = {
     "no TLS at the client": (lambda: {"ssl": server_context()}, dict, "it requires TLS"),
@@ -32,7 +39,7 @@ REFUSALS = {
     ),
     "a client that trusts the key file but lacks it": (
         lambda: {"key_file": key_file()},
-        lambda: {"ssl": ssl.create_default_context(cafile=key_file()), "server_hostname": ""},
+        lambda: {"ssl": trusting(key_file()), "server_hostname": ""},
         "it requires a client certificate",
     ),
     "an unknown authority": (
@@ -208,6 +215,7 @@ async def test_arguments_that_cannot_work_are_refused_at_once(make_worker):
         (ConfigError, "needs TLS 1.3", worker, {"ssl": old}),
         (ConfigError, "no context for a client", worker, {"ssl": server_context()}),
         (ConfigError, "only meaningful with ssl=", worker, {"server_hostname": "a"}),
+        (ConfigError, "check_hostname", worker, {"ssl": client_context(), "server_hostname": ""}),
         (
             ConfigError,
             "server_hostname='.a'",
