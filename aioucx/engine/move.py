@@ -42,7 +42,7 @@ class Move:
         self._connection = connection
         self._secret = context.random_bytes(32)
         self._started_at = self._challenged_at = self._answered_at = now
-        self._challenged: Address | None = None
+        self._challenged: tuple[Address, int] | None = None  # with its generation
         self._candidate: tuple[Address, Any, int] | None = None  # with its source and generation
         self._asks = 0
         self._timer = Timer(self._handle_timer)
@@ -64,8 +64,8 @@ class Move:
         if echo == number:
             self._candidate, self._answered_at = (address, source, generation), now
             self._ask_old(now)
-        elif address != self._challenged or now >= self._challenged_at + timeout:
-            self._challenged, self._challenged_at = address, now
+        elif (address, generation) != self._challenged or now >= self._challenged_at + timeout:
+            self._challenged, self._challenged_at = (address, generation), now
             # In the stranger's epoch, since a reset may be what could not get through.
             self._context.link.send(self._connection.pack_ping(number, generation), address, source)
 

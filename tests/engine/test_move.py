@@ -102,6 +102,19 @@ def test_a_reset_gets_through_a_move(resetter):
     scene.exchange()
 
 
+def test_a_challenge_in_our_new_epoch_does_not_delay_one_in_the_peer_s():
+    """Both keepalives can tick together, so that the delay would never end."""
+    scene = Scene(Faults(delay=0.005))
+    scene.run(0.2)  # until the client has nothing to repeat
+    ping, address = scene.forge(datagrams.PING), remap(scene)
+    reset, now = command(scene.far.reset, scene.network.now), scene.network.now
+    # As the timer does, once another connection has followed that socket.
+    command(scene.far.handle_stranger, 0, scene.far.generation, address, None, now)
+    scene.deliver(ping._replace(source=address))
+    assert scene.finish(reset, patience=KEEPALIVE / 4).error is None
+    assert scene.far.address == address
+
+
 def test_a_close_just_after_a_move_is_clean():
     scene = Scene()
     remap(scene)
