@@ -10,7 +10,7 @@ from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.engine.tls.session import TlsSession
-from aioucx.errors import Error
+from aioucx.errors import Error, PeerTimeoutError
 from aioucx.transport.liveness import STALL
 from aioucx.transport.rtt import MAX_PROBE_INTERVAL
 from aioucx.wire import datagrams, handshake
@@ -217,7 +217,8 @@ class Guard:
         timeout = self._context.config.peer_timeout
         self._deadline = min(self._deadline + (late if late > STALL else 0), now + timeout)
         if now >= self._deadline:
-            connection.give_up(f"TLS did not resume after a reset, in peer_timeout={timeout:g} s")
+            problem = f"TLS with {connection.name} did not resume after a reset"
+            connection.fail(PeerTimeoutError(f"{problem}, in peer_timeout={timeout:g} s"))
             return
         due = self._deadline
         if not (session.asked or session.heard):

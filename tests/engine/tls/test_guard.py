@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from aioucx.engine.tls.guard import Guard
-from aioucx.errors import ConnectError, EndpointResetError, PeerLostError
+from aioucx.errors import ConnectError, EndpointResetError, PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Node, Packet
 from aioucx.wire import datagrams, handshake
@@ -179,3 +179,4 @@ def test_pings_alone_do_not_keep_an_unproven_session_alive():
         scene.run(1)
         scene.deliver(scene.forge(datagrams.PING, psn=1))
     assert "did not resume" in str(scene.far.cause)
+    assert isinstance(scene.far.cause, PeerTimeoutError)
