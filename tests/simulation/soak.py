@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
+import aioucx
 from tests.simulation.liveness import LiveWorld
 from tests.simulation.world import World
 
@@ -22,7 +23,8 @@ def failure_of(seed, trace=False):
         (World if seed % LIVE_EVERY else LiveWorld)(seed, trace).run()
     except Exception:
         replay = f"python -m tests.simulation.soak --first {seed} --seeds 1 --trace"
-        return f"{traceback.format_exc()}Seed {seed} failed. Replay it with: {replay}"
+        build = "compiled" if aioucx.COMPILED else "plain"  # only the plain one is interrupted
+        return f"{traceback.format_exc()}Seed {seed} failed. Replay on the {build} build: {replay}"
     return None
 
 
