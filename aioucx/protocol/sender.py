@@ -230,10 +230,13 @@ class Sender:
         while len(lines) > unpaid and self._outbox.queued < self._max_queued:
             channel, line = next(iter(lines.items()))
             send = next(iter(line))
-            if self._fits(send):
-                paid = self._try(send)
-            elif self._holds_up_others(send):
+            fits = self._fits(send)
+            # Even if it fits: a queue that empties at once would take the whole line in turn.
+            takes_room = not send.rendezvous and SMALL_MESSAGE < send.size <= MAX_BODY
+            if (takes_room or not fits) and self._holds_up_others(send):
                 paid = self._try_as_transfer(send)
+            elif fits:
+                paid = self._try(send)
             else:
                 break  # it keeps its turn, so that smaller messages cannot starve it
             lines[channel] = lines.pop(channel)

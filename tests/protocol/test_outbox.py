@@ -40,3 +40,18 @@ def test_the_copies_of_a_flood_are_bounded_while_it_is_being_sent(scene, size):
         assert outbox.backlog > 0
         assert outbox.queued < MAX_QUEUED + FRAME_SIZE + size
         assert sum(each.done for each in sends) * size - outbox.pulled < MAX_QUEUED + size
+
+
+@pytest.mark.parametrize("size", [32_768, 65_536, 262_144])
+def test_a_small_message_passes_a_flood_whose_queue_empties_in_one_pull(scene, size):
+    """As it does on a slow loop, where each turn has a large window to fill.
+
+    These sizes fill the queue exactly, so that no message is ever too large for the room left.
+    """
+    flood(scene, size)
+    small, session = send(scene.near, b"small"), scene.near.session
+    assert not small.done
+    while not small.done:
+        assert session.outbox.pull(session.outbox.queued)
+        assert session.outbox.pulled < MAX_QUEUED + size
+        session.sender.start_waiting()
