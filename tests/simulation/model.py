@@ -108,6 +108,7 @@ class Model:
     def __init__(self, impatient):
         self.ends = {}  # by connection
         self.wishes = []
+        self.draining = False  # every application reads all that it can
         self._impatient = impatient  # time-outs are so short that the faults can outlast them
         self._pairs = {}
         self._clients = set()
@@ -188,7 +189,10 @@ class Model:
         elif isinstance(error, EndpointClosedError):
             explained = events & {"close", "abort", "eof"}
         elif isinstance(error, PeerTimeoutError):
-            explained = self._impatient or "hurried close" in events or self._ended_elsewhere(end)
+            if "close_timeout" in str(error) and self._was_not_read(end):
+                events.add("unread close")
+            gave_up = events & {"hurried close", "unread close"}
+            explained = self._impatient or gave_up or self._ended_elsewhere(end)
         elif isinstance(error, PeerLostError):
             # An end marker gets only so many tries, so faults can turn a close into a loss.
             lost = self._impatient or not end.peer or events & {"abort", "kill", "rough close"}
@@ -213,6 +217,11 @@ class Model:
                         due = letter.state == "accepted" or place < SLOTS - end.node.claims
                         assert not (due and wish.fits(letter)), f"{wish} still waits for {letter}"
 
+    def unaware(self):
+        """The ends that are open, though their peer has moved and ended."""
+        ends = self.ends.values()
+        return [end for end in ends if end.is_open and end.peer and self._ended_after_move(end)]
+
     def undelivered(self):
         """The letters that the promises owe to a receiver that reads all it can."""
         for end in self.ends.values():
@@ -224,8 +233,20 @@ class Model:
 
     def _ended_elsewhere(self, end):
         """Whether the peer has ended at an address that was not heard in time, or both moved."""
+        moved = "move" in end.pair.events
+        return moved and (self._ended_after_move(end) or end.peer.node is end.node)
+
+    def _ended_after_move(self, end):
         is_over = not end.peer or end.peer.connection.ended or not end.peer.node.alive
-        return "move" in end.pair.events and (is_over or end.peer.node is end.node)
+        return is_over and "move" in end.pair.events
+
+    def _was_not_read(self, end):
+        """Whether a close has a message that no receive of the peer is waiting for."""
+        return not self.draining and any(
+            not any(wish.fits(letter) and wish.left_at == float("inf") for wish in self.wishes)
+            for letter in end.current_letters(end.connection.generation)
+            if end.peer and not letter.taker and letter.state != "cancelled"
+        )
 
     def _check_order(self, wish, letter):
         """An earlier letter is passed over only while another receive holds it."""

@@ -93,7 +93,7 @@ class Process(Node):
     def handle_opened(self, connection, accepted):
         self.ends.append(end := self.world.model.opened(self, connection, accepted))
         end.pair.events |= self.world.moves  # one may have come in mid-handshake
-        if self.world.draining:
+        if self.world.model.draining:
             self.call_soon(partial(self.world.read_everything, end))
 
     def handle_closed(self, connection):
@@ -151,7 +151,7 @@ class World:
         self.network.tap = self._record
         self.impatient = random.random() < 0.1
         self.model = Model(self.impatient)
-        self.draining = self.healed = False
+        self.healed = False
         self.turns = count()
         self.actions = Counter()
         self._largest = random.choice((100, 3 * KIB, 3 * KIB, 20 * KIB, 20 * KIB, 150 * KIB))
@@ -242,7 +242,7 @@ class World:
 
     def _drain(self):
         self.note("drain")
-        self.draining = True
+        self.model.draining = True
         for end in self.model.ends.values():
             if end.node.alive:
                 self.read_everything(end)
@@ -252,6 +252,8 @@ class World:
                 self._spawn(end.node, messaging.flush(self, end))
         self._finish()
         self._settle()
+        if any(self.model.undelivered()):  # its receiver must then learn that the sender is gone
+            self.network.run(self._patience, until=lambda: not self.model.unaware())
         assert not (missing := list(self.model.undelivered())), f"never arrived: {missing}"
         for region, end in self._regions:
             remote_memory.check_outcome(region, end)
