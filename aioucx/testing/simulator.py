@@ -261,7 +261,7 @@ class Node:
             source, data = self.socket.pop()
             self.run(engine.handle_read, bytearray(data), len(data), source, None, now)
         if self._deadline <= now:
-            self._deadline = math.inf
+            self._deadline = self._alarm_at = math.inf
             self.run(engine.handle_timers, now)
         ready, self._ready = self._ready, []
         for callback in ready:
