@@ -167,6 +167,7 @@ class Model:
         sender = wish.end.peer
         self.sends_no_more(sender)
         letters = sender.current_letters(wish.generations[wish.end])
+        letters = [x for x in letters if x.sent_at < sender.eof_at]
         passed = [x for x in letters if wish.fits(x) and not (x.taker or self._may_be_missing(x))]
         rivals = [
             each
