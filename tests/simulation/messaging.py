@@ -40,6 +40,7 @@ def raised(world, end, error, claimed=False):
 def send(world, letter, cuts=(), sync=False):
     end, buffer = letter.sender, bytearray(letter.data)
     node, connection = end.node, end.connection
+    letter.state = "failed"  # if an exception breaks into the command
     plain = letter.channel == TAG_CHANNEL and not (cuts or sync)
     if plain and node.run(connection.try_send, letter.tag, buffer, *timing(world)):
         world.model.accepted(letter)
@@ -49,6 +50,7 @@ def send(world, letter, cuts=(), sync=False):
     views = [memoryview(buffer)[start:stop] for start, stop in pairwise(bounds)]
     how = letter.channel, letter.tag, list(views), sync
     operation = node.run(connection.send, *how, *timing(world))
+    letter.state = "pending"
     try:
         yield from wait(node, connection, operation)
         if operation.error:

@@ -167,7 +167,6 @@ class Model:
         sender = wish.end.peer
         self.sends_no_more(sender)
         letters = sender.current_letters(wish.generations[wish.end])
-        letters = [x for x in letters if x.sent_at < sender.eof_at]
         passed = [x for x in letters if wish.fits(x) and not (x.taker or self._may_be_missing(x))]
         rivals = [
             each
@@ -211,7 +210,7 @@ class Model:
             if wish.node.config.flow_control != "credit":
                 continue
             for end in [wish.end] if wish.end else wish.node.ends:
-                if end.is_open and end.peer:
+                if end.is_open and not self._ended_after_move(end) and end.peer:
                     letters = end.peer.current_letters(end.connection.generation)
                     unread = [x for x in letters if not x.taker and x.state in LIVE]
                     for place, letter in enumerate(unread):
