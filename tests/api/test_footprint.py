@@ -126,8 +126,10 @@ async def test_an_ending_leaves_no_task_thread_timer_or_descriptor(closed_port, 
         gc.collect()
         # A timer or reader that was left behind would keep its engine alive.
         engines = sum(isinstance(each, Engine) for each in gc.get_objects())
-        return asyncio.all_tasks(), threading.active_count(), psutil.Process().num_fds(), engines
+        threads = set(threading.enumerate()) - earlier
+        return asyncio.all_tasks(), threads, psutil.Process().num_fds(), engines
 
+    earlier = set(threading.enumerate())  # those of other tests may end meanwhile
     before = census()
     await live()
     await turns(3)

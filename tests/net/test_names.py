@@ -20,11 +20,11 @@ from aioucx.net import names
     ],
 )
 async def test_a_literal_needs_no_thread(host, expected):
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     assert [address[:2] for _, address in await names.resolve(host, 7)] == [
         (each, 7) for each in expected
     ]
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
 
 
 async def test_a_name_is_looked_up_off_the_loop_and_gives_ipv4_first(monkeypatch):

@@ -38,12 +38,12 @@ def start(stack):
 
 
 def test_private_workers_end_with_their_last_user_and_leave_no_thread():
-    before = threading.active_count()
+    before = set(threading.enumerate())
     with sync.listen(echo) as listener, sync.connect("localhost", listener.port) as endpoint:
         endpoint.send(b"hello")
         assert endpoint.recv().data == b"hello"
     assert listener.worker.closed and endpoint.worker.closed
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before
 
 
 def test_each_handler_has_a_thread_of_its_own(make_worker):
