@@ -80,6 +80,7 @@ class End:
         self.name = name
         self.letters = {}  # those that it sent, by fingerprint, in order
         self.closed_here = False
+        self.closed_unread = False  # its close timed out on a peer that did not read
         self.heard_of_loss = False
         self.eof_at = float("inf")  # when it was first known to send no more
         self.peer = pair.ends[0] if pair.ends else None
@@ -189,9 +190,9 @@ class Model:
         elif isinstance(error, EndpointClosedError):
             explained = events & {"close", "abort", "eof"}
         elif isinstance(error, PeerTimeoutError):
-            if "close_timeout" in str(error) and self._was_not_read(end):
-                events.add("unread close")
-            gave_up = events & {"hurried close", "unread close"}
+            by_close = "close_timeout" in str(error)
+            end.closed_unread |= by_close and self._was_not_read(end)
+            gave_up = "hurried close" in events or (by_close and end.closed_unread)
             explained = self._impatient or gave_up or self._ended_elsewhere(end)
         elif isinstance(error, PeerLostError):
             # An end marker gets only so many tries, so faults can turn a close into a loss.
@@ -210,7 +211,7 @@ class Model:
             if wish.node.config.flow_control != "credit":
                 continue
             for end in [wish.end] if wish.end else wish.node.ends:
-                if end.is_open and not self._ended_after_move(end) and end.peer:
+                if end.is_open and end.peer and not self._was_left_behind(end):
                     letters = end.peer.current_letters(end.connection.generation)
                     unread = [x for x in letters if not x.taker and x.state in LIVE]
                     for place, letter in enumerate(unread):
@@ -220,7 +221,7 @@ class Model:
     def unaware(self):
         """The ends that are open, though their peer has moved and ended."""
         ends = self.ends.values()
-        return [end for end in ends if end.is_open and end.peer and self._ended_after_move(end)]
+        return [end for end in ends if end.is_open and end.peer and self._was_left_behind(end)]
 
     def undelivered(self):
         """The letters that the promises owe to a receiver that reads all it can."""
@@ -236,6 +237,12 @@ class Model:
         moved = "move" in end.pair.events
         return moved and (self._ended_after_move(end) or end.peer.node is end.node)
 
+    def _was_left_behind(self, end):
+        """Whether the peer has ended, and this end still sends to an earlier address of it."""
+        node = end.peer.node
+        address = node.network.mapped.get(node.address, node.address)
+        return self._ended_after_move(end) and end.connection.address != address
+
     def _ended_after_move(self, end):
         is_over = not end.peer or end.peer.connection.ended or not end.peer.node.alive
         return is_over and "move" in end.pair.events
@@ -245,7 +252,7 @@ class Model:
         return not self.draining and any(
             not any(wish.fits(letter) and wish.left_at == float("inf") for wish in self.wishes)
             for letter in end.current_letters(end.connection.generation)
-            if end.peer and not letter.taker and letter.state != "cancelled"
+            if end.peer and not letter.taker and letter.state in ("pending", "failed")
         )
 
     def _check_order(self, wish, letter):
