@@ -26,7 +26,7 @@ class PeerLostError(Error, ConnectionError):
 
 
 class PeerTimeoutError(PeerLostError):
-    """The peer was silent for `peer_timeout`, or took nothing for `close_timeout`."""
+    """The peer did not answer within `peer_timeout`, or took nothing for `close_timeout`."""
 
 
 class ConfigError(Error, ValueError):
