@@ -85,8 +85,12 @@ class Network:
 
     def remap(self, node: Address, seen_as: Address) -> None:
         """Have a NAT show a node at a new address, and forget the one before."""
-        self._unmapped[self.mapped.get(node, node)] = None
+        self._unmapped[self.address_of(node)] = None
         self.mapped[node], self._unmapped[seen_as] = seen_as, node
+
+    def address_of(self, node: Address) -> Address:
+        """Where others see a node."""
+        return self.mapped.get(node, node)
 
     def node_at(self, address: Address) -> "Node | None":
         """Who gets what is sent there."""
@@ -128,7 +132,7 @@ class Network:
     def carry(self, source: Address, destination: Address, datagrams: Iterable[bytes]) -> None:
         """Put datagrams on a link, which decides their fate."""
         link = self.link(source, self._unmapped.get(destination) or destination)
-        source = self.mapped.get(source, source)
+        source = self.address_of(source)
         arrivals: dict[float, list[Packet]] = {}
         for data in datagrams:
             packet = Packet(source, destination, data)

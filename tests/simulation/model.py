@@ -95,6 +95,10 @@ class End:
     def is_open(self):
         return self.node.alive and self.connection.cause is None
 
+    @property
+    def peer_is_over(self):
+        return not self.peer or self.peer.connection.ended or not self.peer.node.alive
+
     def current_letters(self, generation):
         return [each for each in self.letters.values() if each.generation == generation]
 
@@ -234,18 +238,13 @@ class Model:
 
     def _ended_elsewhere(self, end):
         """Whether the peer has ended at an address that was not heard in time, or both moved."""
-        moved = "move" in end.pair.events
-        return moved and (self._ended_after_move(end) or end.peer.node is end.node)
+        return "move" in end.pair.events and (end.peer_is_over or end.peer.node is end.node)
 
     def _was_left_behind(self, end):
         """Whether the peer has ended, and this end still sends to an earlier address of it."""
         node = end.peer.node
-        address = node.network.mapped.get(node.address, node.address)
-        return self._ended_after_move(end) and end.connection.address != address
-
-    def _ended_after_move(self, end):
-        is_over = not end.peer or end.peer.connection.ended or not end.peer.node.alive
-        return is_over and "move" in end.pair.events
+        is_stale = end.connection.address != node.network.address_of(node.address)
+        return "move" in end.pair.events and end.peer_is_over and is_stale
 
     def _was_not_read(self, end):
         """Whether a close has a message that no receive of the peer is waiting for."""

@@ -492,7 +492,7 @@ class World:
         """A NAT maps a node anew, to another port or another host."""
         network = self.network
         self._mover = self._mover or end.node.address
-        host, port = network.mapped.get(self._mover, self._mover)
+        host, port = network.address_of(self._mover)
         network.remap(self._mover, self.random.choice(((host, port + 1), network.new_address())))
         self.moves = {"move", "refusing move"} if network.icmp else {"move"}
         for each in self.model.ends.values():
@@ -543,8 +543,7 @@ class World:
         )
 
     def _pick_address(self):
-        address = self.random.choice(self._nodes).address
-        return self.network.mapped.get(address, address)
+        return self.network.address_of(self.random.choice(self._nodes).address)
 
     def _pick_channel(self):
         return TAG_CHANNEL if self.random.random() < 0.75 else self.random.choice(CHANNELS)
