@@ -50,7 +50,8 @@ class Client:
         )
         patience = endpoint.worker.config.connect_timeout + plan.size / _SLOWEST_ALLOCATION
         try:
-            answer = await asyncio.wait_for(_receive_control(endpoint), patience)
+            async with asyncio.timeout(patience):
+                answer = await _receive_control(endpoint)
         except TimeoutError:
             answer = None
         match answer:

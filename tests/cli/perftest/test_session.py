@@ -98,3 +98,14 @@ async def test_a_client_gives_up_on_a_peer_that_is_no_perftest_server():
     ):
         with pytest.raises(CommandError, match="does not answer"):
             await session.Client.agree(endpoint, PLAN)
+
+
+async def test_a_cancellation_that_comes_with_the_server_s_answer_is_not_lost(pair, monkeypatch):
+    async def answer_at_ctrl_c(endpoint):
+        agreeing.cancel()
+        return {"key": b""}
+
+    monkeypatch.setattr(session, "_receive_control", answer_at_ctrl_c)
+    agreeing = asyncio.create_task(session.Client.agree(pair[0], PLAN))
+    with pytest.raises(asyncio.CancelledError):
+        await agreeing
