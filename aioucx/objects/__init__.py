@@ -49,7 +49,7 @@ def encode(value: object) -> list[Buffer]:
             if len(data) <= _LARGEST_KEPT:
                 _idle_packers.append(packer)
             return [data]
-        from aioucx import arrays
+        from aioucx.objects import arrays
 
         return arrays.pack(value, ENVELOPE_MARK)
     except OverflowError as error:
@@ -70,7 +70,7 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
     try:
         if not data.startswith(ENVELOPE_MARK):
             return _unpack(data, msgpack.ExtType)
-        from aioucx import arrays
+        from aioucx.objects import arrays
 
         return arrays.unpack(data, _unpack)
     except ImportError as error:
