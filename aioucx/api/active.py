@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
 from aioucx.api.handlers import is_peers_doing
-from aioucx.engine import ALL_BITS, Sighting, format_address
+from aioucx.engine import ALL_BITS, ProbeResult, format_address
 from aioucx.errors import Error, TruncatedError, WithdrawnError
 
 if TYPE_CHECKING:
@@ -41,14 +41,14 @@ class ActiveMessage:
     """
 
     def __init__(
-        self, id: int, header: bytes, data: bytearray | Sighting, endpoint: "Endpoint"
+        self, id: int, header: bytes, data: bytearray | ProbeResult, endpoint: "Endpoint"
     ) -> None:
         self.id = id
         self.header = header
         self.size = len(data) if isinstance(data, bytearray) else data.size
         self.data = data if isinstance(data, bytearray) else None
         self.endpoint = endpoint
-        self._claim = data if isinstance(data, Sighting) else None
+        self._claim = data if isinstance(data, ProbeResult) else None
         self._returned = False
 
     def __repr__(self) -> str:
@@ -85,7 +85,7 @@ class ActiveMessage:
             self.endpoint._host.tidy(self._claim.drop)
             self._claim = None
 
-    def _unfetched(self) -> Sighting:
+    def _unfetched(self) -> ProbeResult:
         if self._claim is None:
             raise WithdrawnError(
                 "the data was declined, or not fetched before its handler returned"
@@ -95,16 +95,16 @@ class ActiveMessage:
 
 async def handle_all(endpoint: "Endpoint", handlers: dict[int, Handler]) -> None:
     """Run an endpoint's handlers one at a time, so that a slow one pushes back."""
-    connection, scheduler, run = endpoint._connection, endpoint._scheduler, endpoint._barrier.run
+    connection, scheduler, run = endpoint._connection, endpoint._scheduler, endpoint._guard.run
     try:
-        while endpoint._barrier.failure is None:
+        while endpoint._guard.failure is None:
             generation, found = connection.generation, run(connection.take_am, handlers)
             if found is None:
                 if not connection.has_eof and scheduler.poll():
                     continue
                 return
             with contextlib.suppress(Error):  # it was withdrawn, or its epoch is over
-                if isinstance(found, Sighting):
+                if isinstance(found, ProbeResult):
                     id, payload = (
                         found.tag,
                         (await endpoint._fetch(found, ALL_BITS, told=False)).data,

@@ -85,7 +85,7 @@ async def dial(
                 raise unreachable(candidate, "the worker was closed")
             now, connect = monotonic(), host.engine.connect
             waited = now - max(since, limiter.opened_at)  # a line that moves does not count
-            attempt: Dial = host.barrier.run(connect, route, now, worker_id, waited, credentials)
+            attempt: Dial = host.guard.run(connect, route, now, worker_id, waited, credentials)
             await host.scheduler.wait(attempt, host.engine)
             if not attempt.crowded_out:
                 break

@@ -24,8 +24,8 @@ from aioucx.engine import (
     Buffer,
     Connection,
     Operation,
+    ProbeResult,
     ProtocolRange,
-    Sighting,
 )
 from aioucx.errors import (
     EndpointClosedError,
@@ -59,7 +59,7 @@ class Endpoint:
         self.worker = worker
         self._connection = connection
         self._host = worker._host
-        self._barrier = worker._host.barrier
+        self._guard = worker._host.guard
         self._scheduler = worker._host.scheduler
         self._max_size = worker.config.max_message_size
         self._listener: Listener | None = None  # that it came through
@@ -139,7 +139,7 @@ class Endpoint:
             return True
         with arguments.readable(data) as view:
             now, command = monotonic(), self._connection.send_or_ask
-            if self._barrier.run(command, int(tag), view, self._scheduler.packs(now), now):
+            if self._guard.run(command, int(tag), view, self._scheduler.packs(now), now):
                 return True
         if (error := self._usable().refusal) is not None:
             self._raise_error(error)
@@ -185,7 +185,7 @@ class Endpoint:
         connection = self._usable()
         if not connection.offers_eof:
             raise UnsupportedError(f"{connection.name} runs a release of aioucx without send_eof")
-        await self._finish(self._barrier.run(connection.send_eof, monotonic()))
+        await self._finish(self._guard.run(connection.send_eof, monotonic()))
 
     async def recv(
         self, tag: int | None = None, *, mask: int = ALL_BITS, max_size: int | None = None
@@ -216,7 +216,7 @@ class Endpoint:
         else:
             tag, mask = arguments.tag_and_mask(tag, mask)
             limit = arguments.size_limit(max_size, self._max_size)
-            receive = self._barrier.run(connection.recv, TAG_CHANNEL, tag, mask, limit, None)
+            receive = self._guard.run(connection.recv, TAG_CHANNEL, tag, mask, limit, None)
         await scheduler.wait(receive, connection)
         if receive.error is not None:
             self._raise_error(receive.error)
@@ -241,7 +241,7 @@ class Endpoint:
         ):
             if mask is not ALL_BITS or type(tag) is not int or not 0 <= tag <= ALL_BITS:
                 tag, mask = arguments.tag_and_mask(tag, mask)
-            receive = self._barrier.run(connection.recv, TAG_CHANNEL, tag, mask, len(view), view)
+            receive = self._guard.run(connection.recv, TAG_CHANNEL, tag, mask, len(view), view)
             await self._scheduler.wait(receive, connection)
         if receive.error is not None:
             self._raise_error(receive.error)
@@ -267,8 +267,8 @@ class Endpoint:
         With `remove`, no other receive can match it, and the probe receives it.
         """
         tag, mask = arguments.tag_and_mask(tag, mask)
-        sighting = self._barrier.run(self._usable().probe, TAG_CHANNEL, tag, mask, bool(remove))
-        return None if sighting is None else Probe(self, sighting)
+        probed = self._guard.run(self._usable().probe, TAG_CHANNEL, tag, mask, bool(remove))
+        return None if probed is None else Probe(self, probed)
 
     async def send_am(self, id: int, data: BufferLike = b"", *, header: BufferLike = b"") -> None:
         """Send an active message to the peer's handler for `id`, which has 16 bits.
@@ -283,7 +283,7 @@ class Endpoint:
         with arguments.readable(data) as view:
             now = monotonic()
             packed = self._scheduler.packs(now)
-            sends = self._barrier.run(self._connection.send_am, id, head, view, packed, now)
+            sends = self._guard.run(self._connection.send_am, id, head, view, packed, now)
             watch = replies.watch(self, sends)
             try:
                 for send in sends:
@@ -359,7 +359,7 @@ class Endpoint:
 
     def fence(self) -> None:
         """Make later puts, gets and atomics take effect after those begun so far, in any task."""
-        self._barrier.run(self._usable().fence)
+        self._guard.run(self._usable().fence)
         # Again between the tasks created before this call and after it, none of which has begun.
         self._host.loop.call_soon(self._host.tidy, self._connection.fence)
 
@@ -371,7 +371,7 @@ class Endpoint:
         """
         now = monotonic()
         packed = self._scheduler.packs(now)
-        await self._finish(self._barrier.run(self._connection.flush, packed, now))
+        await self._finish(self._guard.run(self._connection.flush, packed, now))
 
     async def drain(self) -> None:
         """Return when the messages of earlier sends that have returned are on the network.
@@ -379,7 +379,7 @@ class Endpoint:
         Unlike `flush`, this takes no round trip unless they wait for the peer's acknowledgements,
         and it does not see a loss repaired. Cancelling it only stops the waiting.
         """
-        await self._finish(self._barrier.run(self._connection.drain, monotonic()))
+        await self._finish(self._guard.run(self._connection.drain, monotonic()))
 
     async def reset(self) -> None:
         """Discard what is in flight or unread, on both sides, and start a new epoch.
@@ -387,7 +387,7 @@ class Endpoint:
         Pending operations raise `EndpointResetError`; a peer with none is told by its next. This
         returns when the peer has joined the new epoch. Cancelling it only stops the waiting.
         """
-        await self._finish(self._barrier.run(self._connection.reset, monotonic()))
+        await self._finish(self._guard.run(self._connection.reset, monotonic()))
 
     async def close(self) -> None:
         """Discard unread messages, flush, and end the connection. Cancelling it aborts.
@@ -469,9 +469,7 @@ class Endpoint:
                 parts.append(each if own or type(each) is bytes else arguments.readable(each, name))
             now = monotonic()
             packed = self._scheduler.packs(now)
-            send = self._barrier.run(
-                self._connection.send, channel, tag, [*parts], sync, packed, now
-            )
+            send = self._guard.run(self._connection.send, channel, tag, [*parts], sync, packed, now)
             if not send.done:
                 watch = replies.watch(self, [send])
             await self._finish(send)
@@ -483,10 +481,10 @@ class Endpoint:
                     part.release()
 
     async def _fetch(
-        self, claim: Sighting, limit: int, buffer: memoryview | None = None, *, told: bool = True
+        self, claim: ProbeResult, limit: int, buffer: memoryview | None = None, *, told: bool = True
     ) -> Message[Any]:
         """Receive a claimed message. An error counts as reported if the application is `told`."""
-        receive = self._barrier.run(claim.recv, limit, buffer)
+        receive = self._guard.run(claim.recv, limit, buffer)
         await self._scheduler.wait(receive, self._connection)
         self._host.tidy(claim.drop)
         if receive.error is None:
@@ -500,7 +498,7 @@ class Endpoint:
 
     async def _access(self, access: Access) -> int:
         now = monotonic()
-        self._barrier.run(self._connection.access, access, self._scheduler.packs(now), now)
+        self._guard.run(self._connection.access, access, self._scheduler.packs(now), now)
         await self._finish(access)
         return access.value
 
@@ -533,5 +531,5 @@ class Endpoint:
     async def _wait_ended(self) -> None:
         if not self._connection.ended:
             with contextlib.suppress(PeerLostError):  # the worker has failed, which is an end too
-                watcher = self._barrier.run(self._connection.watch_end)
+                watcher = self._guard.run(self._connection.watch_end)
                 await self._scheduler.wait(watcher, self._connection)

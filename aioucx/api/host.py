@@ -22,7 +22,7 @@ from aioucx.api.log import Log
 from aioucx.api.scheduler import Scheduler
 from aioucx.api.standby import Standby
 from aioucx.config import Config
-from aioucx.engine import CLOSING, Connection, Engine, Knock, format_address
+from aioucx.engine import CLOSING, Connection, ConnectionRequest, Engine, format_address
 from aioucx.errors import EndpointClosedError, Error, ForkedError, PeerLostError
 from aioucx.net.linux import QueuedError
 from aioucx.net.udp import UdpSocket
@@ -64,7 +64,7 @@ class Host:
         self.engine = Engine(
             config, self.io, self, driver, buffer_size, secrets.token_bytes, recorder=self.trace
         )
-        self.barrier = self.engine.barrier
+        self.guard = self.engine.guard
         self.scheduler = Scheduler(self, config)
         self._fileno = socket.fileno()
         self._timer: asyncio.TimerHandle | None = None
@@ -72,9 +72,9 @@ class Host:
         self._errors: list[QueuedError] = []
         self._errors_due = False
         self._stop_event = asyncio.Event()
-        self._guard = cast("AsyncGeneratorType[None, None]", self._guard_shutdown())
+        self._shutdown_hook = cast("AsyncGeneratorType[None, None]", self._guard_shutdown())
         with contextlib.suppress(StopIteration):
-            self._guard.asend(None).send(None)
+            self._shutdown_hook.asend(None).send(None)
         self.io.on_error = self.handle_socket_error
         self.loop.add_reader(self._fileno, self.scheduler.read)
         _hosts.add(self)
@@ -91,8 +91,8 @@ class Host:
             raise ForkedError("a forked child cannot use its parent's worker or endpoints")
         running = asyncio._get_running_loop()
         if running is self.loop:
-            if self.barrier.lent and self.barrier.thread == get_ident():
-                self.barrier.settle()
+            if self.guard.lent and self.guard.thread == get_ident():
+                self.guard.settle()
             return True
         if running is not None or self.loop.is_running():
             raise RuntimeError("a worker and its endpoints belong to the loop that made them")
@@ -103,12 +103,12 @@ class Host:
 
         A finaliser or a signal handler may ask for that in the midst of another command.
         """
-        barrier = self.barrier
-        if self.forked or barrier.failure is not None:
+        guard = self.guard
+        if self.forked or guard.failure is not None:
             return
         if self.standby is None or not self.standby.is_caller:
-            if not barrier.busy:
-                barrier.run(command, *arguments)
+            if not guard.busy:
+                guard.run(command, *arguments)
                 return
             self.check_caller()
         self.tidy_later(command, *arguments)
@@ -138,7 +138,7 @@ class Host:
         try:
             self.scheduler.read(True)  # the socket may hold the very answer that is overdue
             if not self.stopped:
-                self.barrier.run(self.engine.handle_timers, monotonic())
+                self.guard.run(self.engine.handle_timers, monotonic())
         finally:
             self._timer_at = math.inf
             self.set_deadline(self.engine.deadline)
@@ -163,22 +163,22 @@ class Host:
         errors, self._errors = self._errors, []
         self.tidy(report_errors, self.engine, errors)
 
-    # What the barrier tells of.
+    # What the guard tells of.
 
-    def handle_knock(self, knock: Knock) -> None:
+    def handle_request(self, request: ConnectionRequest) -> None:
         worker = None if self.closing else self.worker()
-        refusal = CLOSING if worker is None else worker._screen(knock)
+        refusal = CLOSING if worker is None else worker._screen(request)
         listener = None if worker is None else worker._listener
         screened = listener is not None and listener._screen is not None
         refusal = CLOSING if self.closing else refusal
-        self.tidy(self.engine.answer, knock, refusal, monotonic(), screened)
+        self.tidy(self.engine.answer, request, refusal, monotonic(), screened)
 
-    def admit_unasked(self, knock: Knock, unseen: int) -> bool:
+    def admit_unasked(self, request: ConnectionRequest, unseen: int) -> bool:
         """For the standby thread, inside the engine: let a client in, if that needs no judging."""
         worker = None if self.closing else self.worker()
-        if worker is None or not worker._admits_unasked(knock, unseen):
+        if worker is None or not worker._admits_unasked(request, unseen):
             return False
-        self.engine.answer(knock, None, monotonic())
+        self.engine.answer(request, None, monotonic())
         return True
 
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
@@ -261,21 +261,21 @@ class Host:
             self.trace.close(self.forked)
         if not self.loop.is_closed():  # else this may be any thread, and nobody reads a mapping
             self.tidy(self.engine.unmap_all)
-        if not self._guard.ag_running:
+        if not self._shutdown_hook.ag_running:
             with contextlib.suppress(StopIteration):
-                self._guard.aclose().send(None)
+                self._shutdown_hook.aclose().send(None)
 
     def handle_fork(self) -> None:
         """In the child: let go of the parent's socket."""
         self.closing = self.forked = True
-        self.barrier.thread = 0
+        self.guard.thread = 0
         self.stop()
 
     def _tidy_now(self, command: Callable[[], object]) -> None:
         """On the loop no command is under way, so a mark of one is stale and fails the worker."""
-        if self.barrier.failure is None:
+        if self.guard.failure is None:
             with contextlib.suppress(PeerLostError):
-                self.barrier.run(command)
+                self.guard.run(command)
 
     def _log_loss(self, connection: Connection) -> None:
         if self.log.is_configured or not connection.end_reported:

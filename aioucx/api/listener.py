@@ -65,7 +65,7 @@ class Listener:
             raise RuntimeError("with auto_accept=True, endpoints do not wait for accept()")
         while not self._backlog:
             if self._closed.is_set():
-                failure = self._host.barrier.failure
+                failure = self._host.guard.failure
                 if failure is not None:
                     raise type(failure)(*failure.args)
                 raise EndpointClosedError(f"the listener on {self._host.name} is closed")
@@ -90,7 +90,7 @@ class Listener:
             await self._no_stoppers.wait()
         finally:
             self.close()
-        if (failure := self._host.barrier.failure) is not None:
+        if (failure := self._host.guard.failure) is not None:
             raise type(failure)(*failure.args)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from aioucx.api import arguments
 from aioucx.api.arguments import BufferLike
 from aioucx.api.message import Message
-from aioucx.engine import Sighting
+from aioucx.engine import ProbeResult
 
 if TYPE_CHECKING:
     from aioucx.api.endpoint import Endpoint
@@ -22,19 +22,19 @@ class Probe:
         endpoint: The endpoint that it came through.
     """
 
-    def __init__(self, endpoint: "Endpoint", sighting: Sighting) -> None:
-        self.tag: int = sighting.tag
-        self.size: int = sighting.size
+    def __init__(self, endpoint: "Endpoint", probed: ProbeResult) -> None:
+        self.tag: int = probed.tag
+        self.size: int = probed.size
         self.endpoint: Endpoint = endpoint
-        self._sighting = sighting
-        self._must_drop = sighting.is_claimed
+        self._result = probed
+        self._must_drop = probed.is_claimed
 
     def __repr__(self) -> str:
         return f"<Probe of {self.size} bytes with tag {self.tag} on {self.endpoint!r}>"
 
     def __del__(self) -> None:
         if self._must_drop:
-            self.endpoint._host.tidy_later(self._sighting.drop)
+            self.endpoint._host.tidy_later(self._result.drop)
 
     async def recv(self) -> Message[bytearray]:
         """Receive the removed message. Cancelling loses nothing: call it again.
@@ -51,8 +51,8 @@ class Probe:
             return await self._fetch(len(view), view)
 
     async def _fetch(self, limit: int, buffer: memoryview | None) -> Message[Any]:
-        if not self._sighting.is_claimed:
+        if not self._result.is_claimed:
             raise ValueError("only a probe made with remove=True can receive its message")
-        message = await self.endpoint._fetch(self._sighting, limit, buffer)
+        message = await self.endpoint._fetch(self._result, limit, buffer)
         self._must_drop = False
         return message

@@ -25,7 +25,7 @@ class Region:
     ) -> None:
         view = arguments.writable(buffer) if write else arguments.readable(buffer, "buffer")
         self._host = host
-        self._secret = host.barrier.run(host.engine.map, view, read, write, guard)
+        self._secret = host.guard.run(host.engine.map, view, read, write, guard)
         self.key: bytes = KEY_MAGIC + bytes([KEY_VERSION]) + self._secret
 
     def unmap(self) -> None:

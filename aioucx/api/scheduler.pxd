@@ -1,7 +1,7 @@
 cimport cython
 
 # Renamed where the module has the same name from `aioucx.engine`, which Cython refuses.
-from aioucx.engine.barrier cimport Barrier
+from aioucx.engine.guard cimport EngineGuard
 from aioucx.engine.connection cimport Connection as CConnection
 from aioucx.engine.engine cimport Engine as CEngine
 from aioucx.net.io cimport DatagramIO
@@ -20,7 +20,7 @@ cdef class Scheduler:
     cdef readonly double woke_at
     cdef readonly object _host
     cdef readonly CEngine _engine
-    cdef readonly Barrier _barrier
+    cdef readonly EngineGuard _guard
     cdef double turn_ends, burst_ends, _poll_time, _poll_at, _awake_time, _heard_at, _rest
     cdef Py_ssize_t runnable, _stage, _lone_reads, _poll_score, _polled, _unanswered
     cdef object _loop, _create_future

@@ -66,9 +66,9 @@ class Scheduler:
 
     __slots__ = (
         "_awake_time",
-        "_barrier",
         "_create_future",
         "_engine",
+        "_guard",
         "_heard_at",
         "_host",
         "_io",
@@ -102,7 +102,7 @@ class Scheduler:
         self._host = host
         self._loop = host.loop
         self._engine = host.engine
-        self._barrier = host.barrier
+        self._guard = host.guard
         self._io = host.io
         self._create_future = host.loop.create_future
         self._sleepers = host.engine.waits
@@ -123,16 +123,16 @@ class Scheduler:
 
     def send(self, connection: Connection, tag: int, data: Buffer, awaited: bool) -> int:
         """Send a message if that takes no waiting. An `awaited` call may be told to pause."""
-        barrier, now = self._barrier, time.monotonic()
+        guard, now = self._guard, time.monotonic()
         overdue = awaited and now > self.turn_ends and self.turn_is_over(now)
         packed = now < self.burst_ends or self.runnable > 0
-        barrier.enter()
+        guard.enter()
         try:
             outcome = connection.try_send(tag, data, packed, now)
         except BaseException as error:
-            barrier.fail(repr(error))
+            guard.fail(repr(error))
             raise
-        barrier.leave()
+        guard.leave()
         if outcome == NOT_SENT:
             return NOT_SENT
         if outcome == HELD_UP and awaited:
@@ -143,9 +143,9 @@ class Scheduler:
 
     def recv(self, connection: Connection, tag: int | None, limit: int) -> Whole | Receive:
         """Take the next message if it is here, or else post a receive, to `wait` for."""
-        barrier, found = self._barrier, None
+        guard, found = self._guard, None
         may_take = bool(connection.unread) and not self.must_pause()
-        barrier.enter()
+        guard.enter()
         try:
             if may_take:
                 found = connection.try_recv(TAG_CHANNEL, tag, limit)
@@ -153,9 +153,9 @@ class Scheduler:
                 mask = 0 if tag is None else ALL_BITS
                 receive = connection.recv(TAG_CHANNEL, tag or 0, mask, limit, None)
         except BaseException as error:
-            barrier.fail(repr(error))
+            guard.fail(repr(error))
             raise
-        barrier.leave()
+        guard.leave()
         return receive if found is None else found
 
     # The socket.
@@ -199,14 +199,14 @@ class Scheduler:
         return io.drained
 
     def _handle_read(self, now: float) -> bool:
-        barrier, io, self._heard_at = self._barrier, self._io, now
-        barrier.enter()
+        guard, io, self._heard_at = self._guard, self._io, now
+        guard.enter()
         try:
             answer_due = self._engine.handle_read(io.buffer, io.size, io.sender, io.source, now)
         except BaseException as error:
-            barrier.fail(repr(error))
+            guard.fail(repr(error))
             raise
-        barrier.leave()
+        guard.leave()
         return answer_due
 
     def _read_soon(self) -> None:
@@ -224,8 +224,8 @@ class Scheduler:
             self.read()
 
     def _transmit(self, now: float) -> None:
-        barrier, self._unanswered = self._barrier, 0
-        barrier.enter()
+        guard, self._unanswered = self._guard, 0
+        guard.enter()
         try:
             self._io.cork()
             try:
@@ -233,15 +233,15 @@ class Scheduler:
             finally:
                 self._io.uncork()
         except BaseException as error:
-            barrier.fail(repr(error))
+            guard.fail(repr(error))
             raise
-        barrier.leave()
+        guard.leave()
 
     # Turns.
 
     def turn_is_over(self, now: float) -> bool:
         """Call this when the time is past `turn_ends`. It starts a turn if none is running."""
-        if self._stage != _FRESH or self._barrier.lent or not self._loop.is_running():
+        if self._stage != _FRESH or self._guard.lent or not self._loop.is_running():
             self._host.check_caller()
         if self._stage == _WATCHED:
             return True
@@ -297,26 +297,26 @@ class Scheduler:
                     if until and not operation.done:
                         await self.pause()
             if not operation.done:
-                if (failure := self._barrier.failure) is not None:
+                if (failure := self._guard.failure) is not None:
                     operation.finish(failure)
                     return
                 operation.owner, operation.since = owner, time.monotonic()
-                future = operation.alarm = self._create_future()
+                future = operation.future = self._create_future()
                 self._sleepers[operation], operation.waiter = None, self.waiter
                 try:
                     if not operation.done:  # as it may be by now, with a standby thread
                         await future
                 finally:
-                    if operation.alarm is None:  # `wake` has counted it
+                    if operation.future is None:  # `wake` has counted it
                         self.runnable -= 1
-                    operation.alarm = None
+                    operation.future = None
                     del self._sleepers[operation]
                     self._stage, self.turn_ends = _FRESH, self.woke_at + FIRST_SLICE
-            if self._barrier.lent:
-                self._barrier.settle()
-            while operation.unfinished:
-                self._barrier.run(operation.collect)
-                if operation.unfinished and self.must_pause():
+            if self._guard.lent:
+                self._guard.settle()
+            while operation.needs_copy:
+                self._guard.run(operation.collect)
+                if operation.needs_copy and self.must_pause():
                     await self.pause()
         except BaseException as error:
             try:
@@ -327,23 +327,23 @@ class Scheduler:
             raise
 
     def wake(self, operation: Operation) -> None:
-        if operation.alarm is None:  # its task has gone on
+        if operation.future is None:  # its task has gone on
             return
         try:  # noqa: SIM105  # `suppress` costs three calls for each message
-            operation.alarm.set_result(None)
+            operation.future.set_result(None)
         except (asyncio.InvalidStateError, RuntimeError):  # cancelled, or its loop is closed
             pass
-        operation.alarm = None
+        operation.future = None
         self.runnable += 1
 
     def has_left(self, operation: Operation) -> bool:
-        return operation.alarm is not None and operation.alarm.cancelled()
+        return operation.future is not None and operation.future.cancelled()
 
     def fail_sleepers(self, error: Error) -> None:
         for operation in list(self._sleepers):
             # The operation may be done and its caller still asleep, if `finish` was interrupted.
-            if operation.alarm is not None and not operation.alarm.done():
-                operation.done = operation.unfinished = False
+            if operation.future is not None and not operation.future.done():
+                operation.done = operation.needs_copy = False
                 operation.waiter = self
                 operation.finish(error)
 
@@ -405,8 +405,8 @@ class Scheduler:
             self._rest = min(2 * self._rest, LONGEST_REST)
 
     def _evacuate(self, operation: Operation) -> bool:
-        barrier = self._barrier
-        return not barrier.busy and barrier.run(operation.evacuate)
+        guard = self._guard
+        return not guard.busy and guard.run(operation.evacuate)
 
     def _watch_turn(self, ends: float) -> None:
         self._stage, self.turn_ends = _WATCHED, ends

@@ -1,6 +1,6 @@
 """The thread of `progress="thread"`, which borrows a worker's engine while the loop is away.
 
-The loop takes no lock for its commands. It marks the barrier `busy` and then looks at `lent`; the
+The loop takes no lock for its commands. It marks the guard `busy` and then looks at `lent`; the
 thread marks it `lent` and then looks at `busy`. So at least one sees the other's mark. The thread
 then backs off, or the loop waits for the end of the thread's turn and takes the engine back.
 """
@@ -33,7 +33,7 @@ class Standby:
         self._borrowed = False
         self._events: deque[Event] = deque()  # of this turn
         self._kept: list[Event] = []  # for the loop
-        self._knocks: dict[int, Event] = {}  # likewise: the latest of each client, by its id
+        self._requests: dict[int, Event] = {}  # likewise: the latest of each client, by its id
         self._admitted = 0  # clients that the loop has not heard of
         self._called = False  # the loop has been asked to catch up, and has not yet
         self._recalled_at = 0.0
@@ -46,7 +46,7 @@ class Standby:
     def start(self) -> None:
         host = self._host
         self._pump = Pump(host.engine, host.socket, host.socket.add_reader())
-        host.barrier.recall = self._recall
+        host.guard.recall = self._recall
         host.scheduler.waiter = self
         host.io.on_error = self._handle_socket_error
         self._thread.start()
@@ -89,11 +89,11 @@ class Standby:
         host = self._host
         with self._lock:
             if self._borrowed:
-                self._borrowed = host.barrier.lent = False
+                self._borrowed = host.guard.lent = False
                 self._recalled_at, self._admitted = monotonic(), 0
-                host.engine.take_back([*self._kept, *self._knocks.values()])
+                host.engine.take_back([*self._kept, *self._requests.values()])
                 self._kept.clear()
-                self._knocks.clear()
+                self._requests.clear()
                 self._bell.ring()
                 host.set_deadline(host.engine.deadline)
                 if host.engine.dirty:
@@ -126,11 +126,11 @@ class Standby:
         self._ident = 0  # a later thread may get the same number
 
     def _borrow(self) -> bool:
-        barrier = self._host.barrier
+        guard = self._host.guard
         with self._lock:
-            barrier.lent = True
-            if barrier.busy:
-                barrier.lent = False
+            guard.lent = True
+            if guard.busy:
+                guard.lent = False
                 return False
             self._borrowed = True
             self._host.engine.lend(self._events)
@@ -141,7 +141,7 @@ class Standby:
         host, bell = self._host, self._bell
         last_seen = None
         while self._borrowed and self._is_needed:
-            if host.barrier.busy:  # the loop waits for the lock
+            if host.guard.busy:  # the loop waits for the lock
                 bell.sleep(PATIENCE)
             elif not self._turn():
                 bell.sleep(math.inf)
@@ -165,7 +165,7 @@ class Standby:
                 self._sort_events()
             except BaseException as error:
                 self._failure = repr(error)
-            news = self._kept or self._knocks or self._failure or host.engine.has_postponed
+            news = self._kept or self._requests or self._failure or host.engine.has_postponed
             if news and not self._called:
                 self._called = True
                 host.tidy_later(self._catch_up)
@@ -180,9 +180,9 @@ class Standby:
                 trace.write()
                 if trace.unlogged_stop is not None:
                     self._kept.append(event)
-            elif not isinstance(call, partial) or call.func != host.handle_knock:
+            elif not isinstance(call, partial) or call.func != host.handle_request:
                 self._kept.append(event)
             elif host.admit_unasked(call.args[0], self._admitted):
                 self._admitted += 1
             else:
-                self._knocks[call.args[0].peer.connection_id] = event
+                self._requests[call.args[0].peer.connection_id] = event

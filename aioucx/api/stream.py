@@ -60,7 +60,7 @@ class StreamReader:
         """Whether there are bytes to be had without waiting."""
         connection = endpoint._connection
         if not (self._leftover or self._failure) and connection.generation == self._generation:
-            arrival = endpoint._barrier.run(connection.try_recv, STREAM_CHANNEL, None, ALL_BITS)
+            arrival = endpoint._guard.run(connection.try_recv, STREAM_CHANNEL, None, ALL_BITS)
             if arrival is not None:
                 self._leftover.append(memoryview(arrival[1]))
         return bool(self._leftover)
@@ -75,7 +75,7 @@ class StreamReader:
             if self._failure is not None:  # bytes are missing here, so none may follow
                 endpoint._raise_error(self._failure)
             most = max(limit, endpoint._max_size)
-            receive = endpoint._barrier.run(connection.recv, STREAM_CHANNEL, 0, 0, most, into)
+            receive = endpoint._guard.run(connection.recv, STREAM_CHANNEL, 0, 0, most, into)
             await scheduler.wait(receive, connection)
             if receive.error is not None:
                 if not isinstance(receive.error, EndpointResetError):

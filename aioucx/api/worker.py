@@ -31,7 +31,7 @@ from aioucx.engine import (
     NOT_LISTENING,
     Address,
     Connection,
-    Knock,
+    ConnectionRequest,
     Upcalls,
 )
 from aioucx.errors import EndpointClosedError
@@ -135,7 +135,7 @@ class Worker:
             raise ValueError("auto_accept=True is for a listener without a handler")
         if self._listener is not None:
             raise RuntimeError(f"the worker on {self._host.name} already has a listener")
-        self._host.barrier.run(self._engine.require_tls, tls.for_listening(ssl, self.config))
+        self._host.guard.run(self._engine.require_tls, tls.for_listening(ssl, self.config))
         self._listener = Listener(self, handler, screen, auto_accept)
         self._task_context = contextvars.copy_context()
         self._host.worker = lambda: self  # a server goes on even if nobody refers to it
@@ -228,8 +228,8 @@ class Worker:
     ) -> Probe | None:
         """As `Endpoint.probe`, over all endpoints."""
         tag, mask = arguments.tag_and_mask(tag, mask)
-        sighting = self._host.barrier.run(self._engine.probe, tag, mask, bool(remove))
-        return None if sighting is None else Probe(self._endpoint_of(sighting.connection), sighting)
+        probed = self._host.guard.run(self._engine.probe, tag, mask, bool(remove))
+        return None if probed is None else Probe(self._endpoint_of(probed.connection), probed)
 
     def set_am_handler(self, id: int, handler: active.Handler | None) -> None:
         """Set the function, async or plain, that gets each `ActiveMessage` with this id.
@@ -308,12 +308,12 @@ class Worker:
             and (tag is None or type(tag) is int)
             and engine.unread
             and not host.scheduler.must_pause()
-            and (found := host.barrier.run(engine.try_recv, tag, limit, peers))
+            and (found := host.guard.run(engine.try_recv, tag, limit, peers))
         ):
             connection, (sent_tag, data, _) = found
             return Message(data, sent_tag, self._endpoint_of(connection))
         tag, mask = arguments.tag_and_mask(tag, mask)
-        receive = host.barrier.run(engine.recv, tag, mask, limit, buffer, peers)
+        receive = host.guard.run(engine.recv, tag, mask, limit, buffer, peers)
         await host.scheduler.wait(receive, engine)
         if receive.error is not None:
             raise copy(receive.error)
@@ -340,18 +340,18 @@ class Worker:
 
     # What its host tells it.
 
-    def _screen(self, knock: Knock) -> str | None:
+    def _screen(self, request: ConnectionRequest) -> str | None:
         if self._listener is not None:
-            return self._listener._refusal(names.plain_address(knock.address), knock.secured)
-        return None if knock.by_packed_address else NOT_LISTENING
+            return self._listener._refusal(names.plain_address(request.address), request.secured)
+        return None if request.by_packed_address else NOT_LISTENING
 
-    def _admits_unasked(self, knock: Knock, unseen: int) -> bool:
+    def _admits_unasked(self, request: ConnectionRequest, unseen: int) -> bool:
         """Whether a client may surely come in, besides `unseen` others. Any thread may ask."""
         if (listener := self._listener) is None:
-            return knock.by_packed_address
+            return request.by_packed_address
         queues = listener._handler is None and not listener._auto_accept
         full = queues and len(listener._backlog) + unseen >= self.config.accept_backlog
-        return (listener._screen is None or knock.secured) and not full
+        return (listener._screen is None or request.secured) and not full
 
     def _handle_opened(self, connection: Connection, accepted: bool) -> None:
         self._endpoints[connection.id] = endpoint = Endpoint(self, connection)

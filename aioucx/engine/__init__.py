@@ -3,16 +3,16 @@
 These names are all that its users need: the asyncio API, the blocking one, and the simulator.
 """
 
-from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, Knock
-from aioucx.engine.barrier import Barrier, Event
+from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, ConnectionRequest
 from aioucx.engine.connection import Connection
 from aioucx.engine.dial import Dial
 from aioucx.engine.engine import Engine
+from aioucx.engine.guard import EngineGuard, Event
 from aioucx.engine.sending import BATCH_SIZE, HELD_UP, NOT_SENT, SENT
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.matcher import ALL_PEERS
+from aioucx.protocol.matching.probe_result import ProbeResult
 from aioucx.protocol.matching.receive import COPY_STEP, Receive
-from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation, Waiter
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.rma_target import ATOMIC_WIDTHS
@@ -41,19 +41,19 @@ __all__ = [
     "WORKER_ID_SIZE",
     "Access",
     "Address",
-    "Barrier",
     "Buffer",
     "Connection",
+    "ConnectionRequest",
     "Dial",
     "Engine",
+    "EngineGuard",
     "Event",
-    "Knock",
     "Operation",
+    "ProbeResult",
     "ProtocolRange",
     "Receive",
     "Route",
     "Send",
-    "Sighting",
     "Upcalls",
     "Waiter",
     "Whole",

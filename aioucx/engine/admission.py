@@ -7,7 +7,7 @@ from typing import Any
 from aioucx.credentials import Credentials
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
-from aioucx.engine.tls.guard import Guard
+from aioucx.engine.tls.channel import TlsChannel
 from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.transport.cookies import Cookies
 from aioucx.transport.link import Address, format_address
@@ -26,12 +26,12 @@ REQUIRES_TLS = "it requires TLS (ssl= or key_file), and this side does not use i
 
 
 @dataclass(frozen=True, slots=True)
-class Knock:
+class ConnectionRequest:
     """A client that has shown its address to be real, and waits to be let in or refused.
 
     Attributes:
         packed: Its parameters as they came.
-        secured: It was let in once, for a TLS handshake, and knocks again as that has succeeded.
+        secured: It was let in once, for a TLS handshake, and asks again as that has succeeded.
     """
 
     peer: Parameters
@@ -80,7 +80,9 @@ class Admission:
             peer = Parameters.unpack(body[COOKIE_SIZE:])
             if peer.connection_id != client_id:
                 raise MalformedError("a handshake with two ids")
-            self._handle_knock(Knock(peer, body[COOKIE_SIZE:], address, source, round_trip), now)
+            self._handle_request(
+                ConnectionRequest(peer, body[COOKIE_SIZE:], address, source, round_trip), now
+            )
             return
         else:
             answer = datagrams.CHALLENGE, self._cookies.make(address, client_id, now)
@@ -88,86 +90,90 @@ class Admission:
             raise MalformedError("a handshake without its padding")
         self._context.link.send(handshake.pack(answer[0], client_id, answer[1]), address, source)
 
-    def answer(self, knock: Knock, refusal: str | None, now: float, screened: bool = False) -> None:
+    def answer(
+        self, request: ConnectionRequest, refusal: str | None, now: float, screened: bool = False
+    ) -> None:
         """Refuse a client, or let it in if there is credit for it. Only a first answer counts."""
-        context, client_id = self._context, knock.peer.connection_id
-        known = context.by_peer.get((knock.address, client_id))
-        if known is not None or knock.secured:
-            sponsor = known.tls.sponsor if knock.secured and known and known.tls else None
+        context, client_id = self._context, request.peer.connection_id
+        known = context.by_peer.get((request.address, client_id))
+        if known is not None or request.secured:
+            sponsor = known.tls.sponsor if request.secured and known and known.tls else None
             if isinstance(sponsor, Applicant):
                 sponsor.answer(refusal)
             return
         if (verdict := self._cookies.verdict(client_id)) is None:
-            verdict = refusal or self._mismatch(knock.peer)
+            verdict = refusal or self._mismatch(request.peer)
             if verdict is None and not self._handshakes.make_room(now):
                 return  # it will confirm again
             verdict = verdict or context.admit()
             self._cookies.spend(client_id, verdict or "that connection is already over")
             if verdict is not None:
-                context.log("info", "refused", peer=format_address(knock.address), cause=verdict)
+                context.log("info", "refused", peer=format_address(request.address), cause=verdict)
         if verdict is None:
-            connection = self._accept(knock, now)
+            connection = self._accept(request, now)
             connection.screened = screened
             kind, body = datagrams.ACCEPT, connection.local.pack()
         else:
             kind, body = datagrams.REJECT, handshake.pack_reason(verdict)
-        context.link.send(handshake.pack(kind, client_id, body), knock.address, knock.source)
+        context.link.send(handshake.pack(kind, client_id, body), request.address, request.source)
 
     def _mismatch(self, peer: Parameters) -> str | None:
         if TLS_FEATURE in peer.required:
             return HAS_NO_TLS if self.credentials is None else None
         return None if self.credentials is None else REQUIRES_TLS
 
-    def _accept(self, knock: Knock, now: float) -> Connection:
-        context, peer = self._context, knock.peer
-        route = context.link.route(knock.address, knock.source)
+    def _accept(self, request: ConnectionRequest, now: float) -> Connection:
+        context, peer = self._context, request.peer
+        route = context.link.route(request.address, request.source)
         local = context.parameters(route)
         if self.credentials is None:
-            connection = Connection(context, route, local, peer, knock.round_trip, now)
+            connection = Connection(context, route, local, peer, request.round_trip, now)
             context.announce(connection, accepted=True)
             return connection
-        local, applicant = replace(local, required=(TLS_FEATURE,)), Applicant(context, knock)
-        parameters = Greeting(client=knock.packed, server=local.pack())
-        guard = Guard(context, self._handshakes, self.credentials, applicant, parameters)
-        connection = Connection(context, route, local, peer, knock.round_trip, now, guard)
+        local, applicant = replace(local, required=(TLS_FEATURE,)), Applicant(context, request)
+        parameters = Greeting(client=request.packed, server=local.pack())
+        channel = TlsChannel(context, self._handshakes, self.credentials, applicant, parameters)
+        connection = Connection(context, route, local, peer, request.round_trip, now, channel)
         applicant.connection = connection
         self._handshakes.add(connection, now)
         return connection
 
-    def _handle_knock(self, knock: Knock, now: float) -> None:
-        refusal = self._cookies.verdict(knock.peer.connection_id) or knock.peer.objection()
-        if knock.peer.worker_id not in (b"", self.worker_id):
+    def _handle_request(self, request: ConnectionRequest, now: float) -> None:
+        refusal = self._cookies.verdict(request.peer.connection_id) or request.peer.objection()
+        if request.peer.worker_id not in (b"", self.worker_id):
             refusal = "the packed address is that of another worker, which had this port before"
         if refusal is None:
-            self._context.events.append((partial(self._context.host.handle_knock, knock), False))
+            self._context.events.append(
+                (partial(self._context.host.handle_request, request), False)
+            )
         else:
-            self.answer(knock, refusal, now)
+            self.answer(request, refusal, now)
 
 
 class Applicant:
     """A client in its first TLS handshake, of whose connection the host knows nothing yet."""
 
-    __slots__ = ("_context", "_knock", "_refused", "connection")
+    __slots__ = ("_context", "_refused", "_request", "connection")
     connection: Connection
 
-    def __init__(self, context: Context, knock: Knock) -> None:
+    def __init__(self, context: Context, request: ConnectionRequest) -> None:
         self._context = context
-        self._knock = knock
+        self._request = request
         self._refused = False
 
     def handle_secured(self) -> None:
         """The listener's backlog may have filled meanwhile, so the host is asked again."""
-        knock = replace(self._knock, address=self.connection.address, secured=True)
-        self._context.events.append((partial(self._context.host.handle_knock, knock), False))
+        request = replace(self._request, address=self.connection.address, secured=True)
+        self._context.events.append((partial(self._context.host.handle_request, request), False))
 
     def answer(self, refusal: str | None) -> None:
-        guard = self.connection.tls
-        assert guard is not None
+        channel = self.connection.tls
+        assert channel is not None
         try:
             if refusal is None:
-                guard.let_in()
+                channel.let_in()
             else:
-                guard.turn_away(refusal)
+                channel.turn_away(refusal)
         except BrokenStreamError as error:
             self.connection.give_up(error)
 

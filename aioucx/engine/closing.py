@@ -114,12 +114,12 @@ class QuietWatch:
         told = outbox.acked >= min(self._stop_end, outbox.pulled + outbox.backlog)
         if not told or receiver.progress != self._progress:
             self._quiet, self._needed = 0, min(self._needed, BACK_OFF)
-        elif self._answered and not (receiver.is_fetching or self._epoch.inflow.has_gap):
+        elif self._answered and not (receiver.is_fetching or self._epoch.receive_stream.has_gap):
             self._quiet += 1
             if self._quiet >= self._needed:
                 receiver.handle_eof(session.eof_error(), fetchable=False)
                 return
         self._progress = receiver.progress if told else None
         self._answered = False
-        self._epoch.outflow.ping(now)
+        self._epoch.send_stream.ping(now)
         self.start(now)

@@ -10,11 +10,11 @@ from aioucx.engine.closing import Closing, QuietWatch
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
 from aioucx.engine.move import Move
+from aioucx.engine.observe.snapshots import connection_stats
 from aioucx.engine.refusal import Refusal
 from aioucx.engine.sending import BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT
-from aioucx.engine.snapshots import connection_stats
 from aioucx.engine.timers import Timer
-from aioucx.engine.tls.guard import Guard
+from aioucx.engine.tls.channel import TlsChannel
 from aioucx.errors import (
     EndpointClosedError,
     EndpointResetError,
@@ -24,8 +24,8 @@ from aioucx.errors import (
 )
 from aioucx.protocol import active_messages
 from aioucx.protocol.matching.arrivals import Whole
+from aioucx.protocol.matching.probe_result import ProbeResult
 from aioucx.protocol.matching.receive import Receive
-from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import EndWatch, Flush, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
@@ -117,7 +117,7 @@ class Connection:
         peer: Parameters,
         rtt: float,
         now: float,
-        tls: Guard | None = None,
+        tls: TlsChannel | None = None,
     ) -> None:
         self.id = local.connection_id
         self.tls = tls
@@ -240,14 +240,16 @@ class Connection:
         liveness, since = self._liveness, math.inf
         if liveness.first_asked_at > liveness.heard_at:
             since = liveness.first_asked_at
-        for batch in self.epoch.outflow.window.batches[:1]:
+        for batch in self.epoch.send_stream.window.batches[:1]:
             since = min(since, max(batch.sent_at, liveness.heard_at))
         return math.inf if self.ended else since
 
     @property
     def datagrams_sent(self) -> int:
         """Those with data, without repeats."""
-        return self._earlier_datagrams + self.epoch.outflow.window.next_psn - self.local.first_psn
+        return (
+            self._earlier_datagrams + self.epoch.send_stream.window.next_psn - self.local.first_psn
+        )
 
     @property
     def log_fields(self) -> dict[str, object]:
@@ -297,13 +299,13 @@ class Connection:
                 return SENT
         elif not self._resets:
             try:
-                sent = self.epoch.outflow.send_lone(now)
+                sent = self.epoch.send_stream.send_lone(now)
             except BrokenStreamError as error:
                 self.give_up(error)
                 return NOT_SENT
             if sent:
-                if self.epoch.outflow.probe_at < self._timer.at:
-                    self._context.timers.arm(self._timer, self.epoch.outflow.probe_at)
+                if self.epoch.send_stream.probe_at < self._timer.at:
+                    self._context.timers.arm(self._timer, self.epoch.send_stream.probe_at)
                 return SENT
         return self._dispatch(len(data), packed, now)
 
@@ -382,16 +384,16 @@ class Connection:
         receive.finish(self.unreported_reset)
         return receive
 
-    def probe(self, channel: int, tag: int, mask: int, claim: bool) -> Sighting | None:
+    def probe(self, channel: int, tag: int, mask: int, claim: bool) -> ProbeResult | None:
         inbox = self.session.receiver.inbox(channel)
         arrival = inbox.queue.find(tag, mask)
-        return None if arrival is None else Sighting(inbox, arrival, claim)
+        return None if arrival is None else ProbeResult(inbox, arrival, claim)
 
-    def take_am(self, ids: Collection[int]) -> Whole | Sighting | None:
+    def take_am(self, ids: Collection[int]) -> Whole | ProbeResult | None:
         """The next active message with one of these ids, or a claim on it."""
         return active_messages.take_next(self.session.receiver, ids)
 
-    def unpack_am(self, payload: bytearray) -> tuple[bytes, bytearray | Sighting] | None:
+    def unpack_am(self, payload: bytearray) -> tuple[bytes, bytearray | ProbeResult] | None:
         return active_messages.unpack(self.session.receiver, payload)
 
     def access(self, access: Access, packed: bool, now: float) -> Access:
@@ -494,7 +496,7 @@ class Connection:
         self.ended = True
         self.epoch.emitter.send(datagrams.ABORT)
         self.session.outbox.clear()
-        self.epoch.outflow.window.batches.clear()
+        self.epoch.send_stream.window.batches.clear()
 
     def fail(
         self, error: Error, *, tell_peer: bool = True, peer_is_gone: bool = False, reason: str = ""
@@ -556,13 +558,13 @@ class Connection:
         self._liveness.heard_at = now
         if session.receiver.stalled:
             session.receiver.revive()
-        epoch.outflow.handle_ack(ack, lease, now)
-        epoch.inflow.handle_data(kind, psn, data, start, end, step, now)
-        sending = session.outbox.backlog or session.sender.waiting or epoch.outflow.window.gaps
+        epoch.send_stream.handle_ack(ack, lease, now)
+        epoch.receive_stream.handle_data(kind, psn, data, start, end, step, now)
+        sending = session.outbox.backlog or session.sender.waiting or epoch.send_stream.window.gaps
         if sending or self._closing or self._resets or session.eof is not None:
             self._finish_resets(None)
             self.wake()
-        ack_at = epoch.inflow.ack_at
+        ack_at = epoch.receive_stream.ack_at
         if ack_at <= now:
             self._context.answer_due = True
         elif ack_at < self._timer.at:
@@ -615,7 +617,7 @@ class Connection:
         group = context.keepalive_groups[self.address]
         self._liveness = Liveness(context.config, self.id, group.add(self), now)
         context.by_peer[self.address, self.peer.connection_id] = self
-        self.path.move(route, group.neighbour, round_trip, self.epoch.outflow.window.next_psn)
+        self.path.move(route, group.neighbour, round_trip, self.epoch.send_stream.window.next_psn)
         self.reroute(route)
         if self.port_refusal is not None:
             self.port_refusal.cancel()
@@ -624,7 +626,7 @@ class Connection:
         if self._resets:
             self._reset_at, self._reset_tries = now, 0
         else:
-            self.epoch.outflow.ping(now)  # its answer tells what went to the old address
+            self.epoch.send_stream.ping(now)  # its answer tells what went to the old address
         context.timers.arm(self._timer, now)
 
     def reroute(self, route: Route) -> None:
@@ -648,10 +650,10 @@ class Connection:
         self.epoch.emitter.send(datagrams.RESET if self._resets else datagrams.PING, number)
 
     def pack_ping(self, number: int, generation: int) -> bytes:
-        peer, inflow = self.peer, self.epoch.inflow
+        peer, receive_stream = self.peer, self.epoch.receive_stream
         ack, lease = peer.first_psn, 0
         if generation == self.generation:
-            ack, lease = inflow.expected, inflow.lease.offer
+            ack, lease = receive_stream.expected, receive_stream.lease.offer
         return datagrams.pack(datagrams.PING, generation, peer.connection_id, number, ack, lease)
 
     def follow_reset(self, generation: int) -> bool:
@@ -700,7 +702,7 @@ class Connection:
 
     def copy_borrowed_buffers(self) -> None:
         try:
-            self.epoch.outflow.copy_borrowed_buffers()
+            self.epoch.send_stream.copy_borrowed_buffers()
         except BrokenStreamError as error:
             self.give_up(error)
 
@@ -717,7 +719,7 @@ class Connection:
         self._closing = self._closing or Closing()
         self._closing.peer_ended = True
         self.session.receiver.finish(error)
-        self.epoch.inflow.ack_soon()
+        self.epoch.receive_stream.ack_soon()
 
     def log(self, level: str, event: str, **fields: object) -> None:
         self._context.log(level, event, **self.log_fields, **fields)
@@ -762,12 +764,12 @@ class Connection:
         # Larger messages are less work for each byte, so their batches can be larger.
         if outbox.backlog < min(BATCH_SIZE + 16 * size, LARGEST_BATCH):
             return SENT
-        outflow = self.epoch.outflow
-        if outflow.takes_turns:  # the peer is never idle, and the next ACK is a turn away
-            if not outflow.held:
+        send_stream = self.epoch.send_stream
+        if send_stream.takes_turns:  # the peer is never idle, and the next ACK is a turn away
+            if not send_stream.held:
                 self.transmit(now, max(self.path.mtu.size - datagrams.HEADER_SIZE, BATCH_SIZE))
             return SENT
-        if not outflow.held:
+        if not send_stream.held:
             self.transmit(now, BATCH_SIZE)
         return HELD_UP if outbox.backlog >= BATCH_SIZE else SENT
 
@@ -850,7 +852,7 @@ class Connection:
         if closing is None:
             return deadline
         if closing.lingering and (self.session.is_flushed or now >= closing.deadline):
-            if self.epoch.inflow.ack_at != NEVER:  # for what crossed our end marker
+            if self.epoch.receive_stream.ack_at != NEVER:  # for what crossed our end marker
                 self.epoch.emitter.send_ack()
             self.fail(self._closed_here())
         return min(deadline, closing.deadline)
@@ -862,7 +864,7 @@ class Connection:
         if closing.end_sent or closing.peer_ended:
             closing.linger(self.path.rtt, now)
         else:
-            progress = self.session.measure_progress(self.epoch.outflow.window.beyond_gap)
+            progress = self.session.measure_progress(self.epoch.send_stream.window.beyond_gap)
             closing.watch_flush(progress, self._context.config.close_timeout, now)
 
     def _handle_timer(self, now: float, late: float) -> None:
@@ -876,7 +878,7 @@ class Connection:
             self.fail(PeerTimeoutError(f"{self.name} was silent for {silence}"))
             return
         # Repairs back off, so that it can take as long again to find this out.
-        if size := self.epoch.outflow.blocked_size(self._context.config.peer_timeout / 2):
+        if size := self.epoch.send_stream.blocked_size(self._context.config.peer_timeout / 2):
             problem = f"does not carry datagrams of {size} bytes, though smaller ones pass"
             error = PeerTimeoutError(f"the path to {self.name} {problem}")
             self.fail(error, reason=f"the path from there {problem}")
@@ -885,11 +887,11 @@ class Connection:
         if neighbour.moved_to is not None and liveness.heard_at < neighbour.moved_at:
             route = neighbour.moved_to  # where another connection found the same socket
             self.handle_stranger(0, self.generation, route.address, route.source, now)
-        self.epoch.outflow.handle_timer(now)
+        self.epoch.send_stream.handle_timer(now)
         if now >= liveness.due_at and liveness.poll_keepalive(now) and not self._resets:
             if liveness.first_asked_at < now:
                 self.counters["probes_sent"] += 1
-            self.epoch.outflow.ping(now)
+            self.epoch.send_stream.ping(now)
         self.transmit(now)
         # Judged here alone, where a stall of our own has been forgiven.
         if self._closing is not None and now >= self._closing.deadline:

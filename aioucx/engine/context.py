@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 from aioucx.config import Config
 from aioucx.counters import Counters
-from aioucx.engine.barrier import Event
+from aioucx.engine.guard import Event
 from aioucx.engine.keepalive_group import KeepaliveGroup
+from aioucx.engine.observe.tracer import Recorder, Tracer
 from aioucx.engine.timers import Timer, Timers
-from aioucx.engine.tracer import Recorder, Tracer
 from aioucx.errors import Error
 from aioucx.protocol import credit
 from aioucx.protocol.flow import FLOOR
@@ -25,7 +25,7 @@ from aioucx.wire.handshake import FEATURES, Parameters
 from aioucx.wire.trains import TrainWriter
 
 if TYPE_CHECKING:
-    from aioucx.engine.admission import Knock
+    from aioucx.engine.admission import ConnectionRequest
     from aioucx.engine.connection import Connection
 
 _OFFERED = tuple(sorted(FEATURES))
@@ -42,12 +42,12 @@ class Driver(Protocol):
 
 
 class Host(Protocol):
-    """Whoever runs an engine. The barrier calls it from outside, so it may give commands."""
+    """Whoever runs an engine. The guard calls it from outside, so it may give commands."""
 
     def check_caller(self) -> bool:
         """Raise if this thread may not use the engine now. Say whether it always may."""
 
-    def handle_knock(self, knock: "Knock") -> None:
+    def handle_request(self, request: "ConnectionRequest") -> None:
         """A client asks to come in. Call `Engine.answer`."""
 
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
@@ -85,7 +85,7 @@ class Context:
         self.link: Link = link if self.tracer is None else self.tracer
         self.host = host
         self.driver = driver
-        self.events: deque[Event] = deque()  # for the host, when the barrier is left
+        self.events: deque[Event] = deque()  # for the host, when the guard is left
         self.answer_due = False  # a peer waits for something that the next transmit sends
         self.random_bytes = random_bytes
         self.first_psn = first_psn
@@ -139,7 +139,7 @@ class Context:
         self.events.append((partial(self.host.log, level, event, **fields), False))
 
     def announce(self, connection: "Connection", accepted: bool) -> None:
-        # Ahead of other knocks, whose answer may depend on how many connections there are.
+        # Ahead of other requests, whose answer may depend on how many connections there are.
         self.events.appendleft((partial(self.host.handle_opened, connection, accepted), True))
 
     def retire(self, connection: "Connection", peer_is_gone: bool) -> None:

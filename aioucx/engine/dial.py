@@ -8,7 +8,7 @@ from aioucx.engine.admission import CLOSING, HAS_NO_TLS, NOT_LISTENING, REQUIRES
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
-from aioucx.engine.tls.guard import Guard
+from aioucx.engine.tls.channel import TlsChannel
 from aioucx.engine.tls.handshakes import BUSY, Handshakes
 from aioucx.errors import ConnectError, Error, TlsRefusedError
 from aioucx.protocol.operations import Operation
@@ -142,8 +142,8 @@ class Dial(Operation):
             self.finish()
         else:
             parameters = Greeting(client=self.local.pack(), server=packed)
-            guard = Guard(context, self._handshakes, credentials, self, parameters)
-            self.connection = Connection(context, self.route, self.local, peer, rtt, now, guard)
+            channel = TlsChannel(context, self._handshakes, credentials, self, parameters)
+            self.connection = Connection(context, self.route, self.local, peer, rtt, now, channel)
 
     def _send(self, now: float) -> None:
         kind, body = datagrams.HELLO, bytes(handshake.HELLO_PADDING)

@@ -1,7 +1,7 @@
 cimport cython
 
 from aioucx.counters cimport Counters
-from aioucx.engine.barrier cimport Barrier
+from aioucx.engine.guard cimport EngineGuard
 from aioucx.engine.connection cimport Connection
 from aioucx.engine.context cimport Context
 from aioucx.protocol.matching.matcher cimport Matcher
@@ -16,7 +16,7 @@ cdef Py_ssize_t DATA, HEADER_SIZE, KIND_MASK, MAX_SENDERS, WRAP
 @cython.final
 cdef class Engine:
     cdef readonly Context _context
-    cdef readonly Barrier barrier
+    cdef readonly EngineGuard guard
     cdef readonly object _handshakes, _admission, _postponed, dirty, unread
     cdef readonly dict waits
     cdef readonly bytes worker_id

@@ -9,28 +9,28 @@ from typing import Any
 
 from aioucx.config import Config
 from aioucx.credentials import Credentials, load_key_file
-from aioucx.engine.admission import CLOSING, Admission, Knock
-from aioucx.engine.barrier import Barrier, Event
+from aioucx.engine.admission import CLOSING, Admission, ConnectionRequest
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context, Driver, Host
 from aioucx.engine.dial import Dial
-from aioucx.engine.inspector import Inspector
-from aioucx.engine.snapshots import worker_stats
+from aioucx.engine.guard import EngineGuard, Event
+from aioucx.engine.observe.inspector import Inspector
+from aioucx.engine.observe.snapshots import worker_stats
+from aioucx.engine.observe.tracer import Recorder
+from aioucx.engine.observe.waits import LongWaits, Waits
 from aioucx.engine.tls.handshakes import Handshakes
-from aioucx.engine.tracer import Recorder
-from aioucx.engine.waits import LongWaits, Waits
 from aioucx.errors import Error, PeerLostError
 from aioucx.inspection import EndpointSnapshot, WorkerSnapshot
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.matcher import ALL_PEERS
+from aioucx.protocol.matching.probe_result import ProbeResult
 from aioucx.protocol.matching.receive import Receive
-from aioucx.protocol.matching.sighting import Sighting
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.rma_target import Mapping, Postponed
 from aioucx.protocol.upcalls import Upcalls
 from aioucx.stats import Stats
 from aioucx.transport.link import Address, Link, Route
-from aioucx.transport.outflow import ACK_INTERVAL
+from aioucx.transport.send_stream import ACK_INTERVAL
 from aioucx.wire import codec, datagrams, handshake
 from aioucx.wire.datagrams import DATA, HEADER, HEADER_SIZE, KIND_MASK, WRAP, MalformedError
 from aioucx.wire.frames import KEY_SIZE, BrokenStreamError
@@ -44,8 +44,8 @@ NOTICE_BURST = 100
 class Engine:
     """One worker, without its socket, clock or event loop.
 
-    Its methods and its connections' are *commands*: give each to `barrier.run`. Properties,
-    `stats` and the `inspect` methods only look, and need no barrier.
+    Its methods and its connections' are *commands*: give each to `guard.run`. Properties,
+    `stats` and the `inspect` methods only look, and need no guard.
 
     Attributes:
         dirty: True whenever `transmit` has anything to look at.
@@ -71,7 +71,7 @@ class Engine:
             config, link, host, driver, receive_buffer, random_bytes, first_psn, recorder
         )
         self._context = context
-        self.barrier = Barrier(context.events, host.check_caller, self._fail)
+        self.guard = EngineGuard(context.events, host.check_caller, self._fail)
         self._handshakes = Handshakes(context)
         self._admission = Admission(context, self._handshakes)
         self._keys = (None, None) if config.key_file is None else load_key_file(config.key_file)
@@ -172,9 +172,11 @@ class Engine:
         """Turn away the clients that are in their TLS handshake."""
         self._handshakes.reject_all(reason)
 
-    def answer(self, knock: Knock, refusal: str | None, now: float, screened: bool = False) -> None:
+    def answer(
+        self, request: ConnectionRequest, refusal: str | None, now: float, screened: bool = False
+    ) -> None:
         """Refuse a client or let it in. One that was `screened` may not move to another host."""
-        self._admission.answer(knock, refusal, now, screened)
+        self._admission.answer(request, refusal, now, screened)
 
     def try_recv(
         self, tag: int | None, limit: int, peers: int = ALL_PEERS
@@ -191,13 +193,13 @@ class Engine:
         """Receive from any connection, unless `peers` of them have ended and are read out."""
         return self._matcher.recv(tag, mask, limit, buffer, peers)
 
-    def probe(self, tag: int, mask: int, claim: bool) -> Sighting | None:
+    def probe(self, tag: int, mask: int, claim: bool) -> ProbeResult | None:
         if (found := self._matcher.find(tag, mask)) is None:
             return None
         inbox, arrival = found
         if claim:
             self._matcher.ready.move_to_end(inbox)
-        return Sighting(inbox, arrival, claim)
+        return ProbeResult(inbox, arrival, claim)
 
     def cancel(self, operation: Operation) -> None:
         """Take back a receive or a dial, even if it is done."""

@@ -2,8 +2,8 @@ cimport cython
 
 from aioucx.protocol.session cimport Session
 from aioucx.transport.emitter cimport Emitter
-from aioucx.transport.inflow cimport Inflow
-from aioucx.transport.outflow cimport Outflow
+from aioucx.transport.receive_stream cimport ReceiveStream
+from aioucx.transport.send_stream cimport SendStream
 
 cdef Py_ssize_t ACK_NOW, CONTENDED
 cdef double AT_ONCE, NEVER
@@ -12,9 +12,9 @@ cdef double AT_ONCE, NEVER
 @cython.final
 cdef class Epoch:
     cdef readonly Session session
-    cdef readonly Inflow inflow
+    cdef readonly ReceiveStream receive_stream
     cdef readonly Emitter emitter
-    cdef readonly Outflow outflow
+    cdef readonly SendStream send_stream
 
     cpdef handle_control(
         self, Py_ssize_t kind, Py_ssize_t psn, Py_ssize_t ack, Py_ssize_t room, bytearray body,

@@ -8,10 +8,10 @@ from aioucx.errors import Error
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.session import Session
 from aioucx.transport.emitter import Emitter
-from aioucx.transport.inflow import Inflow
-from aioucx.transport.outflow import Outflow
 from aioucx.transport.path import Path
+from aioucx.transport.receive_stream import ReceiveStream
 from aioucx.transport.rtt import AT_ONCE, NEVER
+from aioucx.transport.send_stream import SendStream
 from aioucx.transport.source import Sink
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import ACK_NOW, CONTENDED, MalformedError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Epoch:
     """A reset replaces this object whole, so no state can leak from one epoch to the next."""
 
-    __slots__ = ("emitter", "inflow", "outflow", "session")
+    __slots__ = ("emitter", "receive_stream", "send_stream", "session")
 
     def __init__(
         self,
@@ -40,7 +40,9 @@ class Epoch:
         sink: Sink = session.reader if tls is None else tls
         if context.tracer is not None:
             sink = context.tracer.handle_epoch(connection, sink)
-        self.inflow = Inflow(peer.first_psn, context.socket_pool, path, counters, sink, wake)
+        self.receive_stream = ReceiveStream(
+            peer.first_psn, context.socket_pool, path, counters, sink, wake
+        )
         self.emitter = Emitter(
             context.link,
             context.bundler,
@@ -48,50 +50,54 @@ class Epoch:
             context.trains,
             peer.connection_id,
             generation,
-            self.inflow,
+            self.receive_stream,
         )
         source = outbox if tls is None else tls.flights
-        self.outflow: Outflow = Outflow(context.first_psn, source, self.emitter, path, counters)
+        self.send_stream: SendStream = SendStream(
+            context.first_psn, source, self.emitter, path, counters
+        )
 
     def handle_control(
         self, kind: int, psn: int, ack: int, room: int, body: bytearray, now: float
     ) -> None:
         """Take a datagram of the stream other than DATA."""
-        believed = self.outflow.handle_ack(ack, room, now)
+        believed = self.send_stream.handle_ack(ack, room, now)
         match kind & datagrams.KIND_MASK:
             case datagrams.ACK:
                 if believed:
-                    self.outflow.handle_report(psn, body, now)
+                    self.send_stream.handle_report(psn, body, now)
                     if kind & CONTENDED:
-                        self.outflow.release_idle_lease()
+                        self.send_stream.release_idle_lease()
                 if kind & ACK_NOW:
-                    self.inflow.ack_soon()
+                    self.receive_stream.ack_soon()
             case datagrams.PING:
-                self.inflow.ping = psn
-                self.inflow.ack_soon()
+                self.receive_stream.ping = psn
+                self.receive_stream.ack_soon()
             case datagrams.PIECE:
-                self.inflow.handle_piece(kind, psn, body, now)
+                self.receive_stream.handle_piece(kind, psn, body, now)
             case datagrams.RELEASE:
-                self.inflow.handle_release(psn)
+                self.receive_stream.handle_release(psn)
             case _:
                 raise MalformedError("an unknown kind of datagram")
 
     def transmit(self, now: float, least: int) -> float:
         """Send what is due, and return the next deadline."""
-        session, inflow = self.session, self.inflow
+        session, receive_stream = self.session, self.receive_stream
         deadline = session.send_credit.poll_timer(now) if session.send_credit.paused else NEVER
-        due = self.outflow.transmit(now, least)
+        due = self.send_stream.transmit(now, least)
         while session.sender.waiting and session.sender.start_waiting() and due != AT_ONCE:
-            due = self.outflow.transmit(now, least)
+            due = self.send_stream.transmit(now, least)
         if session.eof is not None and session.poll_eof() and due != AT_ONCE:
-            due = self.outflow.transmit(now, least)
-        if inflow.ack_at <= now or (inflow.ack_at != NEVER and self.outflow.awaits_turn):
+            due = self.send_stream.transmit(now, least)
+        if receive_stream.ack_at <= now or (
+            receive_stream.ack_at != NEVER and self.send_stream.awaits_turn
+        ):
             self.emitter.send_ack()
         if due < deadline:  # not `min`, which costs as much as a call of our own
             deadline = due
-        return inflow.ack_at if inflow.ack_at < deadline else deadline
+        return receive_stream.ack_at if receive_stream.ack_at < deadline else deadline
 
     def end(self, error: Error) -> None:
         self.session.fail(error)
-        self.inflow.close()
-        self.outflow.window.batches.clear()
+        self.receive_stream.close()
+        self.send_stream.window.batches.clear()

@@ -30,7 +30,9 @@ class Refusal:
         self._tries = 0
         self._timer = Timer(self._handle_timer)
         wait = REPEAT_TIME
-        if connection.epoch.outflow.has_lease:  # so the peer speaks up soon, even if it has moved
+        if (
+            connection.epoch.send_stream.has_lease
+        ):  # so the peer speaks up soon, even if it has moved
             wait = min(max(context.config.keepalive, wait), LEASE_TERM)
         context.timers.arm(self._timer, now + wait)
 

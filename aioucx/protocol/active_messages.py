@@ -7,7 +7,7 @@ data is announced just before it, on the data channel, and waits to be fetched.
 from collections.abc import Collection
 
 from aioucx.protocol.matching.arrivals import Whole
-from aioucx.protocol.matching.sighting import Sighting
+from aioucx.protocol.matching.probe_result import ProbeResult
 from aioucx.protocol.receiver import Receiver
 from aioucx.protocol.sender import Send
 from aioucx.wire.datagrams import Buffer
@@ -24,7 +24,7 @@ def compose(id: int, header: bytes, data: Buffer, data_tag: int) -> list[Send]:
     return [Send(AM_DATA_CHANNEL, data_tag, [data], rendezvous=True), call]
 
 
-def take_next(receiver: Receiver, ids: Collection[int]) -> Whole | Sighting | None:
+def take_next(receiver: Receiver, ids: Collection[int]) -> Whole | ProbeResult | None:
     """The oldest with one of these ids, or a claim on it. The others wait, and hold up none."""
     inbox = receiver.inbox(AM_CHANNEL)
     first = inbox.queue.find(0, 0)
@@ -33,10 +33,10 @@ def take_next(receiver: Receiver, ids: Collection[int]) -> Whole | Sighting | No
         first = min(oldest, key=lambda arrival: arrival[2], default=None)
     if first is None:
         return None
-    return inbox.try_recv(first[0], ALL_BITS) or Sighting(inbox, first, claim=True)
+    return inbox.try_recv(first[0], ALL_BITS) or ProbeResult(inbox, first, claim=True)
 
 
-def unpack(receiver: Receiver, payload: bytearray) -> tuple[bytes, bytearray | Sighting] | None:
+def unpack(receiver: Receiver, payload: bytearray) -> tuple[bytes, bytearray | ProbeResult] | None:
     """The header, and the data or a claim on it. `None` if it is malformed or withdrawn."""
     if len(payload) < AM_PREFIX.size:
         receiver.connection.counters["malformed_drops"] += 1
@@ -48,4 +48,4 @@ def unpack(receiver: Receiver, payload: bytearray) -> tuple[bytes, bytearray | S
         return header, payload
     announced = receiver.inbox(AM_DATA_CHANNEL)
     arrival = announced.queue.find(data_tag, ALL_BITS)
-    return None if arrival is None else (header, Sighting(announced, arrival, claim=True))
+    return None if arrival is None else (header, ProbeResult(announced, arrival, claim=True))

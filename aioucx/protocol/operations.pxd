@@ -2,9 +2,9 @@ cimport cython
 
 
 cdef class Operation:
-    cdef public object alarm, owner, error, waiter
+    cdef public object future, owner, error, waiter
     cdef public double since
-    cdef public bint done, unfinished
+    cdef public bint done, needs_copy
 
     cpdef finish(self, error=*)
 

@@ -25,19 +25,19 @@ class Operation:
     """Something that finishes once, with or without an error.
 
     Attributes:
-        unfinished: It is done, but its result takes calls of `collect`.
+        needs_copy: It is done, but its result takes calls of `collect`.
         owner: Its connection or engine. This and the next are set only once a caller waits for it.
         since: When that wait began.
-        alarm: For the waiter: what it wakes the caller by.
+        future: For the waiter: what it wakes the caller by.
     """
 
-    __slots__ = ("alarm", "done", "error", "owner", "since", "unfinished", "waiter")
-    alarm: Any
+    __slots__ = ("done", "error", "future", "needs_copy", "owner", "since", "waiter")
+    future: Any
     owner: object
     since: float
 
     def __init__(self) -> None:
-        self.done = self.unfinished = False
+        self.done = self.needs_copy = False
         self.error: Error | None = None
         self.waiter: Waiter | None = None
 

@@ -53,7 +53,7 @@ class Driver:
         return bool(self.lock._is_owned())  # type: ignore[attr-defined]  # as `Condition` asks
 
     def start(self, engine: Engine) -> None:
-        self._engine, self._barrier = engine, engine.barrier
+        self._engine, self._guard = engine, engine.guard
         self._pump = Pump(engine, self._socket, self._io)
         self._standby.start()
 
@@ -93,12 +93,12 @@ class Driver:
         """Take a turn if one is due, so that a caller who never waits is a driver too."""
         if (at_once or now > self._driven_at + TURN_INTERVAL) and not self.stopped:
             self._driven_at = now
-            self._barrier.run(self._pump.turn)
+            self._guard.run(self._pump.turn)
             self._burst_ends = monotonic() + BURST_GAP
 
     def transmit(self) -> None:
         if self._engine.dirty and not self.stopped:
-            self._barrier.run(self._pump.transmit, monotonic())
+            self._guard.run(self._pump.transmit, monotonic())
 
     # What the engine asks for.
 
@@ -131,9 +131,9 @@ class Driver:
             while True:
                 gate = None
                 with self.lock:
-                    if self._barrier.failure is not None:
-                        operation.done, operation.unfinished = True, False
-                        operation.error = self._barrier.failure
+                    if self._guard.failure is not None:
+                        operation.done, operation.needs_copy = True, False
+                        operation.error = self._guard.failure
                     if operation.done:
                         return True
                     now = monotonic()
@@ -166,7 +166,7 @@ class Driver:
         """Do what is due, polling for it if that pays. Say whether there was anything."""
         if self.stopped:
             return False
-        engine, io, pump, run = self._engine, self._io, self._pump, self._barrier.run
+        engine, io, pump, run = self._engine, self._io, self._pump, self._guard.run
         self._driven_at, self._burst_ends = now, 0.0
         if now >= deadline or pump.has_work or now >= engine.deadline:
             run(pump.turn)
@@ -208,7 +208,7 @@ class Driver:
         """Take a turn if nobody else does. Say how long to sleep, and whether on the socket."""
         self._standby_rests = False
         try:
-            self._barrier.admit()  # with the lock free, any mark of a command is stale
+            self._guard.admit()  # with the lock free, any mark of a command is stale
             while self._chores:
                 self._chores.popleft()()
             quiet = monotonic() - self._driven_at
@@ -217,9 +217,9 @@ class Driver:
             if self._leader and quiet < ABSENCE:
                 self._standby_rests = True
                 return math.inf, False
-            self._barrier.run(self._pump.turn)
+            self._guard.run(self._pump.turn)
         except Exception:
-            if self._barrier.failure is None:  # else it is logged, and every call raises it
+            if self._guard.failure is None:  # else it is logged, and every call raises it
                 raise
         self._standby_rests = True
         return 0 if self._pump.has_work else self._engine.deadline - monotonic(), True

@@ -20,9 +20,9 @@ from aioucx.engine import (
     Buffer,
     Connection,
     Operation,
+    ProbeResult,
     ProtocolRange,
     Receive,
-    Sighting,
 )
 from aioucx.errors import (
     EndpointClosedError,
@@ -177,7 +177,7 @@ class Endpoint:
             if connection.unread:
                 with host.driver.lock:
                     host.driver.keep_up(monotonic())
-                    arrival = host.barrier.run(connection.try_recv, TAG_CHANNEL, tag, limit)
+                    arrival = host.guard.run(connection.try_recv, TAG_CHANNEL, tag, limit)
                     host.driver.transmit()
                 if arrival is not None:
                     return Message(arrival[1], arrival[0], self)
@@ -236,8 +236,8 @@ class Endpoint:
     ) -> Probe | None:
         """Describe the message that `recv` would get, if one has come."""
         tag, mask = arguments.tag_and_mask(tag, mask)
-        sighting = self._host.look(self._usable().probe, TAG_CHANNEL, tag, mask, bool(remove))
-        return None if sighting is None else Probe(self, sighting)
+        probed = self._host.look(self._usable().probe, TAG_CHANNEL, tag, mask, bool(remove))
+        return None if probed is None else Probe(self, probed)
 
     def stream_send(self, data: BufferLike, *, timeout: Timeout = None) -> None:
         """Append bytes to the stream. After a time-out it gets all of them or none."""
@@ -359,7 +359,7 @@ class Endpoint:
         with host.driver.lock:
             now = monotonic()
             packed = host.driver.packs(now)
-            outcome = host.barrier.run(self._connection.try_send, tag, data, packed, now)
+            outcome = host.guard.run(self._connection.try_send, tag, data, packed, now)
             host.driver.keep_up(now, outcome == HELD_UP)
         return bool(outcome)
 
@@ -392,7 +392,7 @@ class Endpoint:
                     part.release()
 
     def _fetch(
-        self, claim: Sighting, limit: int, buffer: memoryview | None, timeout: Timeout
+        self, claim: ProbeResult, limit: int, buffer: memoryview | None, timeout: Timeout
     ) -> Message[Any]:
         if not claim.is_claimed:
             raise ValueError("only a probe made with remove=True can receive its message")

@@ -70,7 +70,7 @@ class Pending(Future[_Result]):
     # For the engine and its host.
 
     def wake(self, operation: Operation) -> None:
-        self._host.barrier.post(self._settle)
+        self._host.guard.post(self._settle)
 
     def has_left(self, operation: Operation) -> bool:
         return False
@@ -85,8 +85,8 @@ class Pending(Future[_Result]):
         if self._work is None:
             return
         operation, conclude = self._work
-        while operation.unfinished:
-            self._host.barrier.run(operation.collect)
+        while operation.needs_copy:
+            self._host.guard.run(operation.collect)
         try:
             result = conclude(operation)
         except Error as error:

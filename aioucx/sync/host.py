@@ -22,7 +22,7 @@ from aioucx.api import arguments
 from aioucx.api.host import GRACE
 from aioucx.api.log import Log
 from aioucx.config import Config
-from aioucx.engine import CLOSING, Connection, Engine, Knock, Operation, format_address
+from aioucx.engine import CLOSING, Connection, ConnectionRequest, Engine, Operation, format_address
 from aioucx.errors import EndpointClosedError, Error, PeerLostError
 from aioucx.net.udp import UdpSocket
 from aioucx.progress.trace_file import open_trace
@@ -69,9 +69,9 @@ class Host:
         self.engine = Engine(
             config, socket.io, self, self.driver, size, secrets.token_bytes, recorder=self.trace
         )
-        self.barrier = self.engine.barrier
+        self.guard = self.engine.guard
         self._log = Log(self.name)
-        self._screened: set[int] = set()  # clients whose knocks wait for the screen
+        self._screened: set[int] = set()  # clients whose requests wait for the screen
         self.driver.start(self.engine)
         _hosts.add(self)
 
@@ -79,7 +79,7 @@ class Host:
 
     def run(self, command: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         with self.driver.lock:
-            result = self.barrier.run(command, *arguments)
+            result = self.guard.run(command, *arguments)
             self.driver.transmit()
             return result
 
@@ -100,12 +100,12 @@ class Host:
         driver, operation = self.driver, None
         try:
             with driver.lock:
-                operation = self.barrier.run(command, *arguments)
+                operation = self.guard.run(command, *arguments)
                 if done := operation.done:
                     driver.keep_up(monotonic())
             if not (done or self.wait(operation, owner, deadline)):
                 raise TimeoutError("timed out")
-            while operation.unfinished:
+            while operation.needs_copy:
                 self.run(operation.collect)
             return operation
         except BaseException:
@@ -133,10 +133,10 @@ class Host:
         if self.forked:
             return
         with self.driver.lock:
-            if not self.barrier.busy:
-                if self.barrier.failure is None:
+            if not self.guard.busy:
+                if self.guard.failure is None:
                     self.run(command, *arguments)
-            elif self.barrier.failure is None:
+            elif self.guard.failure is None:
                 self.tidy_later(command, *arguments)
 
     def hands_over(self, ending: Callable[[], object]) -> bool:
@@ -152,7 +152,7 @@ class Host:
         """`tidy` for a finaliser, which must take no lock."""
         self.driver.later(partial(self.tidy, command, *arguments))
 
-    # What the barrier tells of.
+    # What the guard tells of.
 
     def check_caller(self) -> bool:
         return True
@@ -161,14 +161,14 @@ class Host:
         if logging.getLogger("aioucx").isEnabledFor(getattr(logging, level.upper())):
             self.callbacks.submit(partial(self._log, level, event, **fields))
 
-    def handle_knock(self, knock: Knock) -> None:
+    def handle_request(self, request: ConnectionRequest) -> None:
         worker = self.worker()
         listener = None if worker is None else worker._listener
-        if listener is None or listener._screen is None or knock.secured:
-            self._answer(knock, None)
-        elif knock.peer.connection_id not in self._screened:
-            self._screened.add(knock.peer.connection_id)
-            self.callbacks.submit(lambda: self._answer(knock, listener._ask_screen(knock)))
+        if listener is None or listener._screen is None or request.secured:
+            self._answer(request, None)
+        elif request.peer.connection_id not in self._screened:
+            self._screened.add(request.peer.connection_id)
+            self.callbacks.submit(lambda: self._answer(request, listener._ask_screen(request)))
 
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
         self.callbacks.submit(call)
@@ -226,17 +226,17 @@ class Host:
 
     def join(self) -> None:
         """If it has stopped, wait for its threads. Call this without the lock."""
-        if self.driver.stopped and not (self.forked or self.barrier.busy or self.driver.is_held):
+        if self.driver.stopped and not (self.forked or self.guard.busy or self.driver.is_held):
             self.driver.join(GRACE)
             self.callbacks.join(GRACE)
 
-    def _answer(self, knock: Knock, refusal: str | None) -> None:
+    def _answer(self, request: ConnectionRequest, refusal: str | None) -> None:
         with self.driver.lock:
-            screened = knock.peer.connection_id in self._screened
-            self._screened.discard(knock.peer.connection_id)
+            screened = request.peer.connection_id in self._screened
+            self._screened.discard(request.peer.connection_id)
             worker = None if self.closing else self.worker()
-            refusal = CLOSING if worker is None else refusal or worker._refusal(knock)
-            self.tidy(self.engine.answer, knock, refusal, monotonic(), screened)
+            refusal = CLOSING if worker is None else refusal or worker._refusal(request)
+            self.tidy(self.engine.answer, request, refusal, monotonic(), screened)
 
     def _log_loss(self, connection: Connection, lost_at: float) -> None:
         """stderr is for what the program does not hear from a call that it waits in."""

@@ -15,7 +15,7 @@ from aioucx.api import arguments, refusals
 from aioucx.api.handlers import is_orderly_end, is_peers_doing
 from aioucx.api.refusals import Screen
 from aioucx.api.shutdown import TICK, ReadingWatch, rest_after_look
-from aioucx.engine import Knock, Operation
+from aioucx.engine import ConnectionRequest, Operation
 from aioucx.errors import EndpointClosedError
 from aioucx.net.names import plain_address
 from aioucx.progress.bell import LONGEST_SLEEP
@@ -81,7 +81,7 @@ class Listener:
                     return self._backlog.popleft()
                 if self._closed:
                     closed = EndpointClosedError(f"the listener on {self._host.name} is closed")
-                    raise copy(self._host.barrier.failure or closed)
+                    raise copy(self._host.guard.failure or closed)
 
     def serve_forever(self, *, timeout: Timeout = None) -> None:
         """Wait until it is closed, or its `shutdown` is over. Ctrl-C or a time-out closes it."""
@@ -90,7 +90,7 @@ class Listener:
             self._wait_for(lambda: self._closed and not self._stoppers, deadline)
         finally:
             self.close()
-        if (failure := self._host.barrier.failure) is not None:
+        if (failure := self._host.guard.failure) is not None:
             raise copy(failure)
 
     def close(self) -> None:
@@ -178,10 +178,10 @@ class Listener:
             stopping = {self._threads.get(thread) for thread in self._stoppers}
             return {*live, *self._threads.values(), *busy} - stopping
 
-    def _ask_screen(self, knock: Knock) -> str | None:
+    def _ask_screen(self, request: ConnectionRequest) -> str | None:
         """On the thread for callbacks."""
         try:
-            return refusals.by_screen(self._screen, plain_address(knock.address))
+            return refusals.by_screen(self._screen, plain_address(request.address))
         except BaseException as error:
             self._host.log("error", "a listener's screen failed", exc_info=error)
             return refusals.SCREEN_FAILED

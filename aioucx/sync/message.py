@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from aioucx.api import arguments, message
 from aioucx.api.arguments import BufferLike
 from aioucx.api.message import Data
-from aioucx.engine import Sighting
+from aioucx.engine import ProbeResult
 from aioucx.sync.host import Timeout
 
 if TYPE_CHECKING:
@@ -23,19 +23,19 @@ class Message(message.Message[Data]):
 class Probe:
     """As `aioucx.Probe`: what `probe` found. Dropping that of a removed message discards it."""
 
-    def __init__(self, endpoint: "Endpoint", sighting: Sighting) -> None:
-        self.tag: int = sighting.tag
-        self.size: int = sighting.size
+    def __init__(self, endpoint: "Endpoint", probed: ProbeResult) -> None:
+        self.tag: int = probed.tag
+        self.size: int = probed.size
         self.endpoint: Endpoint = endpoint
-        self._sighting = sighting
-        self._must_drop = sighting.is_claimed
+        self._result = probed
+        self._must_drop = probed.is_claimed
 
     def __repr__(self) -> str:
         return f"<Probe of {self.size} bytes with tag {self.tag} on {self.endpoint!r}>"
 
     def __del__(self) -> None:
         if self._must_drop:
-            self.endpoint._host.tidy_later(self._sighting.drop)
+            self.endpoint._host.tidy_later(self._result.drop)
 
     def recv(self, *, timeout: Timeout = None) -> Message[bytearray]:
         """Receive the removed message. A time-out loses nothing: call it again."""
@@ -47,6 +47,6 @@ class Probe:
             return self._fetch(len(view), view, timeout)
 
     def _fetch(self, limit: int, buffer: memoryview | None, timeout: Timeout) -> Message[Any]:
-        message = self.endpoint._fetch(self._sighting, limit, buffer, timeout)
+        message = self.endpoint._fetch(self._result, limit, buffer, timeout)
         self._must_drop = False
         return message

@@ -24,7 +24,7 @@ from aioucx.engine import (
     ALL_PEERS,
     NOT_LISTENING,
     Connection,
-    Knock,
+    ConnectionRequest,
     Operation,
     Receive,
     Upcalls,
@@ -211,8 +211,8 @@ class Worker:
     ) -> Probe | None:
         """As `Endpoint.probe`, over all endpoints."""
         tag, mask = arguments.tag_and_mask(tag, mask)
-        sighting = self._host.look(self._engine.probe, tag, mask, bool(remove))
-        return None if sighting is None else Probe(self._endpoint_of(sighting.connection), sighting)
+        probed = self._host.look(self._engine.probe, tag, mask, bool(remove))
+        return None if probed is None else Probe(self._endpoint_of(probed.connection), probed)
 
     def close(self, *, timeout: Timeout = None) -> None:
         """Close the listener and every endpoint, and join their handlers. A time-out aborts.
@@ -297,10 +297,10 @@ class Worker:
 
     # What its host tells it, with the lock held.
 
-    def _refusal(self, knock: Knock) -> str | None:
+    def _refusal(self, request: ConnectionRequest) -> str | None:
         if self._listener is not None:
             return self._listener._refusal()
-        return None if knock.by_packed_address else NOT_LISTENING
+        return None if request.by_packed_address else NOT_LISTENING
 
     def _handle_opened(self, connection: Connection, accepted: bool) -> None:
         self._endpoints[connection.id] = endpoint = Endpoint(self, connection)

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from aioucx.config import Config
-from aioucx.engine import Connection, Dial, Engine, Knock, Operation
+from aioucx.engine import Connection, ConnectionRequest, Dial, Engine, Operation
 from aioucx.errors import Error
 from aioucx.stats import Stats
 from aioucx.testing.faults import Faults, Link
@@ -224,7 +224,7 @@ class Node:
         random_bytes = network.random.randbytes
         size = self.socket.size
         self.engine = Engine(self.config, self, self, self, size, random_bytes, first_psn)
-        self.run = self.engine.barrier.run
+        self.run = self.engine.guard.run
         network.nodes[self.address] = self
 
     def connect(self, address: Address, worker_id: bytes = b"") -> Dial:
@@ -314,8 +314,8 @@ class Node:
     def check_caller(self) -> bool:
         return True
 
-    def handle_knock(self, knock: Knock) -> None:
-        self.run(self.engine.answer, knock, None, self.network.now)
+    def handle_request(self, request: ConnectionRequest) -> None:
+        self.run(self.engine.answer, request, None, self.network.now)
 
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
         call()

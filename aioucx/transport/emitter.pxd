@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from aioucx.transport.bundler cimport Bundler
-from aioucx.transport.inflow cimport Inflow
+from aioucx.transport.receive_stream cimport ReceiveStream
 from aioucx.transport.path cimport Path
 from aioucx.wire cimport codec, trains
 from aioucx.wire.trains cimport TrainWriter
@@ -15,7 +15,7 @@ cpdef list _cut(list parts, Py_ssize_t size)
 @cython.final
 cdef class Emitter:
     cdef readonly object link
-    cdef readonly Inflow inflow
+    cdef readonly ReceiveStream receive_stream
     cdef Bundler _bundler
     cdef Path _path
     cdef tuple _address

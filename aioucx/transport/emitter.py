@@ -1,9 +1,9 @@
 """Turns what one epoch has to say into datagrams. Each carries the latest ACK and lease."""
 
 from aioucx.transport.bundler import Bundler
-from aioucx.transport.inflow import Inflow
 from aioucx.transport.link import Link, Route
 from aioucx.transport.path import Path
+from aioucx.transport.receive_stream import ReceiveStream
 from aioucx.wire import codec, sacks, trains
 from aioucx.wire.datagrams import (
     ACK,
@@ -35,8 +35,8 @@ class Emitter:
         "_peer_id",
         "_source",
         "_writer",
-        "inflow",
         "link",
+        "receive_stream",
     )
 
     def __init__(
@@ -47,7 +47,7 @@ class Emitter:
         writer: TrainWriter,
         peer_id: int,
         generation: int,
-        inflow: Inflow,
+        receive_stream: ReceiveStream,
     ) -> None:
         self.link = link
         self._bundler = bundler
@@ -57,7 +57,7 @@ class Emitter:
         self._writer = writer
         self._peer_id = peer_id
         self._generation = generation
-        self.inflow = inflow
+        self.receive_stream = receive_stream
 
     def reroute(self, route: Route) -> None:
         self._address, self._source = route.address, route.source
@@ -96,7 +96,7 @@ class Emitter:
         return len(starts)
 
     def send_ack(self, flags: int = 0) -> None:
-        ping, contended, arrived = self.inflow.poll_ack()
+        ping, contended, arrived = self.receive_stream.poll_ack()
         kind, body = ACK | (CONTENDED if contended else 0), b""
         if arrived:
             *earlier, body = sacks.pack(arrived)
@@ -106,10 +106,21 @@ class Emitter:
 
     def send(self, kind: int, psn: int = 0, body: Buffer = b"") -> None:
         """Send a datagram that fits any path, in a bundle if others are on their way there."""
-        inflow, bundler, length = self.inflow, self._bundler, HEADER_SIZE + len(body)
-        ack = inflow.piggyback() if kind & KIND_MASK == DATA else inflow.expected
+        receive_stream, bundler, length = (
+            self.receive_stream,
+            self._bundler,
+            HEADER_SIZE + len(body),
+        )
+        ack = receive_stream.piggyback() if kind & KIND_MASK == DATA else receive_stream.expected
         header = codec.pack_header(
-            0, length, kind, self._generation, self._peer_id, psn & WRAP, ack, inflow.lease.offer
+            0,
+            length,
+            kind,
+            self._generation,
+            self._peer_id,
+            psn & WRAP,
+            ack,
+            receive_stream.lease.offer,
         )
         if bundler.open and self._path.max_bundle:
             lossy = bundler.now < self._path.neighbour.calm_at  # perhaps for the size of bundles
@@ -135,7 +146,7 @@ class Emitter:
             self.link.send_parts([header, *parts], self._address, self._source)
 
     def _header(self, kind: int, psn: int, size: int) -> bytes:
-        ack, lease = self.inflow.piggyback(), self.inflow.lease.offer
+        ack, lease = self.receive_stream.piggyback(), self.receive_stream.lease.offer
         return codec.pack_header(
             0, HEADER_SIZE + size, kind, self._generation, self._peer_id, psn & WRAP, ack, lease
         )

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from aioucx.engine import inspector, waits
+from aioucx.engine.observe import inspector, waits
 from tests.api.waiting import cancel, started, until
 
 LARGE = bytes(5_000_000)
@@ -193,13 +193,13 @@ async def test_the_one_stall_in_a_crowd_is_found_and_the_snapshot_is_bounded(mak
 async def test_a_snapshot_may_be_taken_in_the_midst_of_a_command(pair):
     """As a signal handler would."""
     client, server = pair
-    assert "1 endpoint" in str(client._barrier.run(client.worker.inspect))
+    assert "1 endpoint" in str(client._guard.run(client.worker.inspect))
     await asyncio.gather(client.send(b"still works"), server.recv())
 
 
 async def test_a_cause_stays_one_line_of_text(pair):
     client, _ = pair
-    client._barrier.run(client._connection.give_up, "no\n  ! forged \x1b[31m\u202e")
+    client._guard.run(client._connection.give_up, "no\n  ! forged \x1b[31m\u202e")
     text = str(client.inspect())
     assert r"no\n  ! forged \x1b[31m\u202e" in text
     assert all(line.isprintable() for line in text.split("\n"))

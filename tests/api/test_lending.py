@@ -49,7 +49,7 @@ async def end_midway(ending, task, ep, peer, relay, buffer):
         task.cancel()
     elif ending == "worker_failure":
         with pytest.raises(ZeroDivisionError):
-            ep._barrier.run(lambda: 1 / 0)
+            ep._guard.run(lambda: 1 / 0)
     else:
         actor = peer if ending.startswith("peer") else ep
         relay.drop_if = lambda datagram: len(datagram.data) > 100

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import aioucx
-from aioucx.engine.tracer import FrameFollower
+from aioucx.engine.observe.tracer import FrameFollower
 from aioucx.testing import Direction
 from aioucx.wire import frames
 from tests.api.waiting import block_until, until

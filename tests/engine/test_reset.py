@@ -38,7 +38,7 @@ def test_an_old_ack_inside_the_new_window_frees_nothing():
     scene.drop = lambda packet: True
     send(scene.far, b"new")
     flush = scene.far.session.flush()
-    window = scene.far.epoch.outflow.window
+    window = scene.far.epoch.send_stream.window
     scene.wait(lambda: window.batches)
     assert window.acked_psn < old_ack.header.ack <= window.next_psn
     scene.deliver(old_ack)
@@ -54,7 +54,7 @@ def test_an_old_ack_inside_the_new_window_frees_nothing():
 def test_an_ack_outside_the_window_is_ignored_and_counted(ack):
     scene = Scene()
     scene.drop = lambda packet: True
-    window = scene.far.epoch.outflow.window
+    window = scene.far.epoch.send_stream.window
     send(scene.far, b"lost")
     scene.wait(lambda: window.batches)
     scene.deliver(scene.forge(datagrams.ACK, ack=ack))

@@ -113,8 +113,8 @@ def _near_misses(script, scene, style):
     epoch = scene.far.epoch
     packet = scene.forge(
         kind=script.byte(),
-        psn=epoch.inflow.expected + script.number(32),
-        ack=epoch.outflow.window.acked_psn + script.number(32),
+        psn=epoch.receive_stream.expected + script.number(32),
+        ack=epoch.send_stream.window.acked_psn + script.number(32),
         room=script.number(32),
         body=script.blob() + (script.filler() if style % 2 else b""),
         generation=(scene.far.generation + (style == 2) * script.number(32)) & datagrams.WRAP,
@@ -146,7 +146,7 @@ def fuzz_frames(data):
                     receive = receives.pop(script.byte() % len(receives))
                     if not (receive.done and script.byte() % 2):
                         receive.cancel()
-                    while receive.unfinished:
+                    while receive.needs_copy:
                         receive.collect()
                 case 4:
                     _idle(scene, script.choice((0.001, 0.3)))
@@ -178,7 +178,7 @@ def _feed(scene, stream, script):
     """Append to the client's stream, in up to two datagrams, and acknowledge all."""
     cut, epoch = script.byte(), scene.far.epoch
     for part in filter(None, (stream[:cut], stream[cut:])):
-        psn, ack = epoch.inflow.expected, epoch.outflow.window.next_psn
+        psn, ack = epoch.receive_stream.expected, epoch.send_stream.window.next_psn
         scene.deliver(scene.forge(datagrams.DATA, psn, ack, room=2**16, body=part))
 
 

@@ -167,7 +167,7 @@ def test_no_claimed_length_is_allocated(flow_control, flags, claim):
     stream += frames.FRAME.pack(frames.CHUNK, claim, 1) + b"a few bytes"
     tracemalloc.start()
     try:
-        scene.deliver(scene.forge(DATA, scene.far.epoch.inflow.expected, body=stream))
+        scene.deliver(scene.forge(DATA, scene.far.epoch.receive_stream.expected, body=stream))
         for kind in b"\xc6\xdb\xdd\xdf":  # msgpack's long bytes, string, array and map
             targets.fuzz_packed(bytes([kind]) + claim.to_bytes(4))
         _, peak = tracemalloc.get_traced_memory()

@@ -21,7 +21,7 @@ def test_a_peer_that_sends_more_than_its_credit_is_given_up(excess):
     scene.client.freeze()
     size = scene.near.session.send_credit.available - MESSAGE_OVERHEAD + excess
     frame = frames.FRAME.pack(frames.EAGER, size, 0) + bytes(size)
-    scene.deliver(scene.forge(datagrams.DATA, scene.far.epoch.inflow.expected, body=frame))
+    scene.deliver(scene.forge(datagrams.DATA, scene.far.epoch.receive_stream.expected, body=frame))
     if excess:
         with pytest.raises(PeerLostError, match="more than its credit"):
             scene.read(scene.far)

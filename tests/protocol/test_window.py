@@ -1,6 +1,6 @@
 import pytest
 
-from aioucx.engine.snapshots import connection_stats
+from aioucx.engine.observe.snapshots import connection_stats
 from aioucx.errors import PeerLostError
 from aioucx.wire import datagrams, frames
 from tests.simulation import pools

@@ -25,7 +25,7 @@ def wait(node, owner, operation):
     """As the API waits: until there is a result, and with a cancellation passed on."""
     try:
         yield operation
-        while operation.unfinished:
+        while operation.needs_copy:
             node.run(operation.collect)
     except Cancelled:
         node.run(owner.cancel, operation)
@@ -138,16 +138,16 @@ def read_all(world, end, channel, pause=0.0):
 def claim(world, node, end, channel, tag, mask, pause, fetch):
     """Probe with removal, or an active message's handler, which fetches or declines later."""
     probe = (end.connection.probe, channel) if end else (node.engine.probe,)
-    if (sighting := node.run(*probe, tag, mask, True)) is None:
+    if (probed := node.run(*probe, tag, mask, True)) is None:
         return
     wish = world.model.posted(node, end, channel if end else TAG_CHANNEL, tag, mask)
-    holder = world.model.ends[sighting.connection]
-    letter = _guess(wish, holder, sighting.tag, sighting.size)
+    holder = world.model.ends[probed.connection]
+    letter = _guess(wish, holder, probed.tag, probed.size)
     world.model.received(wish, letter)
     world.model.left(wish)
     wish.end = holder
     node.claims += 1
-    post, size = (sighting.recv,), len(letter.data)
+    post, size = (probed.recv,), len(letter.data)
     try:
         try:
             yield sleep(world, pause)
@@ -157,7 +157,7 @@ def claim(world, node, end, channel, tag, mask, pause, fetch):
             yield from receive(world, wish, post, size, False, letter)
     finally:
         node.claims -= 1
-    node.run(sighting.drop)
+    node.run(probed.drop)
 
 
 def finish(world, end, *command):

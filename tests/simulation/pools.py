@@ -10,7 +10,7 @@ def check_bounds(node):
     queued = granted = 0
     # One in its TLS handshake is no end yet, but may have a lease.
     connections = {*context.connections.values(), *(end.connection for end in node.ends)}
-    leased = sum(each.epoch.inflow.lease.size for each in connections)
+    leased = sum(each.epoch.receive_stream.lease.size for each in connections)
     for end in node.ends:
         connection = end.connection
         account = connection.session.receiver.credit

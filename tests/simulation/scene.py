@@ -58,7 +58,7 @@ class Scene:
     def forge(self, kind, psn=0, ack=None, room=0, body=b"", generation=None):
         """A packet for `far` that looks like one of `near`. By default it ACKs nothing new."""
         far = self.far
-        ack = far.epoch.outflow.window.acked_psn if ack is None else ack
+        ack = far.epoch.send_stream.window.acked_psn if ack is None else ack
         generation = far.generation if generation is None else generation
         psn, ack = psn & datagrams.WRAP, ack & datagrams.WRAP
         data = datagrams.pack(kind, generation, far.id, psn, ack, room, body)
@@ -86,13 +86,13 @@ def post(connection, tag=None, buffer=None):
 
 
 def command(method, *arguments):
-    """Give a connection or an engine a command, through its node's barrier."""
+    """Give a connection or an engine a command, through its node's guard."""
     return method.__self__._context.host.run(method, *arguments)
 
 
 def take(receive):
     """The bytes that a finished receive got, or its error, raised."""
-    while receive.unfinished:
+    while receive.needs_copy:
         receive.collect()
     if receive.error is not None:
         raise receive.error

@@ -34,7 +34,7 @@ def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
             seen += connection.counters.read()
             seen[end.node.config.flow_control] += 1
             seen["tls"] += connection.tls is not None
-            seen["wrap"] += connection.epoch.outflow.window.acked_psn > 2**32
+            seen["wrap"] += connection.epoch.send_stream.window.acked_psn > 2**32
     faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap", "tls"}
     counters = {"retransmits", "stale_epoch_drops", "duplicate_drops", "deferred_sends", "rnr_naks"}
     faults |= set() if aioucx.COMPILED else {"failure"}

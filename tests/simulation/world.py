@@ -109,13 +109,13 @@ class Process(Node):
         self.world.kill(self)
 
     def send_parts(self, parts, address, source):
-        assert self.engine.barrier.failure is None or parts[0][3] == datagrams.ABORT
+        assert self.engine.guard.failure is None or parts[0][3] == datagrams.ABORT
         super().send_parts(parts, address, source)
 
     def _run(self, command, *arguments):
         if self.fuse is not None:
-            return self.engine.barrier.run(self.fuse.burn, command, *arguments)
-        return self.engine.barrier.run(command, *arguments)
+            return self.engine.guard.run(self.fuse.burn, command, *arguments)
+        return self.engine.guard.run(command, *arguments)
 
     def turn(self):
         try:
@@ -301,7 +301,11 @@ class World:
 
     def _all_is_acked(self):
         for connection, end in self.model.ends.items():
-            if connection.epoch.outflow.window.batches and end.node.alive and not connection.ended:
+            if (
+                connection.epoch.send_stream.window.batches
+                and end.node.alive
+                and not connection.ended
+            ):
                 return False
         return True
 

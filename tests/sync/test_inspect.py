@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from aioucx.engine import waits
+from aioucx.engine.observe import waits
 from tests.api.waiting import block_until
 
 

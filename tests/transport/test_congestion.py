@@ -27,7 +27,7 @@ def race(flows, head_start=0.0):
     before = [far.session.reader.offset for _, far in pairs]
     scene.run(SECONDS)
     moved = [far.session.reader.offset - at for (_, far), at in zip(pairs, before, strict=True)]
-    sent = sum(near.epoch.outflow.window.next_psn for near, _ in pairs)
+    sent = sum(near.epoch.send_stream.window.next_psn for near, _ in pairs)
     return [each / SECONDS / RATE for each in moved], bottleneck.counts["overflowed"] / sent
 
 

@@ -24,7 +24,7 @@ def test_every_size_arrives_whole_once_and_in_order_across_the_psn_wrap(mtu, gro
         send(scene.far, message)
     for end in (scene.near, scene.far):
         assert [scene.read(end) for _ in messages] == messages
-        assert end.epoch.outflow.window.acked_psn > 2**32
+        assert end.epoch.send_stream.window.acked_psn > 2**32
     scene.exchange()
 
 

@@ -12,7 +12,7 @@ from aioucx.wire.greeting import Greeting
 
 if TYPE_CHECKING:
     from aioucx.engine.connection import Connection
-    from aioucx.engine.tls.guard import Guard
+    from aioucx.engine.tls.channel import TlsChannel
     from aioucx.engine.tls.handshakes import Handshakes
 
 MAX_HANDSHAKE = 256 * 1024  # bytes from the peer; OpenSSL takes a chain of up to 100 KiB
@@ -37,9 +37,9 @@ class TlsSession(Sink):
     """
 
     __slots__ = (
+        "_channel",
         "_connection",
         "_greeted",
-        "_guard",
         "_handshakes",
         "_incoming",
         "_outcome",
@@ -59,11 +59,13 @@ class TlsSession(Sink):
         "rejected",
     )
 
-    def __init__(self, guard: "Guard", connection: "Connection", handshakes: "Handshakes") -> None:
+    def __init__(
+        self, channel: "TlsChannel", connection: "Connection", handshakes: "Handshakes"
+    ) -> None:
         self.flights = Outbox(connection.wake, connection.counters)
         self.outbox = SealedOutbox(connection.wake, connection.counters)
         self.aborted = self.asked = self.heard = self.rejected = self.is_over = False
-        self._guard = guard
+        self._channel = channel
         self._connection = connection
         self._handshakes = handshakes
         self._incoming, self._outgoing = MemoryBIO(), MemoryBIO()
@@ -82,7 +84,7 @@ class TlsSession(Sink):
     @property
     def runs_users_code(self) -> bool:
         """Whether `step` may."""
-        return self._guard.credentials.context.sni_callback is not None
+        return self._channel.credentials.context.sni_callback is not None
 
     @property
     def awaits_later_step(self) -> bool:
@@ -112,9 +114,9 @@ class TlsSession(Sink):
         self._take_unread()
 
     def step(self) -> None:
-        """Compute. This needs no barrier."""
+        """Compute. This needs no guard."""
         try:
-            tls = self._tls or self._guard.credentials.start(self._incoming, self._outgoing)
+            tls = self._tls or self._channel.credentials.start(self._incoming, self._outgoing)
             self._tls = tls
             tls.do_handshake()
             self._outcome = None
@@ -130,12 +132,12 @@ class TlsSession(Sink):
         try:
             if error is None:
                 self._shaken = True
-                self._guard.handle_shaken()
+                self._channel.handle_shaken()
             elif not isinstance(error, SSLWantReadError):
                 raise self._rejection(error)
             self._advance()
         except BrokenStreamError as problem:
-            self._guard.refuse(str(problem))
+            self._channel.refuse(str(problem))
         if self.aborted:
             self._connection.handle_abort()
 
@@ -150,7 +152,7 @@ class TlsSession(Sink):
         """Let frames pass, both ways."""
         epoch, plaintext = self._connection.epoch, self._handshakes.plaintext
         self.outbox.follow(self.flights, self.tls, self._outgoing)
-        epoch.outflow.take_from(self.outbox)
+        epoch.send_stream.take_from(self.outbox)
         self._reader = RecordReader(self.tls, self._incoming, epoch.session.reader, plaintext)
         self._reader.feed(self._unread, 0, len(self._unread))
         self._unread = bytearray()
@@ -177,11 +179,11 @@ class TlsSession(Sink):
         except SSLError as error:
             raise self._rejection(error) from None
         self._greeted = True
-        self._guard.handle_greeting(Greeting.unpack(record))
+        self._channel.handle_greeting(Greeting.unpack(record))
 
     def _rejection(self, error: Exception) -> BrokenStreamError:
         self.rejected = True
-        return BrokenStreamError(_explain(error, self._guard.credentials))
+        return BrokenStreamError(_explain(error, self._channel.credentials))
 
     def _take_unread(self) -> None:
         self._incoming.write(self._unread)

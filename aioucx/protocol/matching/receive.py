@@ -19,7 +19,7 @@ class Receive(Operation):
     """It is done when its message is whole, or is known not to fit.
 
     Attributes:
-        data: The message, once `unfinished` is false. It is part of `buffer` if it fits there.
+        data: The message, once `needs_copy` is false. It is part of `buffer` if it fits there.
         tag: The message's tag, once it is matched.
         connection: The one that the message came through, likewise.
         peers: A worker's receive ends when this many connections have ended and are read out.
@@ -50,7 +50,7 @@ class Receive(Operation):
         limit: int,
         buffer: memoryview | None,
     ) -> None:
-        self.done = self.unfinished = False  # as `Operation` does, less a call for each message
+        self.done = self.needs_copy = False  # as `Operation` does, less a call for each message
         self.error = self.waiter = None
         self.source = source
         self.serial = serial
@@ -76,27 +76,27 @@ class Receive(Operation):
         self.inbox, self.arrival, self.connection = inbox, arrival, inbox.connection
         self.tag, payload, _ = arrival
         if type(payload) is not bytearray:
-            self.unfinished = True
+            self.needs_copy = True
             return
         buffer = self.buffer
         if size > self.limit:
-            self.unfinished = True
+            self.needs_copy = True
         elif buffer is None or size > len(buffer):
             self.data = payload
         else:
             buffer[:size] = payload
             self.data = buffer[:size]
-        if not self.unfinished:
+        if not self.needs_copy:
             counters = inbox.counters  # `count_received`, less a call
             counters.messages_received += 1
             counters.totals.messages_received += 1
         self.finish()
 
     def unmatch(self) -> None:
-        if self.inbox is not None and not self.unfinished:
+        if self.inbox is not None and not self.needs_copy:
             self.inbox.counters.count_received(-1)
         self.inbox = self.arrival = self.data = self.connection = None
-        self.unfinished, self._copied = False, 0
+        self.needs_copy, self._copied = False, 0
 
     def collect(self) -> None:
         """Take a step towards `data` or `error`. After the last there is no way back."""
@@ -112,7 +112,7 @@ class Receive(Operation):
                 inbox.counters.count_received(1)
         inbox.abandon(arrival)
         self.inbox = self.arrival = self.buffer = None
-        self.unfinished = False
+        self.needs_copy = False
 
     def evacuate(self) -> bool:
         """Take a step of a long `cancel` ahead of time, and say whether there was one."""

@@ -30,7 +30,7 @@ def held_records(scene):
 
 
 def deliver_stream(scene, stream):
-    psn = scene.far.epoch.inflow.expected
+    psn = scene.far.epoch.receive_stream.expected
     scene.deliver(scene.forge(datagrams.DATA, psn=psn, body=stream))
 
 

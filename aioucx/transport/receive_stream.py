@@ -26,7 +26,7 @@ Held = dict[int, tuple[int, bytearray, int]]
 """What waits for a gap to fill. By first PSN: how many PSNs, their payload, and their charge."""
 
 
-class Inflow:
+class ReceiveStream:
     """Hands each byte to its sink once, in order."""
 
     __slots__ = (

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from aioucx.engine.tls.guard import Guard
+from aioucx.engine.tls.channel import TlsChannel
 from aioucx.errors import ConnectError, EndpointResetError, PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Node, Packet
@@ -141,9 +141,9 @@ def test_nobody_inherits_an_endpoint_through_a_reset(side):
 
 def test_a_server_that_cannot_prove_itself_is_not_believed(monkeypatch):
     scene = Scene(key_file=key_file())
-    scene.far.tls._secret, check = bytes(32), Guard._proof
+    scene.far.tls._secret, check = bytes(32), TlsChannel._proof
     monkeypatch.setattr(  # the intruder takes any proof
-        Guard,
+        TlsChannel,
         "_proof",
         lambda self, by_server: check(self if by_server else scene.near.tls, by_server),
     )

@@ -15,7 +15,7 @@ _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class Barrier:
+class EngineGuard:
     """Runs commands one at a time, and never lets the engine go on from half of one.
 
     If anything is thrown inside, be it by a signal handler or a bug, the shared books may be wrong.

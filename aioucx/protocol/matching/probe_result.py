@@ -6,7 +6,7 @@ from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.receive import Receive
 
 
-class Sighting:
+class ProbeResult:
     """What a probe found. If it is claimed, only its own `recv` can match it."""
 
     __slots__ = ("_inbox", "connection", "size", "tag")

@@ -17,7 +17,7 @@ def test_an_interrupt_at_each_line_of_a_send_ends_all_connections_on_both_sides(
         _, bystander = scene.connect(scene.client)
         how = TAG_CHANNEL, 0, [b"request"], True, False, scene.network.now
         try:
-            scene.client.engine.barrier.run(Fuse(lines).burn, scene.near.send, *how)
+            scene.client.engine.guard.run(Fuse(lines).burn, scene.near.send, *how)
         except Interrupt:
             scene.run(0.01)
         else:

@@ -4,7 +4,7 @@ from aioucx.engine cimport threads as threading
 
 
 @cython.final
-cdef class Barrier:
+cdef class EngineGuard:
     cdef public bint lent
     cdef public object recall
     cdef public unsigned long thread

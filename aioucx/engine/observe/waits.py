@@ -227,6 +227,6 @@ def _need_of_other(call: str, connection: Connection) -> Need:
         return Need(f"a send{earlier}, which waits for {need.what}", need.from_program)
     if isinstance(session.send_credit, WindowSendCredit) and session.send_credit.retries:
         return _REFUSED
-    window = connection.epoch.outflow.window
+    window = connection.epoch.send_stream.window
     outstanding = counted(window.next_psn - window.acked_psn, "datagram")
     return Need(f"the peer to acknowledge {outstanding}")

@@ -10,7 +10,7 @@ cdef Py_ssize_t ACK_NOW, FIRST_LEASE, PATIENT, WANT_LEASE, WRAP
 
 
 @cython.final
-cdef class Inflow:
+cdef class ReceiveStream:
     cdef public Py_ssize_t ping
     cdef readonly Py_ssize_t expected
     cdef readonly double ack_at

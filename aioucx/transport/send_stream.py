@@ -51,8 +51,8 @@ MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no
 TOO_SOON = 3 / 4  # of the least round trip: an ACK this soon after a repair is for the first try
 
 
-class Outflow:
-    """Gets every byte of `source` to the peer's `Inflow`.
+class SendStream:
+    """Gets every byte of `source` to the peer's `ReceiveStream`.
 
     Attributes:
         held: Whether the last `transmit` left bytes that only an ACK can free.
@@ -106,7 +106,9 @@ class Outflow:
         self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
         self._turn_patience = 0.0  # seconds more before a probe, while senders take turns
-        self._heard = emitter.inflow.expected  # the peer's PSN, when our last lone datagram left
+        self._heard = (
+            emitter.receive_stream.expected
+        )  # the peer's PSN, when our last lone datagram left
         self._patient = False  # whether the oldest batch was
         self._ping = 0
         self._ping_psn = first_psn
@@ -156,7 +158,7 @@ class Outflow:
             return False
         if (payload := source.pull_lone()) is None:
             return False
-        psn, heard = window.next_psn, self._emitter.inflow.expected
+        psn, heard = window.next_psn, self._emitter.receive_stream.expected
         self._patient = heard != self._heard and path.may_be_patient
         self._heard, self.probe_at = heard, now + self._rtt.probe_timeout
         if self._patient and now >= path.neighbour.calm_at:

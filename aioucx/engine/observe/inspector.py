@@ -10,8 +10,8 @@ from itertools import chain, islice, zip_longest
 
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
-from aioucx.engine.snapshots import connection_stats
-from aioucx.engine.waits import (
+from aioucx.engine.observe.snapshots import connection_stats
+from aioucx.engine.observe.waits import (
     Waits,
     busy_operations,
     describe,

@@ -27,7 +27,7 @@ class Sponsor(Protocol):
     """Who answers for a connection until the application has it: its dial, or the admission."""
 
     def handle_secured(self) -> None:
-        """Both sides have accepted each other. Call `Guard.let_in`, or refuse."""
+        """Both sides have accepted each other. Call `TlsChannel.let_in`, or refuse."""
 
     def handle_refusal(self, reason: str) -> None:
         """The peer does not let us in."""
@@ -36,7 +36,7 @@ class Sponsor(Protocol):
         """The connection will never open. This may be said more than once."""
 
 
-class Guard:
+class TlsChannel:
     """The first session confirms what went in the clear, and agrees a secret.
 
     Anyone on the path can forge a RESET, and clients without certificates all look alike. So each

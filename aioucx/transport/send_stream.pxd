@@ -17,7 +17,7 @@ cdef double AT_ONCE, GRANULARITY, IDLE_TIME, LEASE_TERM, NEVER, PATIENT_GRID, PA
 
 
 @cython.final
-cdef class Outflow:
+cdef class SendStream:
     cdef public SendWindow window
     cdef public bint held
     cdef readonly double probe_at

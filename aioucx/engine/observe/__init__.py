@@ -1,0 +1,1 @@
+"""What looks at an engine and changes nothing: statistics, inspection and traces."""
