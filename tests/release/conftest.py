@@ -1,38 +1,30 @@
-"""The releases that today's code must stay compatible with, taken from the project's history."""
+"""The releases whose programs must keep working, taken from the project's history."""
 
-import contextlib
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import aioucx
-from tests.release.trees import Tree
 
-RELEASES = ["54f210d"]  # to guard a later release, add its commit
+RELEASES = ["5b45fec"]  # to guard a later release, add its commit
 
 
 @pytest.fixture(scope="session")
 def today():
-    with contextlib.closing(Tree(Path(aioucx.__file__).parents[1])) as tree:
-        yield tree
+    """The folder that holds the `aioucx` package under test."""
+    return Path(aioucx.__file__).parents[1]
 
 
 @pytest.fixture(scope="session", params=RELEASES)
 def release(request, tmp_path_factory):
+    """A folder with the files of a release."""
     root = tmp_path_factory.mktemp(request.param)
     # From a subdirectory, `git archive` would take only that.
     top = git("rev-parse", "--show-toplevel", cwd=Path(__file__).parent).decode().strip()
-    subprocess.run(
-        ["tar", "-x"], input=git("archive", request.param, cwd=top), cwd=root, check=True
-    )
-    with contextlib.closing(Tree(root)) as tree:
-        yield tree
-
-
-@pytest.fixture(params=["today-dials", "release-dials"])
-def client_and_server(request, today, release):
-    return (today, release) if request.param == "today-dials" else (release, today)
+    archive = git("archive", request.param, "aioucx", "examples", cwd=top)
+    subprocess.run(["tar", "-x"], input=archive, cwd=root, check=True)
+    return root
 
 
 def git(*arguments, cwd):

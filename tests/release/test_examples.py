@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +15,14 @@ AT_ONCE = 3  # several of them mostly wait
 
 def test_each_example_runs_to_its_end(release, today):
     def run(example):
-        with today.start(example, process_group=0) as process:
+        with subprocess.Popen(
+            [sys.executable, example],
+            env=os.environ | {"PYTHONPATH": str(today)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            process_group=0,
+        ) as process:
             try:
                 output, _ = process.communicate(timeout=PATIENCE)
             except BaseException:
@@ -22,7 +31,7 @@ def test_each_example_runs_to_its_end(release, today):
         failed = process.returncode or not output or re.search("Traceback|Warning:", output)
         return f"{example.name} ended with {process.returncode}:\n{output}" if failed else ""
 
-    examples = sorted((release.root / "examples").glob("*.py"))
+    examples = sorted((release / "examples").glob("*.py"))
     assert examples
     unchanged = {example.read_bytes() for example in TODAYS_EXAMPLES.glob("*.py")}
     examples = [example for example in examples if example.read_bytes() not in unchanged]

@@ -1,5 +1,11 @@
 """Every public name, parameter and flag of a release is still there."""
 
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 BY_PLACE = {"POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"}
@@ -43,12 +49,18 @@ def stands_for(now, was, same_place):
     return by_place and by_name
 
 
+def surface_of(root):
+    """Two versions of aioucx cannot share a process."""
+    command = [sys.executable, Path(__file__).with_name("surface.py")]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(root)})
+    package, surface = json.loads(printed)
+    assert Path(package).parents[1] == root, "it imported the wrong version"
+    return surface
+
+
 @pytest.fixture(scope="module")
 def surfaces(release, today):
-    programs = release.program("surface"), today.program("surface")
-    for program in programs:
-        program.request()
-    return [program.result() for program in programs]
+    return surface_of(release), surface_of(today)
 
 
 def test_nothing_public_is_gone_or_changed(surfaces):
@@ -65,6 +77,12 @@ def test_nothing_public_is_gone_or_changed(surfaces):
         "aioucx.Config.recv_budget",
         "aioucx.Stats.retransmits",
         "aioucx.PeerLostError is a ConnectionError",
+        "aioucx.sync.Endpoint.recv_obj",
+        "aioucx.sync.Message.data",
+        "aioucx.rpc.Client.stream",
+        "aioucx.rpc.RemoteError.type_name",
+        "aioucx.pubsub.Event.missed",
+        "aioucx.objects.encode",
         "aioucx.testing.Direction.TO_SERVER",
         "aioucx.integrations.dask.Backend",
         "aioucx.integrations.ucxx.exceptions.UCXCanceled",

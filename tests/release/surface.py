@@ -1,18 +1,20 @@
-"""Describes everything that a program can name: `{"aioucx.Worker.listen": facts, ...}`."""
+"""Prints everything that a program can name: `{"aioucx.Worker.listen": facts, ...}`."""
 
 import asyncio
 import dataclasses
 import enum
 import importlib
 import inspect
+import json
+import logging
 import pkgutil
 
 import typer
-from serving import serve
 
 import aioucx
 import aioucx.integrations
 import aioucx.testing
+from aioucx import objects, pubsub, rpc, sync
 from aioucx.cli.app import app
 from aioucx.integrations import ucxx
 
@@ -21,22 +23,31 @@ HOST = "127.0.0.1"
 RETURNED = {
     *("ActiveMessage", "Endpoint", "Listener", "Message", "Probe", "ProtocolRange", "Region"),
     *("RelayStats", "SocketFeatures", "Stats", "TagProbeResult"),
+    *("EndpointSnapshot", "UnreadMessages", "WaitingCall", "WorkerSnapshot"),
+    *("Event", "Publisher", "Server", "Subscription"),
 }
 PROTOCOLS = {
     f"__{name}__"
-    for name in ("aenter", "aexit", "aiter", "anext", "enter", "exit", "getitem", "iter", "len")
+    for name in (
+        *("aenter", "aexit", "aiter", "anext", "await"),
+        *("enter", "exit", "getitem", "iter", "len", "next"),
+    )
 }
 LITERAL = type(None) | int | float | str | bytes
 
 
 def describe_all():
-    modules = [aioucx, aioucx.testing]
+    modules = [aioucx, aioucx.testing, objects, pubsub, rpc, sync]
     for found in pkgutil.iter_modules(aioucx.integrations.__path__, "aioucx.integrations."):
         modules.append(importlib.import_module(found.name))
     surface = {}
     for module in modules:
         surface.update(describe(module.__name__, module))
-    for name, instance in asyncio.run(make_instances()).items():
+    instances = sync_instances()
+    for make in core_instances, service_instances, ucxx_instances:
+        instances |= asyncio.run(make())
+    # These have the attributes that no class shows, and the classes that no module exports.
+    for name, instance in instances.items():
         surface.update(describe(name, type(instance)))
         for attribute in filter(is_public, dir(instance)):
             if not hasattr(type(instance), attribute):
@@ -109,8 +120,11 @@ def describe_command(name, command):
         yield from describe_command(f"{name} {word}", subcommand)
 
 
-async def make_instances():
-    """Live objects, for the attributes that no class shows and the classes that none exports."""
+def named(module, *instances):
+    return {f"{module.__name__}.{type(each).__name__}": each for each in instances}
+
+
+async def core_instances():
     async with aioucx.Worker() as worker, aioucx.testing.Relay(HOST, worker.port) as relay:
         listener, active = worker.listen(), asyncio.Queue()
         worker.set_am_handler(0, active.put)
@@ -121,12 +135,40 @@ async def make_instances():
             await client.flush()
             found = [worker, listener, client, server.probe(), await server.recv()]
             found += [await active.get(), worker.map_memory(bytearray(8))]
-    instances = {f"aioucx.{type(each).__name__}": each for each in found}
-    instances["aioucx.testing.Relay"] = relay
+    return named(aioucx, *found) | named(aioucx.testing, relay)
+
+
+def sync_instances():
+    with sync.Worker() as worker:
+        listener = worker.listen()
+        with sync.connect(HOST, worker.port) as client:
+            server = listener.accept()
+            client.send(b"")
+            client.flush()
+            return named(sync, worker, listener, client, server.probe(), server.recv())
+
+
+async def service_instances():
+    async def fail():
+        raise ValueError
+
+    logging.getLogger("aioucx.rpc").disabled = True
+    async with await rpc.serve({"fail": fail}) as server, rpc.Client(HOST, server.port) as client:
+        [error] = await asyncio.gather(client.call("fail"), return_exceptions=True)
+        instances = named(rpc, server, client, error)
+    async with (
+        await pubsub.serve() as publisher,
+        await pubsub.subscribe(HOST, publisher.port) as subscription,
+    ):
+        publisher.publish("topic", None)
+        return instances | named(pubsub, publisher, subscription, await anext(subscription))
+
+
+async def ucxx_instances():
     accepted = asyncio.Queue()
     listener = ucxx.create_listener(accepted.put_nowait)
     endpoint = await ucxx.create_endpoint(HOST, listener.port)
-    instances |= {
+    instances = {
         "ucxx's Listener": listener,
         "ucxx's Endpoint": endpoint,
         "ucxx's TagProbeResult": endpoint.tag_probe(),
@@ -139,4 +181,4 @@ async def make_instances():
 
 
 if __name__ == "__main__":
-    serve(describe_all)
+    print(json.dumps([aioucx.__file__, describe_all()]))
