@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from ssl import SSLContext
 from time import monotonic
@@ -220,6 +220,16 @@ async def greet(
 def unexpected(tag: int, expected: str) -> ProtocolError:
     """The error for a message that the protocol has no place for."""
     return ProtocolError(f"expected {expected}, and got a message with tag {tag:#x}")
+
+
+def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that begins only after its creator has recorded it, even on a loop of eager tasks."""
+    return asyncio.Task(work, loop=asyncio.get_running_loop())
+
+
+def encode(value: object) -> bytes:
+    """A value as it is now. The parts of `objects.encode` would follow its arrays' changes."""
+    return b"".join(objects.encode(value))
 
 
 def decode(data: bytes | bytearray, what: str) -> Any:

@@ -4,12 +4,17 @@ import asyncio
 import contextlib
 import gc
 import signal
+from pathlib import Path
 
 import pytest
 import uvloop
 
 import aioucx
 from aioucx.testing import Relay
+
+# The async tests of these directories run with eager tasks where Python has them (3.12 and later).
+# That is in place of ordinary tasks, which CI's run on Python 3.11 covers, at no cost in time.
+EAGER_DIRECTORIES = ["services"]
 
 
 def pytest_configure():
@@ -26,7 +31,17 @@ def pytest_collection_finish():
 
 def pytest_asyncio_loop_factories(item):
     stock = {"asyncio": asyncio.new_event_loop}
-    return stock | {"uvloop": uvloop.new_event_loop} if "each_loop" in item.fixturenames else stock
+    opted_in = item.path.relative_to(Path(__file__).parent).parts[0] in EAGER_DIRECTORIES
+    eager = {"eager": eager_loop} if opted_in and hasattr(asyncio, "eager_task_factory") else {}
+    if "each_loop" in item.fixturenames:
+        return stock | eager | {"uvloop": uvloop.new_event_loop}
+    return eager or stock
+
+
+def eager_loop():
+    loop = asyncio.new_event_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    return loop
 
 
 @pytest.fixture

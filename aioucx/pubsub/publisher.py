@@ -10,10 +10,10 @@ from time import monotonic
 from typing import Any
 
 import aioucx
-from aioucx import objects, service
+from aioucx import service
 from aioucx.pubsub import wire
+from aioucx.pubsub.routes import Routes
 
-_MAX_ROUTES = 4096  # topics whose subscribers are remembered
 _LINGER = 0.001  # seconds for which events gather, while each turn of the loop brings more
 
 
@@ -46,7 +46,7 @@ class Publisher(service.Service):
         super().__init__(logging.getLogger("aioucx.pubsub"), wire.SUBSCRIBE, wire.NAME)
         self._backlog = backlog
         self._feeds: set[_Feed] = set()
-        self._routes: dict[str, list[_Feed]] = {}
+        self._routes = Routes[_Feed]()
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._gathered = 0  # events since the feeds were last woken
@@ -64,11 +64,10 @@ class Publisher(service.Service):
             raise RuntimeError("a publisher belongs to its loop: use loop.call_soon_threadsafe")
         if self._stopping:
             raise aioucx.EndpointClosedError(f"the publisher on port {self.port} is shut down")
-        feeds = self._routes.get(topic) if type(topic) is str else None
-        if feeds is None:
-            feeds = self._route(topic)
+        wire.check_topic(topic)
+        feeds = self._routes.find(topic)
         # Encoded apart, so that a value that a subscriber cannot read costs it no other event.
-        event = b"".join(objects.encode((topic, b"".join(objects.encode(value)))))
+        event = service.encode((topic, service.encode(value)))
         for feed in feeds:
             feed.queue.append(event)
             feed.offered += 1
@@ -85,23 +84,17 @@ class Publisher(service.Service):
         while self._due:
             self._due.pop().wake()
 
-    def _route(self, topic: str) -> list["_Feed"]:
-        wire.check_topic(topic)
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        feeds = [feed for feed in self._feeds if topic.startswith(feed.prefixes)]
-        self._routes[topic] = feeds
-        return feeds
-
     async def _serve(self, endpoint: aioucx.Endpoint, greeting: Any) -> None:
         feed = _Feed(endpoint, self._backlog, *_checked_subscription(greeting))
         self._feeds.add(feed)
-        self._routes.clear()
+        for prefix in feed.prefixes:
+            self._routes.add(prefix, feed)
         try:
             await feed.run()
         finally:
             self._feeds.remove(feed)
-            self._routes.clear()
+            for prefix in feed.prefixes:
+                self._routes.discard(prefix, feed)
 
     def _wind_down(self) -> None:
         for feed in self._feeds:
@@ -141,7 +134,7 @@ class _Feed:
 
     async def run(self) -> None:
         endpoint, loop = self._endpoint, asyncio.get_running_loop()
-        watcher = asyncio.create_task(self._watch())
+        watcher = service.spawn(self._watch())
         try:
             await endpoint.send_obj(self._backlog, wire.SUBSCRIBED)
             unconfirmed = 0

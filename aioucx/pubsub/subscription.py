@@ -62,7 +62,7 @@ class Subscription:
     Cancelling the wait for an event loses none. An event that is larger than `max_message_size`,
     or cannot be decoded here, raises `TruncatedError` or `DecodeError` in its turn and counts as
     missed; the iteration can go on. An error that no retry can mend, such as a `ConfigError`, is
-    raised after the last event, and ends it. Leaving `async with` closes it.
+    raised by every read after the last event. Leaving `async with` closes it.
     """
 
     _reader: asyncio.Task[None]
@@ -116,8 +116,7 @@ class Subscription:
 
     async def _wait_for_events(self) -> None:
         if self._closed:
-            failure, self._failure = self._failure, None
-            raise failure or StopAsyncIteration
+            raise self._failure.with_traceback(None) if self._failure else StopAsyncIteration
         self._changed.clear()
         self._waiting += 1
         try:
@@ -139,7 +138,7 @@ class Subscription:
         self._turn_ends = now + _TURN
 
     async def _start(self) -> None:
-        self._reader = asyncio.create_task(self._follow(await self._dialer.dial(self._greet)))
+        self._reader = service.spawn(self._follow(await self._dialer.dial(self._greet)))
         try:
             await asyncio.sleep(0)  # A task that is cancelled before it begins cleans up nothing.
         except asyncio.CancelledError:
@@ -168,6 +167,10 @@ class Subscription:
                 base += _RECONNECTED
         except Exception as error:
             self._failure = error
+        except asyncio.CancelledError:
+            if not self._closed:
+                self._failure = aioucx.PeerLostError("the subscription's task was cancelled")
+            raise
         finally:  # so that whatever ends this task, no iteration waits for ever
             self._closed = True
             self._changed.set()

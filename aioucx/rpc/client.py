@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from ssl import SSLContext
 from time import monotonic
 from typing import Any, Self
 
 import aioucx
-from aioucx import objects, service
+from aioucx import service
 from aioucx.rpc import wire
 from aioucx.rpc.connection import Connection
 
@@ -66,7 +66,7 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {self._dialer}{', closed' if self._closed else ''}>"
 
-    async def call(self, name: str, /, *args: object, **kwargs: object) -> Any:
+    def call(self, name: str, /, *args: object, **kwargs: object) -> Coroutine[Any, Any, Any]:
         """Run a method, once at most, and return its result. Cancelling this cancels the method.
 
         Raises:
@@ -75,7 +75,11 @@ class Client:
             PeerLostError: The connection ended during the call. The method may have run.
             TruncatedError: The result is larger than `max_message_size`.
         """
-        request = _request(name, args, kwargs)
+        return self._call(_request(name, args, kwargs))
+
+    async def _call(self, request: bytes | Exception) -> Any:
+        if isinstance(request, Exception):
+            raise request
         connection = self._current
         if not (connection and connection.is_fresh and connection.try_take_slot(wire.CALL)):
             connection = await self._take_slot(wire.CALL)
@@ -91,21 +95,18 @@ class Client:
         connection.release_slot(wire.CALL)
         return _value_of(reply.data)
 
-    async def stream(
-        self, name: str, /, *args: object, **kwargs: object
-    ) -> AsyncGenerator[Any, None]:
+    def stream(self, name: str, /, *args: object, **kwargs: object) -> AsyncGenerator[Any, None]:
         """Iterate over what an async generator yields. It raises as `call` does.
 
-        The generator runs only a window ahead of the loop that reads it. Leaving that loop early,
-        or cancelling it, cancels the generator.
+        The generator runs only a window ahead of the loop that reads it. Closing or dropping the
+        iterator cancels the generator. Cancelling the wait for an item loses none.
         """
-        request = _request(name, args, kwargs)
-        stream = _Stream(await self._take_slot(wire.OPEN), request)
-        try:
-            while (reply := await stream.take()) != wire.END:
-                yield _value_of(reply)
-        finally:
-            stream.close()
+        return _Items(self._open, _request(name, args, kwargs))
+
+    async def _open(self, request: bytes | Exception) -> "_Stream":
+        if isinstance(request, Exception):
+            raise request
+        return _Stream(await self._take_slot(wire.OPEN), request)
 
     async def close(self) -> None:
         """Cancel the calls under way, which raise `EndpointClosedError`, and disconnect."""
@@ -145,7 +146,7 @@ class Client:
     async def _join_attempt(self) -> Connection:
         if self._attempt is None and not self._closed:
             self._attempt_ended = asyncio.Event()
-            self._attempt = asyncio.create_task(self._connect())
+            self._attempt = service.spawn(self._connect())
             self._attempt.add_done_callback(self._end_attempt)
         if (attempt := self._attempt) is not None:
             await self._attempt_ended.wait()
@@ -173,10 +174,53 @@ class Client:
         return connection
 
 
+class _Items(AsyncGenerator[Any, None]):
+    """A stream's iterator. A real generator would end for good if a read of it timed out."""
+
+    def __init__(
+        self, open: Callable[[bytes | Exception], Awaitable["_Stream"]], request: bytes | Exception
+    ) -> None:
+        self._open, self._request = open, request
+        self._stream: _Stream | None = None
+        self._end: Exception | None = None
+        self._reading = asyncio.Lock()
+
+    def __del__(self) -> None:
+        if self._stream is not None:
+            self._stream.close_soon()
+
+    async def asend(self, value: None) -> Any:
+        try:
+            async with self._reading:
+                if self._end is not None:
+                    raise self._end.with_traceback(None)
+                try:
+                    self._stream = self._stream or await self._open(self._request)
+                    if (reply := await self._stream.take()) == wire.END:
+                        raise StopAsyncIteration
+                    return _value_of(reply)
+                except Exception as error:
+                    self._finish(error)
+                    raise
+        finally:
+            del self  # or a cancelled read's traceback would keep the stream open
+
+    __anext__ = lambda self: self.asend(None)  # noqa: E731
+
+    async def athrow(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
+        self._finish(aioucx.EndpointClosedError("the stream was closed before its end"))
+        raise error or kind
+
+    def _finish(self, end: Exception) -> None:
+        self._end = self._end or end
+        if self._stream is not None:
+            self._stream.close()
+
+
 class _Stream:
     """Receives a stream's replies as they come, so that they take none of the others' credit."""
 
-    def __init__(self, connection: Connection, request: wire.Parts) -> None:
+    def __init__(self, connection: Connection, request: bytes) -> None:
         self._connection = connection
         self._number = next(connection.numbers)
         self._replies: asyncio.Queue[bytearray | Exception] = asyncio.Queue()
@@ -184,7 +228,7 @@ class _Stream:
         self._owed = 0  # bytes by which the server may go on, and has not been told
         self._taken, self._taken_since = 0, monotonic()  # bytes, for the program's rate
         self._ended = False
-        self._reader = asyncio.create_task(self._read(request))
+        self._reader = service.spawn(self._read(request))
         self._reader.add_done_callback(self._finish)
 
     async def take(self) -> bytearray:
@@ -209,6 +253,11 @@ class _Stream:
     def close(self) -> None:
         self._reader.cancel()
 
+    def close_soon(self) -> None:
+        """As `close`, from a finaliser, which may run on any thread."""
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            self._reader.get_loop().call_soon_threadsafe(self.close)
+
     @property
     def _owes_more(self) -> bool:
         return self._owed >= wire.WINDOW // 2 and not self._reader.done()
@@ -223,7 +272,7 @@ class _Stream:
             self._window = max(wanted, self._window)
             self._taken, self._taken_since = 0, now
 
-    async def _read(self, request: wire.Parts) -> None:
+    async def _read(self, request: bytes) -> None:
         endpoint = self._connection.endpoint
         try:
             await wire.send_request(endpoint, wire.OPEN | self._number, request)
@@ -244,10 +293,14 @@ class _Stream:
             self._connection.abandon(wire.OPEN, self._number)
 
 
-def _request(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> wire.Parts:
+def _request(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> bytes | Exception:
+    """The arguments as they are now, or the error for whoever awaits the call."""
     if not isinstance(name, str):
-        raise TypeError(f"a method's name must be a str, not {type(name).__name__}")
-    return objects.encode((name, args, kwargs))
+        return TypeError(f"a method's name must be a str, not {type(name).__name__}")
+    try:
+        return service.encode((name, args, kwargs))
+    except Exception as error:
+        return error
 
 
 def _value_of(data: bytearray) -> Any:

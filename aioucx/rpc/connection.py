@@ -40,7 +40,7 @@ class Connection:
         self._cancellations: set[asyncio.Task[None]] = set()
         self._idle = asyncio.Event()
         self._closed = False
-        self.task = asyncio.create_task(self._close_when_retired())
+        self.task = service.spawn(self._close_when_retired())
 
     @classmethod
     async def greet(cls, endpoint: aioucx.Endpoint) -> "Connection":
@@ -106,7 +106,7 @@ class Connection:
         if self.endpoint.closed:
             self.release_slot(kind)
             return
-        task = asyncio.create_task(self._cancel(number))
+        task = service.spawn(self._cancel(number))
         self._cancellations.add(task)
         task.add_done_callback(self._cancellations.discard)
         task.add_done_callback(lambda _: self.release_slot(kind))

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import inspect
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
 from ssl import SSLContext
 from types import CoroutineType
 from typing import Any
 
 import aioucx
-from aioucx import objects, service
+from aioucx import service
 from aioucx.rpc import wire
 
 Methods = Mapping[str, Callable[..., Any]]
@@ -80,7 +80,7 @@ class Server(service.Service):
         """
         if (endpoint := _caller.get(None)) and endpoint.worker is self._listener.worker:
             service.parse_grace(grace)
-            self._stopper = self._stopper or asyncio.create_task(super().shutdown(grace))
+            self._stopper = self._stopper or service.spawn(super().shutdown(grace))
         else:
             await super().shutdown(grace)
 
@@ -129,7 +129,7 @@ class _Session:
         self._chores: set[asyncio.Task[None]] = set()
 
     async def read(self) -> None:
-        endpoint, calls, loop = self._endpoint, self._calls, asyncio.get_running_loop()
+        endpoint, calls = self._endpoint, self._calls
         # The client keeps to the bound. Beside its calls and its streams, as many of each may
         # have yet to hear that their last reply has arrived.
         most_tasks = 4 * self._max_calls + 2
@@ -147,7 +147,7 @@ class _Session:
             if kind == wire.CALL or kind == wire.OPEN:
                 if number in calls:
                     raise service.ProtocolError("a call has the number of another")
-                calls[number] = loop.create_task(self._answer(kind, number, body))
+                calls[number] = service.spawn(self._answer(kind, number, body))
                 # Let the task begin: its receive of a body must be the earliest, and a lone call
                 # should not wait while our receive polls.
                 if not body or (len(calls) == 1 and endpoint.probe() is None):
@@ -182,7 +182,7 @@ class _Session:
             with contextlib.suppress(ConnectionError):
                 await self._endpoint.send(b"", tag)
 
-        self._chores.add(task := asyncio.create_task(send()))
+        self._chores.add(task := service.spawn(send()))
         task.add_done_callback(self._chores.discard)
 
     async def _answer(self, kind: int, number: int, body: bytearray | Exception) -> None:
@@ -203,40 +203,35 @@ class _Session:
             running = name
             if kind == wire.OPEN:
                 await self._stream(number, result)
-                reply: wire.Parts = [wire.END]
+                reply = wire.END
             else:
                 if type(result) is CoroutineType or inspect.isawaitable(result):
                     result = await result
-                reply = objects.encode((result,))
+                reply = service.encode((result,))
         except (KeyboardInterrupt, SystemExit, GeneratorExit):
             raise
         except BaseException as error:  # even a method's own CancelledError gets an answer
             if running is not None:
                 self._log_failure(running, number, error)
-            reply = objects.encode((type(error).__name__, _text_of(error)))
+            reply = service.encode((type(error).__name__, _text_of(error)))
         if number not in self._calls:
             return
         try:
-            over = len(reply) == 1 and self._endpoint.try_send(reply[0], wire.REPLY | number)
+            over = self._endpoint.try_send(reply, wire.REPLY | number)
         except ConnectionError:
             over = True
         if over:
             del self._calls[number]
         else:  # This waits, and the program may still cancel the task that ran its method.
-            self._calls[number] = asyncio.create_task(self._conclude(number, reply))
+            self._calls[number] = service.spawn(self._conclude(number, reply))
 
-    async def _conclude(self, number: int, reply: wire.Parts) -> None:
+    async def _conclude(self, number: int, reply: bytes) -> None:
         try:
-            await self._reply(number, reply)
+            await self._endpoint.send(reply, wire.REPLY | number)
         except ConnectionError:
             pass  # which ends `read` too
         finally:
             self._calls.pop(number, None)
-
-    def _reply(self, number: int, parts: wire.Parts) -> Awaitable[None]:
-        if len(parts) == 1:
-            return self._endpoint.send(parts[0], wire.REPLY | number)
-        return self._endpoint.send_vectored(parts, wire.REPLY | number)
 
     def _look_up(self, data: bytearray) -> tuple[str, Callable[..., Any], Any, Any]:
         call = service.decode(data, "the call")
@@ -254,9 +249,9 @@ class _Session:
             async for item in items:
                 if number not in self._calls:  # it swallowed its cancellation
                     break
-                parts = objects.encode((item,))
-                await self._reply(number, parts)
-                await window.spend(sum(map(len, parts)) + wire.ITEM_COST)
+                reply = service.encode((item,))
+                await self._endpoint.send(reply, wire.REPLY | number)
+                await window.spend(len(reply) + wire.ITEM_COST)
         finally:
             self._windows.pop(number, None)
             if isinstance(items, AsyncGenerator):

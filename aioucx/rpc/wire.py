@@ -37,8 +37,6 @@ ITEM_COST = 256  # bytes of the window that an item takes beside its own
 END = b"\x90"  # [] in msgpack
 _ERROR = b"\x92"  # how a list of two begins
 
-Parts = list[bytes | memoryview]
-
 
 def ends_stream(reply: bytearray) -> bool:
     return reply.startswith((END, _ERROR))
@@ -52,9 +50,9 @@ def unpack_count(data: bytearray) -> int:
     return int.from_bytes(data[:8], "little")
 
 
-async def send_request(endpoint: aioucx.Endpoint, tag: int, parts: Parts) -> None:
-    if len(parts) == 1 and len(parts[0]) <= LARGEST_INLINE:
-        await endpoint.send(parts[0], tag)
+async def send_request(endpoint: aioucx.Endpoint, tag: int, request: bytes) -> None:
+    if len(request) <= LARGEST_INLINE:
+        await endpoint.send(request, tag)
     else:
         await endpoint.send(b"", tag)
-        await endpoint.send_vectored(parts, BODY | tag & NUMBER_BITS)
+        await endpoint.send(request, BODY | tag & NUMBER_BITS)

@@ -148,9 +148,9 @@ async def test_what_ends_the_reconnecting_is_raised_and_is_no_quiet_end(network,
     key_file.unlink()
     await publisher.shutdown()
     assert (await anext(events)).topic == "last"
-    with pytest.raises(aioucx.ConfigError, match="key_file"):
-        await anext(events)
-    assert [event async for event in events] == []
+    for _ in range(2):
+        with pytest.raises(aioucx.ConfigError, match="key_file"):
+            await anext(events)
 
 
 @each_way
