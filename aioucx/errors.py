@@ -4,6 +4,8 @@
 class Error(Exception):
     """The base of all of aioucx's exceptions."""
 
+    end_of: int | None = None  # internal: the id of the connection whose end it reports
+
 
 class ConnectError(Error, ConnectionError):
     """No connection was made: the host is unknown, silent or refused, or the port is taken."""
@@ -46,7 +48,7 @@ class WithdrawnError(Error):
 
 
 class UnsupportedError(Error):
-    """The peer runs an older release, which lacks a feature that the call needs."""
+    """This platform or mode cannot do what the call needs."""
 
 
 class ForkedError(Error, RuntimeError):

@@ -32,7 +32,6 @@ from aioucx.errors import (
     EndpointResetError,
     Error,
     PeerLostError,
-    UnsupportedError,
 )
 from aioucx.inspection import EndpointSnapshot
 from aioucx.net.names import plain_address
@@ -180,11 +179,8 @@ class Endpoint:
         only stops the waiting for earlier sends to start.
 
         Raises:
-            UnsupportedError: The peer runs a release that lacks this.
         """
         connection = self._usable()
-        if not connection.offers_eof:
-            raise UnsupportedError(f"{connection.name} runs a release of aioucx without send_eof")
         await self._finish(self._guard.run(connection.send_eof, monotonic()))
 
     async def recv(

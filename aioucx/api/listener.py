@@ -10,6 +10,7 @@ from aioucx.api.endpoint import Endpoint
 from aioucx.api.handlers import Handler, serve
 from aioucx.api.refusals import Screen
 from aioucx.api.shutdown import Shutdown
+from aioucx.engine import Refusal
 from aioucx.errors import EndpointClosedError
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ class Listener:
         if self._host.closing and worker._tasks.keys() - {asyncio.current_task()}:
             await worker._close_all([], worker._tasks, hurry, patient=True)
 
-    def _refusal(self, address: tuple[str, int], screened: bool) -> str | None:
+    def _refusal(self, address: tuple[str, int], screened: bool) -> Refusal | None:
         """Why a client is refused, if it is. One back from a TLS handshake is `screened`."""
         if refusal := refusals.by_backlog(self._backlog, self.worker.config.accept_backlog):
             return refusal

@@ -32,6 +32,7 @@ from aioucx.engine import (
     Address,
     Connection,
     ConnectionRequest,
+    Refusal,
     Upcalls,
 )
 from aioucx.errors import EndpointClosedError
@@ -340,7 +341,7 @@ class Worker:
 
     # What its host tells it.
 
-    def _screen(self, request: ConnectionRequest) -> str | None:
+    def _screen(self, request: ConnectionRequest) -> Refusal | None:
         if self._listener is not None:
             return self._listener._refusal(names.plain_address(request.address), request.secured)
         return None if request.by_packed_address else NOT_LISTENING

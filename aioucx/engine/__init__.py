@@ -22,6 +22,7 @@ from aioucx.protocol.upcalls import Upcalls
 from aioucx.transport.link import Address, Route, format_address
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import ALL_BITS, KEY_SIZE, RMA_OPERATIONS, STREAM_CHANNEL, TAG_CHANNEL
+from aioucx.wire.handshake import Refusal, RefusalCode
 
 __all__ = [
     "ALL_BITS",
@@ -52,6 +53,8 @@ __all__ = [
     "ProbeResult",
     "ProtocolRange",
     "Receive",
+    "Refusal",
+    "RefusalCode",
     "Route",
     "Send",
     "Upcalls",

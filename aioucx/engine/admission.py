@@ -15,14 +15,20 @@ from aioucx.wire import datagrams, handshake
 from aioucx.wire.datagrams import MalformedError
 from aioucx.wire.frames import BrokenStreamError
 from aioucx.wire.greeting import Greeting
-from aioucx.wire.handshake import COOKIE_SIZE, TLS_FEATURE, VERSION, Parameters
+from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters, Refusal, RefusalCode
 
 WORKER_ID_SIZE = 8
-# Clients that wait for a listener know these reasons by their text, in every release.
-NOT_LISTENING = "the worker there is not listening"
-CLOSING = "the worker is closing"
-HAS_NO_TLS = "it does not use TLS, and this side requires it"
-REQUIRES_TLS = "it requires TLS (ssl= or key_file), and this side does not use it"
+NOT_LISTENING = Refusal(RefusalCode.NOT_LISTENING, "the worker there is not listening")
+CLOSING = Refusal(RefusalCode.CLOSING, "the worker is closing")
+HAS_NO_TLS = Refusal(RefusalCode.TLS_MISMATCH, "it does not use TLS, and this side requires it")
+REQUIRES_TLS = Refusal(
+    RefusalCode.TLS_MISMATCH, "it requires TLS (ssl= or key_file), and this side does not use it"
+)
+WRONG_WORKER = Refusal(
+    RefusalCode.WRONG_WORKER,
+    "the packed address is that of another worker, which had this port before",
+)
+REPLAYED = Refusal(RefusalCode.OTHER, "that connection is already over")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +75,11 @@ class Admission:
         """Take a HELLO or a CONFIRM."""
         if version != VERSION:
             reason = f"it speaks wire version {VERSION}, and this side version {version}"
-            answer = datagrams.REJECT, handshake.pack_reason(reason)
+            answer = Refusal(RefusalCode.VERSION, reason).pack(client_id)
         elif known := self._context.by_peer.get((address, client_id)):
-            answer = datagrams.ACCEPT, known.local.pack()
+            accept = handshake.pack(datagrams.ACCEPT, client_id, known.local.pack())
+            self._context.link.send(accept, address, source)
+            return
         elif (
             kind == datagrams.CONFIRM
             and (round_trip := self._cookies.age(body[:COOKIE_SIZE], address, client_id, now))
@@ -85,13 +93,18 @@ class Admission:
             )
             return
         else:
-            answer = datagrams.CHALLENGE, self._cookies.make(address, client_id, now)
-        if len(answer[1]) > len(body) and answer[0] != datagrams.ACCEPT:
+            cookie = self._cookies.make(address, client_id, now)
+            answer = handshake.pack(datagrams.CHALLENGE, client_id, cookie)
+        if len(answer) > datagrams.HEADER_SIZE + len(body):
             raise MalformedError("a handshake without its padding")
-        self._context.link.send(handshake.pack(answer[0], client_id, answer[1]), address, source)
+        self._context.link.send(answer, address, source)
 
     def answer(
-        self, request: ConnectionRequest, refusal: str | None, now: float, screened: bool = False
+        self,
+        request: ConnectionRequest,
+        refusal: Refusal | None,
+        now: float,
+        screened: bool = False,
     ) -> None:
         """Refuse a client, or let it in if there is credit for it. Only a first answer counts."""
         context, client_id = self._context, request.peer.connection_id
@@ -105,32 +118,35 @@ class Admission:
             verdict = refusal or self._mismatch(request.peer)
             if verdict is None and not self._handshakes.make_room(now):
                 return  # it will confirm again
-            verdict = verdict or context.admit()
-            self._cookies.spend(client_id, verdict or "that connection is already over")
+            if verdict is None and (problem := context.admit()) is not None:
+                verdict = Refusal(RefusalCode.NO_BUDGET, problem)
+            self._cookies.spend(client_id, verdict or REPLAYED)
             if verdict is not None:
-                context.log("info", "refused", peer=format_address(request.address), cause=verdict)
+                context.log(
+                    "info", "refused", peer=format_address(request.address), cause=verdict.text
+                )
         if verdict is None:
             connection = self._accept(request, now)
             connection.screened = screened
-            kind, body = datagrams.ACCEPT, connection.local.pack()
+            answer = handshake.pack(datagrams.ACCEPT, client_id, connection.local.pack())
         else:
-            kind, body = datagrams.REJECT, handshake.pack_reason(verdict)
-        context.link.send(handshake.pack(kind, client_id, body), request.address, request.source)
+            answer = verdict.pack(client_id)
+        context.link.send(answer, request.address, request.source)
 
-    def _mismatch(self, peer: Parameters) -> str | None:
-        if TLS_FEATURE in peer.required:
+    def _mismatch(self, peer: Parameters) -> Refusal | None:
+        if peer.tls:
             return HAS_NO_TLS if self.credentials is None else None
         return None if self.credentials is None else REQUIRES_TLS
 
     def _accept(self, request: ConnectionRequest, now: float) -> Connection:
         context, peer = self._context, request.peer
         route = context.link.route(request.address, request.source)
-        local = context.parameters(route)
+        local = context.parameters(route, tls=self.credentials is not None)
         if self.credentials is None:
             connection = Connection(context, route, local, peer, request.round_trip, now)
             context.announce(connection, accepted=True)
             return connection
-        local, applicant = replace(local, required=(TLS_FEATURE,)), Applicant(context, request)
+        applicant = Applicant(context, request)
         parameters = Greeting(client=request.packed, server=local.pack())
         channel = TlsChannel(context, self._handshakes, self.credentials, applicant, parameters)
         connection = Connection(context, route, local, peer, request.round_trip, now, channel)
@@ -139,9 +155,9 @@ class Admission:
         return connection
 
     def _handle_request(self, request: ConnectionRequest, now: float) -> None:
-        refusal = self._cookies.verdict(request.peer.connection_id) or request.peer.objection()
+        refusal = self._cookies.verdict(request.peer.connection_id)
         if request.peer.worker_id not in (b"", self.worker_id):
-            refusal = "the packed address is that of another worker, which had this port before"
+            refusal = WRONG_WORKER
         if refusal is None:
             self._context.events.append(
                 (partial(self._context.host.handle_request, request), False)
@@ -166,7 +182,7 @@ class Applicant:
         request = replace(self._request, address=self.connection.address, secured=True)
         self._context.events.append((partial(self._context.host.handle_request, request), False))
 
-    def answer(self, refusal: str | None) -> None:
+    def answer(self, refusal: Refusal | None) -> None:
         channel = self.connection.tls
         assert channel is not None
         try:
@@ -177,8 +193,8 @@ class Applicant:
         except BrokenStreamError as error:
             self.connection.give_up(error)
 
-    def handle_refusal(self, reason: str) -> None:
-        raise BrokenStreamError(f"it refused: {reason}")
+    def handle_refusal(self, refusal: Refusal) -> None:
+        raise BrokenStreamError(f"it refused: {refusal.text}")
 
     def handle_failure(self, cause: str, by_tls: bool) -> None:
         if not self._refused:

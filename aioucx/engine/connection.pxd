@@ -17,7 +17,7 @@ cdef Py_ssize_t BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT, TAG_CHANNEL
 
 @cython.final
 cdef class Connection:
-    cdef public object id, peer, route, unreported_reset, move, port_refusal, holder
+    cdef public object id, peer, route, unreported_reset, move, port_check, holder
     cdef public bint end_reported, aborted, dropped_unread, read_out, screened
     cdef readonly object tls, local, name, cause, loss, selection
     cdef readonly tuple address
@@ -31,7 +31,7 @@ cdef class Connection:
     cdef readonly list unread
     cdef bint _reset_lost_messages, _wants_eof, _ended_flushed
     cdef dict _end_watchers
-    cdef object _sending_ended, _quiet_watch, _closing
+    cdef object _sending_ended, _closing
     cdef Py_ssize_t _data_tags, _earlier_datagrams, _reset_tries
     cdef Liveness _liveness
     cdef Timer _timer

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from aioucx.counters import Counters
-from aioucx.engine.closing import Closing, QuietWatch
+from aioucx.engine.closing import Closing
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
 from aioucx.engine.move import Move
 from aioucx.engine.observe.snapshots import connection_stats
-from aioucx.engine.refusal import Refusal
+from aioucx.engine.port_check import PortCheck
 from aioucx.engine.sending import BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.channel import TlsChannel
@@ -32,13 +32,15 @@ from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
 from aioucx.stats import Stats
 from aioucx.transport.link import Address, Route, format_address
-from aioucx.transport.liveness import STALL, Liveness
+from aioucx.transport.liveness import Liveness
 from aioucx.transport.path import Path
 from aioucx.transport.rtt import AT_ONCE, NEVER
 from aioucx.wire import datagrams, frames
 from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
-from aioucx.wire.handshake import EOF_FEATURE, Parameters, pack_reason, unpack_reason
+from aioucx.wire.handshake import Parameters, pack_reason, unpack_reason
+
+CUT_SHORT = "closed the endpoint before it had sent everything"
 
 
 class Connection:
@@ -59,7 +61,7 @@ class Connection:
         tls: What guards it, if it has TLS.
         screened: Whether the peer was let in by its address, so that only its port may change.
         move: Set while another address claims to be the peer's.
-        port_refusal: Set while the network says that the peer's port is closed.
+        port_check: Set while the network says that the peer's port is closed.
         holder: For the host: what is to live for as long as this does.
     """
 
@@ -71,7 +73,6 @@ class Connection:
         "_end_watchers",
         "_ended_flushed",
         "_liveness",
-        "_quiet_watch",
         "_reset_at",
         "_reset_lost_messages",
         "_reset_tries",
@@ -98,7 +99,7 @@ class Connection:
         "name",
         "path",
         "peer",
-        "port_refusal",
+        "port_check",
         "read_out",
         "route",
         "screened",
@@ -136,18 +137,17 @@ class Connection:
         self.read_out = False
         self.screened = False
         self.move: Move | None = None
-        self.port_refusal: Refusal | None = None
+        self.port_check: PortCheck | None = None
         self.holder: object = None
         self._end_watchers: dict[Operation, None] | None = None
         self._sending_ended: Error | None = None  # this and the next outlast a reset
         self._wants_eof = False
-        self._quiet_watch: QuietWatch | None = None
         self._data_tags = 0
         self._ended_flushed = False
         self._earlier_datagrams = 0  # sent in past epochs
         size = min(local.max_datagram, peer.max_datagram)
         group = context.keepalive_groups[self.address]
-        self.path = Path(route, rtt, size, peer.features, group.neighbour)
+        self.path = Path(route, rtt, size, group.neighbour)
         self._context = context
         self.selection = self._select(counted_round_trip(self.path.rtt.least, False))
         relaxed = group.add(self)
@@ -204,10 +204,6 @@ class Connection:
     def refusal(self) -> Error | None:
         """Why no new message is taken, if that is so."""
         return self._sender.refusal
-
-    @property
-    def offers_eof(self) -> bool:
-        return EOF_FEATURE in self.peer.features
 
     @property
     def is_secure(self) -> bool:
@@ -273,13 +269,17 @@ class Connection:
         """The application has been given this error."""
         if isinstance(error, EndpointResetError):
             self.unreported_reset = None
-        elif self.cause is not None and error.args == self.cause.args:
+        elif type(error) is type(self.cause) and self.tells_of_end(error):
             self.end_reported = True
 
     def tells_of_end(self, error: BaseException) -> bool:
         """Whether an error is this connection's own word that it, or one direction, has ended."""
-        ends = self.cause, self.refusal, self.session.eof_error() if self.has_eof else None
-        return any(end is not None and end.args == error.args for end in ends)
+        return isinstance(error, Error) and error.end_of == self.id
+
+    def ending(self, error: Error) -> Error:
+        """Mark an error as such a word."""
+        error.end_of = self.id
+        return error
 
     # Commands. With `packed`, what they write waits for company until the next `transmit`.
 
@@ -364,7 +364,7 @@ class Connection:
         """Ask the peer to send no more. Our receives end behind what it had accepted."""
         if self.cause is None and not self._wants_eof:
             self._wants_eof, self._context.now = True, now
-            self._ask_for_eof()
+            self.session.outbox.write_control(frames.SHUTDOWN)
 
     def try_recv(self, channel: int, tag: int | None, limit: int) -> Whole | None:
         """Consume the oldest message, if it is whole, fits and has this tag (`None` is any)."""
@@ -452,20 +452,25 @@ class Connection:
         self._reset_at, self._reset_tries, self.unreported_reset = now, 0, None
         return reset
 
-    def close(self, deadline: float = math.inf) -> None:
-        """Receive no more, flush, and end. With a deadline, only accepted messages are flushed."""
+    def close(self, deadline: float = math.inf, fault: str = "") -> None:
+        """Receive no more, flush, and end. With a deadline, only accepted messages are flushed.
+
+        A `fault`, such as "raised ValueError", tells the peer that the end is not clean. The first
+        close decides that, unless a later one withdraws messages.
+        """
         error = self._closed_here()
         self.session.receiver.discard(error)
         if self.ended:
             return
         if self._closing is None:
-            self._closing = Closing()
+            self._closing = Closing(self._context.timers, fault)
             self._closing.error = self._untold_loss()
             self.cause, self.unreported_reset = error, None
-            self.session.stop(error)
+            self.session.stop(error, fault)
         if deadline < math.inf:
             self._closing.limit_to(deadline)
-            self._sender.withdraw_pending(error)
+            if self.session.withdraw_pending(error):
+                self._closing.fault = self._closing.fault or fault or CUT_SHORT
             self.copy_borrowed_buffers()
         self.wake()
 
@@ -478,12 +483,13 @@ class Connection:
         self._end_watchers[watcher] = None
         return watcher
 
-    def abort(self) -> None:
+    def abort(self, reason: str = "") -> None:
+        """End at once. The peer's error has the reason."""
         error = self._closed_here()
         self.aborted = True
         self.dropped_unread |= self.has_unread
         self.session.receiver.discard(error)
-        self.fail(error)
+        self.fail(error, reason=reason)
 
     # What the rest of the engine calls.
 
@@ -507,7 +513,7 @@ class Connection:
         """
         if self.ended:
             return
-        closing, session = self._closing, self.session
+        closing, session, error = self._closing, self.session, self.ending(error)
         if closing is None:
             lost = session.holds_accepted
         elif closing.end_sent:
@@ -517,7 +523,8 @@ class Connection:
         else:
             lost = not session.is_flushed
         if tell_peer and not peer_is_gone:
-            self.epoch.emitter.send(datagrams.ABORT, 0, pack_reason(reason))
+            body = pack_reason(reason or (closing.fault if closing else ""))
+            self.epoch.emitter.send(datagrams.ABORT, 0, self.tls.seal(body) if self.tls else body)
         earlier_loss = closing.error if closing and closing.error else self._untold_loss()
         self.loss = error if lost else earlier_loss
         self.cause = error if lost else self.cause or error
@@ -530,10 +537,8 @@ class Connection:
         self._timer.cancel()
         if self.move is not None:
             self.move.cancel()
-        if self.port_refusal is not None:
-            self.port_refusal.cancel()
-        if self._quiet_watch is not None:
-            self._quiet_watch.cancel()
+        if self.port_check is not None:
+            self.port_check.cancel()
         self._finish_resets(self.cause)
         self._context.retire(self, peer_is_gone)
         if self.tls is not None:
@@ -577,15 +582,11 @@ class Connection:
         self._liveness.heard_at = now
         if kind == datagrams.ABORT:
             if self.tls is None or not self.tls.postpone_abort():
-                self.handle_abort(unpack_reason(bytes(body)))
-            return
-        if kind == datagrams.PING and self._resets:  # a challenge need not come from this epoch
-            self.epoch.emitter.send(datagrams.ACK, psn)
+                reason = self.tls.unseal(bytes(body)) if self.tls else bytes(body)
+                self.handle_abort(unpack_reason(reason))
             return
         if self.session.receiver.stalled:
             self.session.receiver.revive()
-        if self._quiet_watch is not None:
-            self._quiet_watch.handle_control(kind)
         if kind == datagrams.RESET:
             self.epoch.emitter.send(datagrams.RESET_ACK)
         elif kind != datagrams.RESET_ACK:
@@ -600,7 +601,7 @@ class Connection:
     def handle_stranger(
         self, echo: int, generation: int, address: Address, source: Any, now: float
     ) -> None:
-        """Another address may be the peer's now. `echo` is the PING that it answers, or 0."""
+        """Another address may be the peer's now. `echo` is the challenge that it answers, or 0."""
         if self._context.config.migration and (address[0] == self.address[0] or not self.screened):
             if self.move is None:
                 self.move = Move(self._context, self, now)
@@ -619,8 +620,8 @@ class Connection:
         context.by_peer[self.address, self.peer.connection_id] = self
         self.path.move(route, group.neighbour, round_trip, self.epoch.send_stream.window.next_psn)
         self.reroute(route)
-        if self.port_refusal is not None:
-            self.port_refusal.cancel()
+        if self.port_check is not None:
+            self.port_check.cancel()
         self.log("info", "moved", previous=old_name)
         self.follow_reset(generation)
         if self._resets:
@@ -635,26 +636,26 @@ class Connection:
 
     def handle_refusal(self, kind: int, psn: int, cause: str, now: float) -> None:
         """The network says that the datagram with this kind and PSN met a closed port."""
-        if self.port_refusal is not None and self.heard_at > self.port_refusal.since:
-            self.port_refusal.cancel()
-        refusal = self.port_refusal
+        if self.port_check is not None and self.heard_at > self.port_check.since:
+            self.port_check.cancel()
+        refusal = self.port_check
         if refusal is None:
-            self.port_refusal = Refusal(self._context, self, now)
+            self.port_check = PortCheck(self._context, self, now)
         elif refusal.is_repeated_by(kind, psn):
             for each in list(self._context.keepalive_groups[self.address].members):
                 if each.heard_at <= refusal.since and (each is self or each.move is None):
                     each.fail(PeerLostError(f"{self.name} is gone: {cause}"), peer_is_gone=True)
 
-    def ask(self, number: int) -> None:
-        """Draw a sign of life from the peer, and leave the search for losses undisturbed."""
-        self.epoch.emitter.send(datagrams.RESET if self._resets else datagrams.PING, number)
+    def challenge(self, number: int, address: Address, source: Any) -> None:
+        """Ask whether the peer is at an address. It is not bundled, so an ICMP error quotes it."""
+        self._context.link.send(self._pack(datagrams.PATH_CHALLENGE, number), address, source)
 
-    def pack_ping(self, number: int, generation: int) -> bytes:
-        peer, receive_stream = self.peer, self.epoch.receive_stream
-        ack, lease = peer.first_psn, 0
-        if generation == self.generation:
-            ack, lease = receive_stream.expected, receive_stream.lease.offer
-        return datagrams.pack(datagrams.PING, generation, peer.connection_id, number, ack, lease)
+    def handle_path(self, kind: int, number: int, now: float) -> None:
+        """Take a PATH_CHALLENGE or a PATH_RESPONSE, of any epoch, from the peer's address."""
+        self._liveness.heard_at = now
+        if kind == datagrams.PATH_CHALLENGE:
+            response = self._pack(datagrams.PATH_RESPONSE, number)
+            self._context.link.send(response, self.address, self.route.source)
 
     def follow_reset(self, generation: int) -> bool:
         """Join the peer's epoch, if that is a later one."""
@@ -697,7 +698,7 @@ class Connection:
         dirty[self] = None
 
     def watch_closely(self) -> None:
-        self._liveness.tighten(self._context.now)
+        self._liveness.tighten()
         self._context.timers.arm(self._timer, max(self._liveness.due_at, self._context.now))
 
     def copy_borrowed_buffers(self) -> None:
@@ -713,16 +714,18 @@ class Connection:
     def handle_shutdown(self) -> None:
         self._end_sending(EndpointClosedError(f"{self.name} is shutting down, and takes no more"))
 
-    def handle_end(self) -> None:
-        error = EndpointClosedError(f"{self.name} closed the endpoint")
+    def handle_end(self, error: Error) -> None:
         self.cause = self.cause or error
-        self._closing = self._closing or Closing()
+        self._closing = self._closing or Closing(self._context.timers)
         self._closing.peer_ended = True
         self.session.receiver.finish(error)
         self.epoch.receive_stream.ack_soon()
 
     def log(self, level: str, event: str, **fields: object) -> None:
         self._context.log(level, event, **self.log_fields, **fields)
+
+    def _pack(self, kind: int, number: int) -> bytes:
+        return datagrams.pack(kind, self.generation, self.peer.connection_id, number)
 
     def _refused(self, error: Error | None) -> Operation:
         operation = Operation()
@@ -785,21 +788,11 @@ class Connection:
 
     def _end_sending(self, error: Error) -> None:
         if self._sending_ended is None and self.cause is None:
-            self._sending_ended = error
+            self._sending_ended = self.ending(error)
             self.session.end_sending(error)
 
-    def _ask_for_eof(self) -> None:
-        if self.offers_eof:
-            self.session.outbox.write_control(frames.SHUTDOWN)
-            return
-        self.session.outbox.write_control(frames.STOP)
-        if self._quiet_watch is not None:
-            self._quiet_watch.cancel()
-        self._quiet_watch = QuietWatch(self._context.timers, self.epoch, self.path.rtt)
-        self._quiet_watch.start(self._context.now)
-
     def _closed_here(self) -> Error:
-        return EndpointClosedError(f"the endpoint to {self.name} is closed")
+        return self.ending(EndpointClosedError(f"the endpoint to {self.name} is closed"))
 
     def _untold_loss(self) -> Error | None:
         return self.unreported_reset if self._reset_lost_messages else None
@@ -814,7 +807,7 @@ class Connection:
         if self._sending_ended is not None:
             session.end_sending(self._sending_ended)
         if self._wants_eof:
-            self._ask_for_eof()
+            session.outbox.write_control(frames.SHUTDOWN)
 
     def _enter_generation(self, generation: int, error: Error) -> None:
         closing = self._closing
@@ -827,7 +820,7 @@ class Connection:
         self._begin_epoch()
         if closing is not None:
             closing.restart()
-            self.session.stop(self._closed_here())
+            self.session.stop(self._closed_here(), closing.fault)
         self.log("info", "reset", cause=str(error))
         self.wake()
 
@@ -860,20 +853,16 @@ class Connection:
     def _advance_close(self, closing: Closing, now: float) -> None:
         if not closing.end_sent and not closing.peer_ended and self.session.is_flushed:
             closing.end_sent = True
-            self.session.write_end()
+            self.session.write_end(closing.fault)
         if closing.end_sent or closing.peer_ended:
             closing.linger(self.path.rtt, now)
         else:
             progress = self.session.measure_progress(self.epoch.send_stream.window.beyond_gap)
             closing.watch_flush(progress, self._context.config.close_timeout, now)
 
-    def _handle_timer(self, now: float, late: float) -> None:
-        if late > STALL:
-            self._liveness.forgive(late, now)
-            if self._closing is not None:
-                self._closing.forgive(late)
-        liveness = self._liveness
-        if now >= liveness.due_at and liveness.has_expired(now):
+    def _handle_timer(self, now: float) -> None:
+        liveness, timers = self._liveness, self._context.timers
+        if now >= timers.real_time(liveness.expires_at):
             silence = f"peer_timeout={self._context.config.peer_timeout:g} s"
             self.fail(PeerTimeoutError(f"{self.name} was silent for {silence}"))
             return
@@ -888,7 +877,11 @@ class Connection:
             route = neighbour.moved_to  # where another connection found the same socket
             self.handle_stranger(0, self.generation, route.address, route.source, now)
         self.epoch.send_stream.handle_timer(now)
-        if now >= liveness.due_at and liveness.poll_keepalive(now) and not self._resets:
+        if (
+            now >= liveness.due_at
+            and liveness.poll_keepalive(now, timers.clock(now))
+            and not self._resets
+        ):
             if liveness.first_asked_at < now:
                 self.counters["probes_sent"] += 1
             self.epoch.send_stream.ping(now)
@@ -898,5 +891,4 @@ class Connection:
             limit = "a hurried close" if self._closing.is_hurried else "close_timeout"
             problem = f"{self.name} did not take everything within the time of {limit}"
             self.fail(PeerTimeoutError(f"{problem}, so it may lack some of what was sent"))
-        if liveness.due_at < self._timer.at:
-            self._context.timers.arm(self._timer, liveness.due_at)
+        timers.arm(self._timer, min(liveness.due_at, timers.real_time(liveness.expires_at)))

@@ -21,14 +21,12 @@ from aioucx.transport import leases
 from aioucx.transport.bundler import Bundler
 from aioucx.transport.link import Address, Link, Route
 from aioucx.wire import datagrams
-from aioucx.wire.handshake import FEATURES, Parameters
+from aioucx.wire.handshake import Parameters
 from aioucx.wire.trains import TrainWriter
 
 if TYPE_CHECKING:
     from aioucx.engine.admission import ConnectionRequest
     from aioucx.engine.connection import Connection
-
-_OFFERED = tuple(sorted(FEATURES))
 
 
 class Driver(Protocol):
@@ -120,7 +118,7 @@ class Context:
             f"there are {self.pool.endpoints}, and unread messages take {self.pool.queued} bytes"
         )
 
-    def parameters(self, route: Route, worker_id: bytes = b"") -> Parameters:
+    def parameters(self, route: Route, tls: bool, worker_id: bytes = b"") -> Parameters:
         """Our side of a new handshake."""
         config = self.config
         mtu = route.mtu if config.mtu == "auto" else min(config.mtu, route.mtu)
@@ -132,7 +130,7 @@ class Context:
             flow_control=config.flow_control,
             fc_wnd_size=config.fc_wnd_size,
             worker_id=worker_id,
-            features=_OFFERED,
+            tls=tls,
         )
 
     def log(self, level: str, event: str, **fields: object) -> None:
@@ -164,7 +162,7 @@ class Context:
 
     def _sweeper(self, interval: float, sweep: Callable[[], None]) -> Callable[[], None]:
         """A function that schedules `sweep`, unless it is scheduled already."""
-        timer = Timer(lambda now, late: sweep())
+        timer = Timer(lambda now: sweep())
         return lambda: self.timers.arm(timer, self.now + interval)
 
     def _report_stall(self) -> None:

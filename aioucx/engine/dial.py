@@ -1,27 +1,24 @@
 """The client's side of the handshake: HELLO, CHALLENGE, CONFIRM, and then ACCEPT or REJECT."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from aioucx.credentials import Credentials
-from aioucx.engine.admission import CLOSING, HAS_NO_TLS, NOT_LISTENING, REQUIRES_TLS
+from aioucx.engine.admission import HAS_NO_TLS, REQUIRES_TLS
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
-from aioucx.engine.timers import Timer
+from aioucx.engine.timers import Timeout, Timer
 from aioucx.engine.tls.channel import TlsChannel
-from aioucx.engine.tls.handshakes import BUSY, Handshakes
+from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.errors import ConnectError, Error, TlsRefusedError
 from aioucx.protocol.operations import Operation
 from aioucx.transport.link import Route, format_address
-from aioucx.transport.liveness import STALL
 from aioucx.transport.rtt import MAX_PROBE_INTERVAL
 from aioucx.wire import datagrams, handshake
 from aioucx.wire.datagrams import MalformedError
 from aioucx.wire.greeting import Greeting
-from aioucx.wire.handshake import COOKIE_SIZE, TLS_FEATURE, VERSION, Parameters
+from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters, Refusal, RefusalCode
 
 FIRST_RETRY = 0.05  # seconds
-PREDATES_TLS = "it runs a release of aioucx without TLS, and this side requires TLS"
 
 
 class Dial(Operation):
@@ -44,9 +41,7 @@ class Dial(Operation):
     ) -> None:
         super().__init__()
         self.route = route
-        self.local = context.parameters(route, worker_id)
-        if credentials is not None:
-            self.local = replace(self.local, required=(TLS_FEATURE,))
+        self.local = context.parameters(route, credentials is not None, worker_id)
         self.connection: Connection | None = None
         self.nobody_listens = self.crowded_out = False
         self._handshakes = handshakes
@@ -54,23 +49,23 @@ class Dial(Operation):
         self._context = context
         self._on_done = on_done
         self._timer = Timer(self._handle_timer)
-        self._expires_at = now + context.config.connect_timeout
+        self._timeout = Timeout(context.timers, self._handle_timeout)
         self._cookie = b""
         self._retry = FIRST_RETRY
         self._asked_at = now  # when the current step was first tried
         self._admitted = False
 
     def start(self, now: float, waited: float) -> None:
-        self._expires_at = max(self._expires_at - waited, now)
         if (problem := self._context.admit()) is not None:
             self.fail(f"this worker's {problem}")
         else:
             self._admitted = True
             self._send(now)
+            self._timeout.start(max(self._context.config.connect_timeout - waited, 0), now)
 
-    def handle_answer(self, kind: int, version: int, body: bytes, now: float) -> None:
+    def handle_answer(self, kind: int, version: int, code: int, body: bytes, now: float) -> None:
         if kind == datagrams.REJECT:
-            self.handle_refusal(handshake.unpack_reason(body))
+            self.handle_refusal(Refusal.unpack(code, body))
         elif self.connection is not None:
             return  # a repeat, in the TLS handshake
         elif version != VERSION:
@@ -87,13 +82,10 @@ class Dial(Operation):
                 self._asked_at = now
                 self._send(now)
 
-    def handle_refusal(self, reason: str) -> None:
-        self.nobody_listens = reason in (NOT_LISTENING, CLOSING)
-        self.crowded_out = reason == BUSY
-        if reason == handshake.unknown_features([TLS_FEATURE]):
-            reason = PREDATES_TLS
-        by_tls = reason in (HAS_NO_TLS, PREDATES_TLS, REQUIRES_TLS)
-        self.handle_failure(f"it refused: {reason}", by_tls)
+    def handle_refusal(self, refusal: Refusal) -> None:
+        self.nobody_listens = refusal.code in (RefusalCode.NOT_LISTENING, RefusalCode.CLOSING)
+        self.crowded_out = refusal.code == RefusalCode.BUSY
+        self.handle_failure(f"it refused: {refusal.text}", refusal.code == RefusalCode.TLS_MISMATCH)
 
     def handle_secured(self) -> None:
         assert self.connection is not None and self.connection.tls is not None
@@ -119,6 +111,7 @@ class Dial(Operation):
     def finish(self, error: Error | None = None) -> None:
         if not self.done:
             self._timer.cancel()
+            self._timeout.cancel()
             if self._admitted and self.connection is None:
                 self._context.pool.dismiss()
             self._on_done(self)
@@ -132,10 +125,8 @@ class Dial(Operation):
     def _open(self, packed: bytes, now: float) -> None:
         context, credentials, peer = self._context, self._credentials, Parameters.unpack(packed)
         rtt = now - self._asked_at
-        if (objection := peer.objection()) is not None:
-            self.fail(objection)
-        elif (TLS_FEATURE in peer.required) != (credentials is not None):
-            self.handle_failure(REQUIRES_TLS if credentials is None else HAS_NO_TLS, by_tls=True)
+        if peer.tls != self.local.tls:
+            self.handle_failure((REQUIRES_TLS if peer.tls else HAS_NO_TLS).text, by_tls=True)
         elif credentials is None:
             self.connection = Connection(context, self.route, self.local, peer, rtt, now)
             context.announce(self.connection, accepted=False)
@@ -151,18 +142,13 @@ class Dial(Operation):
             kind, body = datagrams.CONFIRM, self._cookie + self.local.pack()
         datagram = handshake.pack(kind, self.local.connection_id, body)
         self._context.link.send(datagram, self.route.address, self.route.source)
-        self._context.timers.arm(self._timer, min(now + self._retry, self._expires_at))
+        self._context.timers.arm(self._timer, now + self._retry)
 
-    def _handle_timer(self, now: float, late: float) -> None:
-        if late > STALL:
-            self._expires_at += late
-        if now >= self._expires_at:
-            problem = "no answer" if self.connection is None else "the TLS handshake did not finish"
-            self.fail(
-                f"{problem} within connect_timeout={self._context.config.connect_timeout:g} s"
-            )
-        elif self.connection is not None:
-            self._context.timers.arm(self._timer, self._expires_at)
-        else:
+    def _handle_timer(self, now: float) -> None:
+        if self.connection is None:
             self._retry = min(2 * self._retry, MAX_PROBE_INTERVAL)
             self._send(now)
+
+    def _handle_timeout(self, now: float) -> None:
+        problem = "no answer" if self.connection is None else "the TLS handshake did not finish"
+        self.fail(f"{problem} within connect_timeout={self._context.config.connect_timeout:g} s")

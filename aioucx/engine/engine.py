@@ -34,6 +34,7 @@ from aioucx.transport.send_stream import ACK_INTERVAL
 from aioucx.wire import codec, datagrams, handshake
 from aioucx.wire.datagrams import DATA, HEADER, HEADER_SIZE, KIND_MASK, WRAP, MalformedError
 from aioucx.wire.frames import KEY_SIZE, BrokenStreamError
+from aioucx.wire.handshake import Refusal, RefusalCode
 from aioucx.wire.trains import TrainReader
 
 MAX_SENDERS = 128  # in one `transmit`, which also stops after one that is in full flow
@@ -166,14 +167,18 @@ class Engine:
         credentials = credentials or self._keys[1]
         if credentials != self._admission.credentials:
             self._admission.credentials = credentials
-            self.reject_unfinished("its listener has changed")
+            self.reject_unfinished(Refusal(RefusalCode.OTHER, "its listener has changed"))
 
-    def reject_unfinished(self, reason: str) -> None:
+    def reject_unfinished(self, refusal: Refusal) -> None:
         """Turn away the clients that are in their TLS handshake."""
-        self._handshakes.reject_all(reason)
+        self._handshakes.reject_all(refusal)
 
     def answer(
-        self, request: ConnectionRequest, refusal: str | None, now: float, screened: bool = False
+        self,
+        request: ConnectionRequest,
+        refusal: Refusal | None,
+        now: float,
+        screened: bool = False,
     ) -> None:
         """Refuse a client or let it in. One that was `screened` may not move to another host."""
         self._admission.answer(request, refusal, now, screened)
@@ -367,12 +372,12 @@ class Engine:
     ) -> None:
         kind, generation, id, psn, ack, lease = header
         connection = self._connections.get(id)
-        if not DATA <= kind & KIND_MASK <= datagrams.REJECT:
+        if not kind & KIND_MASK:
             raise MalformedError("an unknown kind of datagram")
-        if kind & KIND_MASK >= datagrams.HELLO:
+        if datagrams.HELLO <= kind & KIND_MASK <= datagrams.REJECT:
             if psn != handshake.MAGIC or kind > KIND_MASK:
                 raise MalformedError("not a handshake of ours")
-            self._handle_handshake(kind, generation, id, bytes(body), address, source, now)
+            self._handle_handshake(kind, generation, id, ack, bytes(body), address, source, now)
         elif kind & KIND_MASK == datagrams.UNKNOWN:
             self._handle_notice(address, id, generation)
         elif connection is None:
@@ -383,8 +388,10 @@ class Engine:
                     self._context.link.send(notice, address, source)
         elif connection.address != address:
             connection.counters["wrong_address_drops"] += 1
-            echo = psn if kind & KIND_MASK == datagrams.ACK else 0
+            echo = psn if kind == datagrams.PATH_RESPONSE else 0
             connection.handle_stranger(echo, generation, address, source, now)
+        elif kind & KIND_MASK == datagrams.PATH_CHALLENGE:
+            connection.handle_path(kind, psn, now)
         elif generation == connection.generation or (
             kind == datagrams.RESET and connection.follow_reset(generation)
         ):
@@ -397,6 +404,7 @@ class Engine:
         kind: int,
         version: int,
         client_id: int,
+        code: int,
         body: bytes,
         address: Address,
         source: Any,
@@ -409,7 +417,7 @@ class Engine:
         elif dial.route.address != address:
             self._counters["wrong_address_drops"] += 1
         else:
-            dial.handle_answer(kind, version, body, now)
+            dial.handle_answer(kind, version, code, body, now)
 
     def _handle_notice(self, address: Address, peer_id: int, generation: int) -> None:
         if connection := self._named_by_peer(address, peer_id, generation):

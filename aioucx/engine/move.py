@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 LIFETIME = 3.0  # seconds for which a challenge may be answered: the RFC's, for an unknown path
 SILENT_TIMEOUTS = 3  # probe time-outs for which the old address must stay silent
 LEAST_SILENCE = 0.1  # seconds; a busy loop may take nearly that long to answer
-ASKS = 10  # PINGs to the old address in that time, so that loss does not pass for silence
+ASKS = 10  # challenges to the old address in that time, so that loss does not pass for silence
 
 
 class Move:
@@ -42,12 +42,12 @@ class Move:
         self._connection = connection
         self._secret = context.random_bytes(32)
         self._started_at = self._challenged_at = self._answered_at = now
-        self._challenged: tuple[Address, int] | None = None  # with its generation
+        self._challenged: Address | None = None
         self._candidate: tuple[Address, Any, int] | None = None  # with its source and generation
         self._asks = 0
         self._timer = Timer(self._handle_timer)
         context.timers.arm(self._timer, now + LIFETIME)
-        connection.ask(self._number(connection.address))
+        self._challenge(connection.address, connection.route.source)
 
     @property
     def is_answered(self) -> bool:
@@ -57,17 +57,16 @@ class Move:
     def handle_stranger(
         self, echo: int, generation: int, address: Address, source: Any, now: float
     ) -> None:
-        """Take a datagram from another address. `echo` is the PING that it answers, or 0."""
+        """Take a datagram from another address. `echo` is the challenge that it answers, or 0."""
         if self._candidate is not None:
             return
-        number, timeout = self._number(address), self._connection.path.rtt.probe_timeout
-        if echo == number:
+        timeout = self._connection.path.rtt.probe_timeout
+        if echo == self._number(address):
             self._candidate, self._answered_at = (address, source, generation), now
             self._ask_old(now)
-        elif (address, generation) != self._challenged or now >= self._challenged_at + timeout:
-            self._challenged, self._challenged_at = (address, generation), now
-            # In the stranger's epoch, since a reset may be what could not get through.
-            self._context.link.send(self._connection.pack_ping(number, generation), address, source)
+        elif address != self._challenged or now >= self._challenged_at + timeout:
+            self._challenged, self._challenged_at = address, now
+            self._challenge(address, source)
 
     def cancel(self) -> None:
         self._timer.cancel()
@@ -77,15 +76,18 @@ class Move:
         digest = hashlib.blake2s(repr(address).encode(), key=self._secret, digest_size=4).digest()
         return int.from_bytes(digest) or 1  # 0 is no echo
 
+    def _challenge(self, address: Address, source: Any) -> None:
+        self._connection.challenge(self._number(address), address, source)
+
     def _ask_old(self, now: float) -> None:
-        """Counting PINGs, not time, forgives our own stalls."""
+        """Counting challenges, not time, forgives our own stalls."""
         connection = self._connection
         self._asks += 1
-        connection.ask(self._number(connection.address))
+        self._challenge(connection.address, connection.route.source)
         silence = max(SILENT_TIMEOUTS * connection.path.rtt.probe_timeout, LEAST_SILENCE)
         self._context.timers.arm(self._timer, now + silence / ASKS)
 
-    def _handle_timer(self, now: float, late: float) -> None:
+    def _handle_timer(self, now: float) -> None:
         connection = self._connection
         if self._candidate is None or connection.heard_at >= self._answered_at:
             self.cancel()

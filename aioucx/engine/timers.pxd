@@ -13,6 +13,8 @@ cdef class Timers:
     cdef dict _due
     cdef Py_ssize_t _entries, _compact_at
     cdef object _set_deadline
+    cdef double _expected_at, _stalled
 
+    cpdef double clock(self, double now)
     @cython.locals(timers=list)
     cpdef arm(self, Timer timer, double at)

@@ -1,21 +1,26 @@
-"""All of a worker's timers, behind one deadline."""
+"""All of a worker's timers, behind one deadline, and the protocol clock.
+
+A `Timer` runs on real time. A `Timeout` is for judging a peer, so it runs on the protocol clock,
+which leaves out the time in which our own loop stood still.
+"""
 
 import math
 from collections.abc import Callable
 from heapq import heappop, heappush
 
 MAX_FIRED = 128  # in one call, to keep a loop turn short
+STALL = 0.1  # seconds; a timer this late shows that our own loop stood still
 FIRST_COMPACTION = 1024  # entries
 
 
 class Timer:
-    """Its callback gets the time, and how late that is."""
+    """Its callback gets the time."""
 
     __slots__ = ("at", "callback")
 
-    def __init__(self, callback: Callable[[float, float], None]) -> None:
+    def __init__(self, callback: Callable[[float], None]) -> None:
         self.at = math.inf
-        self.callback: Callable[[float, float], None] | None = callback
+        self.callback: Callable[[float], None] | None = callback
 
     def cancel(self) -> None:
         """For good."""
@@ -29,7 +34,15 @@ class Timers:
     that need not be exact are rounded by their owners, and then share one place in the heap.
     """
 
-    __slots__ = ("_compact_at", "_due", "_entries", "_heap", "_set_deadline")
+    __slots__ = (
+        "_compact_at",
+        "_due",
+        "_entries",
+        "_expected_at",
+        "_heap",
+        "_set_deadline",
+        "_stalled",
+    )
 
     def __init__(self, set_deadline: Callable[[float], None]) -> None:
         self._heap: list[float] = []
@@ -37,6 +50,8 @@ class Timers:
         self._entries = 0  # made since the last compaction, or left by it
         self._compact_at = FIRST_COMPACTION
         self._set_deadline = set_deadline
+        self._expected_at = math.inf  # by when a loop that runs will have called again
+        self._stalled = 0.0  # seconds in all
 
     @property
     def deadline(self) -> float:
@@ -57,6 +72,18 @@ class Timers:
         """A time no later than `deadline`, found without changing anything."""
         return self._heap[0] if self._heap else math.inf
 
+    def clock(self, now: float) -> float:
+        """The protocol clock: the real time `now`, less all of our own stalls."""
+        if now > self._expected_at + STALL:
+            self._stalled += now - self._expected_at
+        earliest = self.earliest
+        self._expected_at = earliest if earliest > now else now
+        return now - self._stalled
+
+    def real_time(self, clock: float) -> float:
+        """When the protocol clock will show this, unless our loop stands still before."""
+        return clock + self._stalled
+
     def arm(self, timer: Timer, at: float) -> None:
         if at < timer.at:
             if self._entries >= self._compact_at:
@@ -71,6 +98,7 @@ class Timers:
             self._set_deadline(at)
 
     def fire(self, now: float) -> None:
+        self.clock(now)
         left, at = MAX_FIRED, self.deadline
         while at <= now and left:
             timers = self._due[at]
@@ -80,8 +108,9 @@ class Timers:
             for timer in first:
                 if timer.at == at and timer.callback is not None:
                     timer.at = math.inf
-                    timer.callback(now, now - at)
+                    timer.callback(now)
             at = self.deadline
+        self._expected_at = at if at > now else now
         self._set_deadline(at)
 
     def _compact(self) -> None:
@@ -93,3 +122,41 @@ class Timers:
                 del self._due[at]
         self._heap[:] = sorted(self._due)
         self._compact_at = FIRST_COMPACTION + 4 * self._entries
+
+
+class Timeout:
+    """Calls back, with the real time, when some seconds have passed on the protocol clock."""
+
+    __slots__ = ("_callback", "_expires_at", "_timer", "_timers")
+
+    def __init__(self, timers: Timers, callback: Callable[[float], None]) -> None:
+        self._timers = timers
+        self._callback = callback
+        self._expires_at = math.inf
+        self._timer: Timer | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._timer is not None
+
+    def start(self, seconds: float, now: float) -> None:
+        """Start it, or start it over."""
+        timers = self._timers
+        self._expires_at = timers.clock(now) + seconds
+        self._timer = self._timer or Timer(self._handle_timer)
+        timers.arm(self._timer, timers.real_time(self._expires_at))
+        timers.clock(now)  # which now expects that timer too
+
+    def cancel(self) -> None:
+        """It may be started again."""
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _handle_timer(self, now: float) -> None:
+        assert self._timer is not None
+        if now < (due_at := self._timers.real_time(self._expires_at)):
+            self._timers.arm(self._timer, due_at)
+        else:
+            self.cancel()
+            self._callback(now)

@@ -3,8 +3,8 @@
 An endpoint's *share* is its unread messages plus the grant that it has not used. Grants and
 returns travel in the ordered stream, so each counts exactly once.
 
-A sender without credit says so by announcing its message. The receiver knows its credit and its
-slots, so it sees when a sender could not even do that, and treats it as one that has asked.
+A sender without credit says so by announcing its message, or by a BLOCKED frame if the message may
+not wait. The receiver knows its credit and its slots, so it sees when a sender cannot announce.
 """
 
 import math
@@ -25,7 +25,7 @@ from aioucx.protocol.flow import (
 )
 from aioucx.protocol.outbox import Outbox
 from aioucx.wire.frames import (
-    AM_DATA_CHANNEL,
+    BLOCKED,
     CHANNEL_MASK,
     DECLINE,
     GRANT,
@@ -48,7 +48,7 @@ STANDING_EXTRA = STANDING_CREDIT - LEAST_CREDIT
 ANNOUNCING_GRANT = 64 * 1024  # the most for a sender that can announce nothing more
 FIRST_TARGET = 16 * 1024  # the grant after a first deferral
 BUSY_TARGET = 256 * 1024  # the grant that steady use earns without any deferral
-REQUEST_INTERVAL = 0.25  # seconds between requests for credit that bring none
+BLOCKED_INTERVAL = 0.25  # seconds between BLOCKED frames that bring no credit
 REFILLS = 4  # while a whole share is read
 FAR_REFILLS = 32  # the same on a long path
 BUSY_RANK = 256  # an endpoint is busy if fewer refills than this lie between two of its own
@@ -396,13 +396,12 @@ class PooledSendCredit(SendCredit):
 
     __slots__ = ("_rest_ends", "_slots", "_spares")
 
-    def __init__(self, outbox: Outbox, *, spare_slots: bool) -> None:
+    def __init__(self, outbox: Outbox) -> None:
         super().__init__(outbox)
         self.available = LEAST_CREDIT
         self._slots = SLOTS
-        self.must_request = not spare_slots
-        self._rest_ends = math.inf  # while `paused`: when the next request may be made
-        self._spares = -1 if spare_slots else 0  # a bit for each channel
+        self._rest_ends = math.inf  # while `paused`: when the next BLOCKED may be sent
+        self._spares = -1  # a bit for each channel
 
     def pay(self, cost: int) -> int | None:
         if cost > self.available:
@@ -413,16 +412,15 @@ class PooledSendCredit(SendCredit):
     def pay_push(self, cost: int, keep: int) -> bool:
         return cost + keep <= self.available and self.pay(cost) is not None
 
-    def pay_announcement(self, channel: int, deferred: bool) -> int | None:
+    def pay_announcement(self, channel: int) -> int | None:
         """Slots are for when credit is short. The least credit is kept for a small message.
 
         The last slot comes after it all the same, because a slot tells the peer that we are short.
-        If only that tells it, no rendezvous gets the last, which it might keep for ever.
         """
         kept = LEAST_CREDIT if self._slots > 1 else 0
         if self.available >= MESSAGE_OVERHEAD + kept:
             return self.pay(MESSAGE_OVERHEAD)
-        if self._slots > (self.must_request and not deferred):
+        if self._slots:
             self._slots -= 1
             return SLOT
         if self._spares & _channel_bit(channel):
@@ -430,15 +428,13 @@ class PooledSendCredit(SendCredit):
             return SLOT | SPARE_SLOT
         return None
 
-    def pay_request(self) -> int | None:
-        if self.paused:
-            return None
-        flags = self.pay_announcement(AM_DATA_CHANNEL, True)
-        self.paused, self._rest_ends = flags is not None, math.inf
-        return flags
+    def report_blocked(self, cost: int) -> None:
+        if not self.paused:
+            self.paused, self._rest_ends = True, math.inf
+            self._outbox.write_control(BLOCKED, cost)
 
     def poll_timer(self, now: float) -> float:
-        self._rest_ends = min(self._rest_ends, now + REQUEST_INTERVAL)
+        self._rest_ends = min(self._rest_ends, now + BLOCKED_INTERVAL)
         self.paused = now < self._rest_ends
         return self._rest_ends if self.paused else math.inf
 

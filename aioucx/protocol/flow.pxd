@@ -10,7 +10,6 @@ cdef class SendCredit:
     cdef public Py_ssize_t available
     cdef public bint paused
     cdef public Outbox _outbox
-    cdef readonly bint must_request
 
 
 cdef class ReceiveCredit:

@@ -46,11 +46,10 @@ class Budget:
 class SendCredit:
     """What the sender may send. Paying returns the flags for the frame, or `None` for "not now"."""
 
-    __slots__ = ("_outbox", "available", "must_request", "paused")
+    __slots__ = ("_outbox", "available", "paused")
 
     def __init__(self, outbox: Outbox) -> None:
         self.available = 0  # bytes of cost that the sender may take from here without a call
-        self.must_request = False  # the peer does not see it when we can announce no more
         self.paused = False  # whether `poll_timer` has work
         self._outbox = outbox
 
@@ -62,13 +61,12 @@ class SendCredit:
         """Pay for an eager message whose chunks follow unasked, if that leaves `keep`."""
         return False
 
-    def pay_announcement(self, channel: int, deferred: bool) -> int | None:
-        """Pay for announcing a rendezvous, or an eager message that is `deferred`."""
+    def pay_announcement(self, channel: int) -> int | None:
+        """Pay for announcing a rendezvous, or an eager message that is deferred."""
         raise NotImplementedError
 
-    def pay_request(self) -> int | None:
-        """Pay for a request for credit, if one is of use now."""
-        return None
+    def report_blocked(self, cost: int) -> None:
+        """A message that may not wait could not be paid for."""
 
     def handle_frame(self, code: int, word: int) -> None:
         raise NotImplementedError

@@ -99,14 +99,6 @@ class Receiver(MessageHandler):
         return sum(inbox.dropped for channel, inbox in inboxes if channel != AM_DATA_CHANNEL)
 
     @property
-    def is_fetching(self) -> bool:
-        """Whether a message is part of the way here, which its sender will go on with."""
-        return any(
-            not transfer.held and (transfer.received or transfer.flags & PUSHED)
-            for transfer in self._transfers.values()
-        )
-
-    @property
     def has_transfers(self) -> bool:
         return bool(self._transfers)
 
@@ -255,11 +247,9 @@ class Receiver(MessageHandler):
                 self._outbox.write_control(DECLINE, transfer.id)
             self._answer(transfer, DECLINE)
 
-    def handle_eof(self, end: Error, fetchable: bool = True) -> None:
-        """No new message will come. Those announced can be fetched, if their sender serves them."""
+    def handle_eof(self, end: Error) -> None:
+        """No new message will come. Those announced can still be fetched."""
         self._eof = end
-        if not fetchable:
-            self._withdraw_all(lambda transfer: None)
         for inbox in self._inboxes.values():
             inbox.finish(end)
 

@@ -16,7 +16,6 @@ cdef class Sender:
     cdef SendCredit _credit
     cdef object _pending, _selection, _detached, _clock
     cdef Counters _counters
-    cdef bint _commits
     cdef Py_ssize_t _inline_end, _waiting_size, _copied, _pace, _max_queued, _paced_offset
     cdef Py_ssize_t _paced_backlog
     cdef dict _lines

@@ -94,7 +94,6 @@ class Sender:
 
     __slots__ = (
         "_clock",
-        "_commits",
         "_copied",
         "_counters",
         "_credit",
@@ -125,7 +124,6 @@ class Sender:
         counters: Counters,
         detached: DetachedSends,
         clock: Callable[[], float],
-        commits: bool,
     ) -> None:
         self.waiting: dict[Send, None] = {}
         self.refusal: Error | None = None
@@ -137,7 +135,6 @@ class Sender:
         self._counters = counters
         self._detached = detached
         self._clock = clock
-        self._commits = commits  # whether the peer knows the COMMIT frame
         self._inline_end = selection.inline_end
         self._lines = _NO_LINES  # `waiting`, by channel, in turn
         self._waiting_size = 0  # of the eager ones
@@ -207,13 +204,10 @@ class Sender:
     def detach(self, sends: list[Send]) -> None:
         """Finish the sends of one message that wait for the peer, and let them go on from copies.
 
-        Either all are detached or, beyond the limit, none. A peer without COMMIT could not tell
-        such a message's loss from a withdrawal, which is harmless only for an active message.
+        Either all are detached or, beyond the limit, none.
         """
         sends = [send for send in sends if not (send.done or send.sync or send.transfer)]
-        if not sends or not (self._commits or _line_of(sends[0]) == AM_CHANNEL):
-            return
-        if not self._detached.has_room(self, sum([send.size for send in sends])):
+        if not sends or not self._detached.has_room(self, sum([send.size for send in sends])):
             return
         for send in sends:
             copy = copy_of(send.parts)
@@ -307,9 +301,13 @@ class Sender:
         for send in unmatched:
             self._complete(send, error)
 
-    def withdraw_pending(self, error: Error) -> None:
-        for send in [*self.waiting, *self.announced.values()]:
+    def withdraw_pending(self, error: Error) -> bool:
+        """End the sends that have not returned. Say whether the peer will lack any of them."""
+        sends = [send for send in (*self.waiting, *self.announced.values()) if not send.done]
+        incomplete = any(send.transfer is None or send.transfer.remaining for send in sends)
+        for send in sends:
             self.cancel(send, error)
+        return incomplete
 
     def fail(self, error: Error) -> None:
         """The epoch is over."""
@@ -408,11 +406,9 @@ class Sender:
     def _try_announcing(self, send: Send) -> bool:
         """Announce a message whose bytes wait until they are asked for."""
         if not send.may_wait:
-            self._request_credit(send.size)
+            self._credit.report_blocked(send.size + MESSAGE_OVERHEAD)
             return False
-        if (flags := self._credit.pay_announcement(send.channel, not send.rendezvous)) is None:
-            if self._credit.must_request:
-                self._request_credit(0)
+        if (flags := self._credit.pay_announcement(send.channel)) is None:
             return False
         if not send.rendezvous:
             flags |= DEFERRED
@@ -421,20 +417,8 @@ class Sender:
         self._announce(send, flags)
         return True
 
-    def _request_credit(self, size: int) -> None:
-        """Defer a message that nothing can receive, and withdraw it. Every release grants for that.
-
-        It poses as an active message's data, whose tags start at 1.
-        """
-        if (flags := self._credit.pay_request()) is not None:
-            self._pending.retire(request := self._pending.enter())
-            header = _pack(RTS | AM_DATA_CHANNEL | DEFERRED | flags, ANNOUNCEMENT.size, 0)
-            self._credit.write(header + ANNOUNCEMENT.pack(request, max(size, 1)))
-            self._credit.write(_pack(WITHDRAW, 0, request))
-
     def _commit(self, send: Send) -> None:
-        if self._commits:
-            self._credit.write(_pack(COMMIT, 0, send.id))
+        self._credit.write(_pack(COMMIT, 0, send.id))
 
     def _credit_to_keep(self) -> int:
         """Enough to announce all the others that wait."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from aioucx.config import Config
-from aioucx.errors import EndpointClosedError, Error
+from aioucx.errors import EndpointClosedError, Error, PeerLostError
 from aioucx.protocol.credit import CreditPool, PooledReceiveCredit, PooledSendCredit
 from aioucx.protocol.detached import DetachedSends
 from aioucx.protocol.flow import ReceiveCredit, SendCredit, unexpected_frame
@@ -18,7 +18,7 @@ from aioucx.protocol.sender import Sender
 from aioucx.protocol.upcalls import Upcalls
 from aioucx.protocol.window import WindowReceiveCredit, WindowSendCredit
 from aioucx.wire import frames
-from aioucx.wire.handshake import COMMIT_FEATURE, SPARE_SLOTS_FEATURE
+from aioucx.wire.handshake import pack_reason, unpack_reason
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,7 @@ class Session:
         self.outbox = outbox
         self.send_credit: SendCredit
         if peer.flow_control == "credit":
-            spare_slots = SPARE_SLOTS_FEATURE in peer.features
-            self.send_credit = PooledSendCredit(outbox, spare_slots=spare_slots)
+            self.send_credit = PooledSendCredit(outbox)
         else:
             size = peer.fc_wnd_size if peer.flow_control == "window" else None
             self.send_credit = WindowSendCredit(outbox, size, config, counters)
@@ -77,7 +76,6 @@ class Session:
             counters,
             domain.detached,
             domain.clock,
-            commits=COMMIT_FEATURE in peer.features,
         )
         self.receiver = Receiver(credit, outbox, self, domain.matcher, connection)
         self.reader = self.receiver.reader
@@ -142,13 +140,19 @@ class Session:
         elif self.eof is not None:
             self.eof.pop(operation, None)
 
-    def stop(self, error: Error) -> None:
+    def stop(self, error: Error, fault: str) -> None:
         """Take no more work, and tell the peer that we receive no more."""
         self.receiver.discard(error)
         self.refusal = self.refusal or error
         self.sender.refuse_new(error)
-        self.outbox.write_control(frames.STOP)
+        self.outbox.write_control(frames.STOP, body=pack_reason(fault))
         Flush(self._flush_stages(), lambda _: self._connection.wake()).advance()
+
+    def withdraw_pending(self, error: Error) -> bool:
+        """End the sends that have not returned. Say whether the peer will lack any of them."""
+        if incomplete := self.sender.withdraw_pending(error):
+            self._finish_eof(error)  # it would tell the peer that it has them all
+        return incomplete
 
     def end_sending(self, error: Error) -> None:
         """Refuse new messages, and put an EOF behind those that were given."""
@@ -175,11 +179,14 @@ class Session:
         return watcher
 
     def eof_error(self) -> Error:
-        return EndpointClosedError(f"{self._connection.name} sends no more")
+        connection = self._connection
+        return connection.ending(EndpointClosedError(f"{connection.name} sends no more"))
 
-    def write_end(self) -> None:
-        self._finish_eof(None)  # the end marker says that too
-        self.outbox.write_message(frames.FRAME.pack(frames.END, 0, 0))
+    def write_end(self, fault: str) -> None:
+        if self.eof is not None:  # it was asked for before the close, so it stands
+            self.poll_eof()
+        body = pack_reason(fault)
+        self.outbox.write_message(frames.FRAME.pack(frames.END, len(body), 0) + body)
         self.outbox.urgent = True
         self.outbox.after_ack(self._connection.wake)
 
@@ -201,6 +208,8 @@ class Session:
                 self.send_credit.handle_frame(code, word)
             case frames.RETURN | frames.RESUME:
                 self.receiver.credit.handle_frame(code, word)
+            case frames.BLOCKED:
+                self.receiver.credit.handle_demand(word, self._connection.is_far)
             case frames.HOLD:
                 if self.sender.handle_hold(word):
                     self._connection.copy_borrowed_buffers()
@@ -213,13 +222,13 @@ class Session:
             case frames.RMA_REPLY:
                 self.initiator.handle_reply(word, body)
             case frames.STOP:
-                self._handle_stop()
+                self._handle_stop(self._peers_end(body))
             case frames.EOF:
                 self.receiver.handle_eof(self.eof_error())
             case frames.SHUTDOWN:
                 self._connection.handle_shutdown()
             case frames.END:
-                self._connection.handle_end()
+                self._connection.handle_end(self._peers_end(body))
             case _:
                 raise unexpected_frame(code)
 
@@ -253,8 +262,15 @@ class Session:
         for watcher in watchers:
             watcher.finish(error)
 
-    def _handle_stop(self) -> None:
-        error = EndpointClosedError(f"{self._connection.name} closed the endpoint")
+    def _peers_end(self, fault: bytearray) -> Error:
+        """What the body of a STOP or an END says."""
+        connection = self._connection
+        if fault:
+            reason = unpack_reason(bytes(fault))
+            return connection.ending(PeerLostError(f"{connection.name} {reason}"))
+        return connection.ending(EndpointClosedError(f"{connection.name} closed the endpoint"))
+
+    def _handle_stop(self, error: Error) -> None:
         self.refusal = self.refusal or error
         if self.sender.unmatched:
             self._fail_flushes(error)

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from aioucx.counters import Counters
+from aioucx.errors import Error
 from aioucx.protocol.selection import Selection
 from aioucx.wire.handshake import Parameters
 
@@ -32,6 +33,9 @@ class Upcalls(Protocol):
     def copy_borrowed_buffers(self) -> None:
         """Copy what is in flight, so that no caller's buffer is read again."""
 
+    def ending(self, error: Error) -> Error:
+        """Mark an error as the word that this connection, or one direction, has ended."""
+
     def abort(self) -> None: ...
 
     def give_up(self, reason: object) -> None:
@@ -42,5 +46,5 @@ class Upcalls(Protocol):
     def handle_shutdown(self) -> None:
         """The peer asks us to send no more."""
 
-    def handle_end(self) -> None:
+    def handle_end(self, error: Error) -> None:
         """The peer's end marker has come, after all of its frames."""

@@ -73,7 +73,7 @@ class WindowSendCredit(SendCredit):
         # larger message is announced.
         return self._pay_frame() if cost <= LEAST_BUDGET else None
 
-    def pay_announcement(self, channel: int, deferred: bool) -> int | None:
+    def pay_announcement(self, channel: int) -> int | None:
         return self._pay_frame()
 
     def write(self, frame: bytes) -> None:

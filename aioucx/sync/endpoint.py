@@ -29,7 +29,6 @@ from aioucx.errors import (
     EndpointResetError,
     Error,
     PeerLostError,
-    UnsupportedError,
 )
 from aioucx.inspection import EndpointSnapshot
 from aioucx.net.names import plain_address
@@ -153,8 +152,6 @@ class Endpoint:
     def send_eof(self, *, timeout: Timeout = None) -> None:
         """Send no more messages or stream bytes. The peer can still send, and we can receive."""
         deadline, connection = deadline_after(timeout), self._usable()
-        if not connection.offers_eof:
-            raise UnsupportedError(f"{connection.name} runs a release of aioucx without send_eof")
         self._check(self._host.call(connection, deadline, connection.send_eof, monotonic()))
 
     def recv(

@@ -22,7 +22,15 @@ from aioucx.api import arguments
 from aioucx.api.host import GRACE
 from aioucx.api.log import Log
 from aioucx.config import Config
-from aioucx.engine import CLOSING, Connection, ConnectionRequest, Engine, Operation, format_address
+from aioucx.engine import (
+    CLOSING,
+    Connection,
+    ConnectionRequest,
+    Engine,
+    Operation,
+    Refusal,
+    format_address,
+)
 from aioucx.errors import EndpointClosedError, Error, PeerLostError
 from aioucx.net.udp import UdpSocket
 from aioucx.progress.trace_file import open_trace
@@ -230,7 +238,7 @@ class Host:
             self.driver.join(GRACE)
             self.callbacks.join(GRACE)
 
-    def _answer(self, request: ConnectionRequest, refusal: str | None) -> None:
+    def _answer(self, request: ConnectionRequest, refusal: Refusal | None) -> None:
         with self.driver.lock:
             screened = request.peer.connection_id in self._screened
             self._screened.discard(request.peer.connection_id)

@@ -15,7 +15,7 @@ from aioucx.api import arguments, refusals
 from aioucx.api.handlers import is_orderly_end, is_peers_doing
 from aioucx.api.refusals import Screen
 from aioucx.api.shutdown import TICK, ReadingWatch, rest_after_look
-from aioucx.engine import ConnectionRequest, Operation
+from aioucx.engine import ConnectionRequest, Operation, Refusal
 from aioucx.errors import EndpointClosedError
 from aioucx.net.names import plain_address
 from aioucx.progress.bell import LONGEST_SLEEP
@@ -178,7 +178,7 @@ class Listener:
             stopping = {self._threads.get(thread) for thread in self._stoppers}
             return {*live, *self._threads.values(), *busy} - stopping
 
-    def _ask_screen(self, request: ConnectionRequest) -> str | None:
+    def _ask_screen(self, request: ConnectionRequest) -> Refusal | None:
         """On the thread for callbacks."""
         try:
             return refusals.by_screen(self._screen, plain_address(request.address))
@@ -196,7 +196,7 @@ class Listener:
 
     # With the lock held.
 
-    def _refusal(self) -> str | None:
+    def _refusal(self) -> Refusal | None:
         return refusals.by_backlog(self._backlog, self.worker.config.accept_backlog)
 
     def _welcome(self, endpoint: Endpoint) -> None:

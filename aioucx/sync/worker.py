@@ -27,6 +27,7 @@ from aioucx.engine import (
     ConnectionRequest,
     Operation,
     Receive,
+    Refusal,
     Upcalls,
 )
 from aioucx.errors import EndpointClosedError
@@ -297,7 +298,7 @@ class Worker:
 
     # What its host tells it, with the lock held.
 
-    def _refusal(self, request: ConnectionRequest) -> str | None:
+    def _refusal(self, request: ConnectionRequest) -> Refusal | None:
         if self._listener is not None:
             return self._listener._refusal()
         return None if request.by_packed_address else NOT_LISTENING

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable
 
 from aioucx.transport.link import Address
-from aioucx.wire.handshake import COOKIE_SIZE
+from aioucx.wire.handshake import COOKIE_SIZE, Refusal
 
 SECRET_LIFETIME = 15.0  # seconds; a cookie is good under its own secret and the next
 MAX_SPENT = 20_000  # handshakes remembered under one secret
@@ -23,7 +23,7 @@ class Cookies:
     def __init__(self, random_bytes: Callable[[int], bytes]) -> None:
         self._random_bytes = random_bytes
         self._secrets: list[bytes] = []  # the newest first
-        self._verdicts: list[dict[int, str]] = []
+        self._verdicts: list[dict[int, Refusal]] = []
         self._renewed_at = 0.0
 
     def make(self, address: Address, client_id: int, now: float) -> bytes:
@@ -39,11 +39,11 @@ class Cookies:
             return now - float(_STAMP.unpack(stamp)[0])
         return None
 
-    def spend(self, client_id: int, verdict: str) -> None:
+    def spend(self, client_id: int, verdict: Refusal) -> None:
         """Remember what to tell this client if it confirms again."""
         self._verdicts[0][client_id] = verdict
 
-    def verdict(self, client_id: int) -> str | None:
+    def verdict(self, client_id: int) -> Refusal | None:
         return next((each[client_id] for each in self._verdicts if client_id in each), None)
 
     def _renew(self, now: float) -> None:

@@ -106,23 +106,12 @@ class Emitter:
 
     def send(self, kind: int, psn: int = 0, body: Buffer = b"") -> None:
         """Send a datagram that fits any path, in a bundle if others are on their way there."""
-        receive_stream, bundler, length = (
-            self.receive_stream,
-            self._bundler,
-            HEADER_SIZE + len(body),
-        )
-        ack = receive_stream.piggyback() if kind & KIND_MASK == DATA else receive_stream.expected
+        incoming, bundler, length = self.receive_stream, self._bundler, HEADER_SIZE + len(body)
+        ack = incoming.piggyback() if kind & KIND_MASK == DATA else incoming.expected
         header = codec.pack_header(
-            0,
-            length,
-            kind,
-            self._generation,
-            self._peer_id,
-            psn & WRAP,
-            ack,
-            receive_stream.lease.offer,
+            0, length, kind, self._generation, self._peer_id, psn & WRAP, ack, incoming.lease.offer
         )
-        if bundler.open and self._path.max_bundle:
+        if bundler.open:
             lossy = bundler.now < self._path.neighbour.calm_at  # perhaps for the size of bundles
             limit = BASE_SIZE if lossy else self._path.max_bundle
             bundler.add(header + body, self._address, self._source, limit)

@@ -13,8 +13,7 @@ cdef class Path:
     cdef public object route
     cdef public PathSize mtu
     cdef readonly Neighbour neighbour
-    cdef readonly Py_ssize_t max_bundle, max_outstanding
-    cdef readonly bint may_be_patient
+    cdef readonly Py_ssize_t max_bundle
     cdef readonly RoundTrip rtt
     cdef readonly object gauge
     cdef readonly Congestion congestion

@@ -1,7 +1,5 @@
 """All that a connection knows of the way to its peer."""
 
-from collections.abc import Container
-
 from aioucx.transport.bundler import MAX_BUNDLE
 from aioucx.transport.congestion import Congestion
 from aioucx.transport.link import Route
@@ -11,8 +9,6 @@ from aioucx.transport.path_size import PathSize
 from aioucx.transport.reordering import Reordering
 from aioucx.transport.rtt import RoundTrip
 from aioucx.wire.datagrams import BASE_SIZE
-from aioucx.wire.handshake import BUNDLES_FEATURE, PATIENCE_FEATURE, WIDE_FEATURE
-from aioucx.wire.sacks import MAX_OUTSTANDING, WIDE_OUTSTANDING
 
 
 class Path:
@@ -21,17 +17,13 @@ class Path:
     Attributes:
         reordering: `None` until the path has reordered.
         gauge: `None` until bulk data flows on a path that looks long.
-        max_outstanding: How many PSNs may be unacknowledged, either way.
-        max_bundle: The bytes in a bundle, or 0 if the peer takes none.
-        may_be_patient: Whether the peer knows the flag for that.
+        max_bundle: The most bytes in a bundle.
     """
 
     __slots__ = (
         "congestion",
         "gauge",
         "max_bundle",
-        "max_outstanding",
-        "may_be_patient",
         "mtu",
         "neighbour",
         "reordering",
@@ -44,19 +36,15 @@ class Path:
         route: Route,
         rtt: float,
         max_datagram: int,
-        features: Container[str],
         neighbour: Neighbour,
     ) -> None:
         self.route = route
         self.neighbour = neighbour
-        largest = min(max_datagram, MAX_BUNDLE) if route.same_host else BASE_SIZE
-        self.max_bundle = largest if BUNDLES_FEATURE in features else 0
-        self.may_be_patient = PATIENCE_FEATURE in features
+        self.max_bundle = min(max_datagram, MAX_BUNDLE) if route.same_host else BASE_SIZE
         self.rtt = RoundTrip(rtt)
         self.mtu = PathSize(max_datagram, route.overhead)
         self.reordering: Reordering | None = None
         self.gauge: PathGauge | None = None
-        self.max_outstanding = WIDE_OUTSTANDING if WIDE_FEATURE in features else MAX_OUTSTANDING
         self.congestion = Congestion(self.rtt)
 
     @property

@@ -18,6 +18,7 @@ from aioucx.wire.datagrams import (
     WRAP,
     MalformedError,
 )
+from aioucx.wire.sacks import MAX_OUTSTANDING
 
 PIECED_PSNS = 4  # how far past a gap pieces are kept; the sender repeats the others
 _MAX_PIECES = -(-MAX_SIZE // PIECE_SIZE)
@@ -69,11 +70,6 @@ class ReceiveStream:
         self._held_charge = 0
         self._rate: DeliveryRate | None = None  # on a long path
         self._pieces: dict[int, dict[int, bytearray]] | None = None
-
-    @property
-    def has_gap(self) -> bool:
-        """Whether a datagram is known to be missing."""
-        return self._arrived != 0
 
     def handle_data(
         self, flags: int, psn: int, data: bytearray, start: int, end: int, step: int, now: float
@@ -178,7 +174,7 @@ class ReceiveStream:
         distance = (psn - self.expected) & WRAP
         if flags & ACK_NOW or distance != self._arrived.bit_length():  # else it tells nothing new
             self.ack_soon()
-        in_window = distance + count <= self._path.max_outstanding
+        in_window = distance + count <= MAX_OUTSTANDING
         bits = ((1 << count) - 1) << distance if in_window else 0
         if not bits or bits & self._arrived:
             if count == 1:

@@ -38,6 +38,7 @@ from aioucx.wire.datagrams import (
     WRAP,
     Buffer,
 )
+from aioucx.wire.sacks import MAX_OUTSTANDING
 
 SMALL_PAYLOAD = SMALL_SIZE - HEADER_SIZE
 LONE_PAYLOAD = BASE_SIZE - HEADER_SIZE
@@ -106,9 +107,7 @@ class SendStream:
         self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
         self._turn_patience = 0.0  # seconds more before a probe, while senders take turns
-        self._heard = (
-            emitter.receive_stream.expected
-        )  # the peer's PSN, when our last lone datagram left
+        self._heard = emitter.receive_stream.expected  # when our last lone datagram left
         self._patient = False  # whether the oldest batch was
         self._ping = 0
         self._ping_psn = first_psn
@@ -159,7 +158,7 @@ class SendStream:
         if (payload := source.pull_lone()) is None:
             return False
         psn, heard = window.next_psn, self._emitter.receive_stream.expected
-        self._patient = heard != self._heard and path.may_be_patient
+        self._patient = heard != self._heard
         self._heard, self.probe_at = heard, now + self._rtt.probe_timeout
         if self._patient and now >= path.neighbour.calm_at:
             self._emitter.send(DATA | PATIENT, psn, payload)
@@ -335,7 +334,7 @@ class SendStream:
         """Send one batch of new bytes, if the lease allows."""
         window, lease, mtu = self.window, self._lease, self._mtu
         backlog = self._source.backlog + self._source.overhead
-        slots = min(slots, self._path.max_outstanding - (window.next_psn - window.acked_psn))
+        slots = min(slots, MAX_OUTSTANDING - (window.next_psn - window.acked_psn))
         if not slots:
             return False
         if not window.batches and now > lease.used_at + LEASE_TERM / 2 + self._rtt.smoothed:

@@ -38,16 +38,18 @@ PURE_GRANT = 15
 # Remote memory access. The word is the operation's id.
 RMA_REQUEST = 16
 RMA_REPLY = 17
-# Closing.
+# Closing. The body is empty if the end is clean, and else says what went wrong.
 STOP = 18  # no more receives
 END = 19  # no more frames
 # A transfer again.
 HOLD = 20  # takes an RTR back: send no more chunks until the next RTR, or DECLINE
-# The feature "eof".
+# Ending one direction.
 EOF = 21  # no more messages
 SHUTDOWN = 22  # asks for an EOF
-# The feature "commit". The word is the transfer's id.
+# A transfer again.
 COMMIT = 23  # the send of this announced message has returned, so losing it is an error
+# Credit again.
+BLOCKED = 24  # a message of this cost was not sent, for lack of credit
 
 CHANNEL_MASK = 0xFF00
 TAG_CHANNEL = 0x0000
@@ -62,7 +64,7 @@ SLOT = 0x04_0000  # RTS: paid with an announcement slot. RTR, DECLINE: here is t
 SOFT_REQUEST = 0x08_0000
 HARD_REQUEST = 0x10_0000
 CARRIES_GRANT = 0x20_0000
-SPARE_SLOT = 0x40_0000  # with SLOT: it is the channel's own. The feature "spare-slots"
+SPARE_SLOT = 0x40_0000  # with SLOT: it is the channel's own
 
 ANNOUNCEMENT = struct.Struct("<QQ")
 """The transfer's id, and the message's size."""

@@ -21,6 +21,7 @@ class Greeting:
         proof: In each later session: that the sender has that secret.
         asked: Whether the sender's program called for the reset that began this session.
         refusal: From the server: why the client is not let in after all.
+        refusal_code: The number of that refusal.
     """
 
     client: bytes = b""
@@ -29,6 +30,7 @@ class Greeting:
     proof: bytes = b""
     asked: bool = False
     refusal: bytes = b""
+    refusal_code: int = 0
 
     def pack(self) -> bytes:
         return msgpack.packb({name: value for name, value in asdict(self).items() if value})

@@ -6,38 +6,53 @@ generation. HELLO and REJECT keep their layout in every version, so that a misma
 
 from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
+from enum import IntEnum
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgpack
 
 from aioucx.wire import datagrams
 from aioucx.wire.datagrams import Buffer, MalformedError
 
-VERSION = 1
+VERSION = 2
 MAGIC = 0x58435561  # "aUCX", in the PSN field
 COOKIE_SIZE = 24
 HELLO_PADDING = 200  # makes a HELLO larger than any answer, so that we amplify nothing
 MAX_REASON_SIZE = 512
-EOF_FEATURE = "eof"
-WIDE_FEATURE = "wide-window"
-BUNDLES_FEATURE = "bundles"
-PATIENCE_FEATURE = "patient-acks"
-TLS_FEATURE = "tls"  # a side that uses it lists it as required
-COMMIT_FEATURE = "commit"
-SPARE_SLOTS_FEATURE = "spare-slots"
-FEATURES = frozenset(  # those that we know, and offer
-    {
-        EOF_FEATURE,
-        WIDE_FEATURE,
-        BUNDLES_FEATURE,
-        PATIENCE_FEATURE,
-        TLS_FEATURE,
-        COMMIT_FEATURE,
-        SPARE_SLOTS_FEATURE,
-    }
-)
-_ALIKE = ("max_datagram", "max_eager", "flow_control", "fc_wnd_size", "features")  # in most peers
+_ALIKE = ("max_datagram", "max_eager", "flow_control", "fc_wnd_size")  # in most peers
+
+
+class RefusalCode(IntEnum):
+    """Why a client is not let in. A REJECT has it in the ACK field of its header."""
+
+    OTHER = 0
+    VERSION = 1
+    NOT_LISTENING = 2
+    CLOSING = 3
+    TLS_MISMATCH = 4
+    BUSY = 5  # with TLS handshakes, so the client may try again
+    BACKLOG_FULL = 6
+    SCREENED = 7
+    NO_BUDGET = 8
+    WRONG_WORKER = 9
+
+
+class Refusal(NamedTuple):
+    """The code is for programs to act on, and the text is for people."""
+
+    code: RefusalCode
+    text: str
+
+    def pack(self, client_id: int) -> bytes:
+        """The REJECT datagram."""
+        body = pack_reason(self.text)
+        return datagrams.pack(datagrams.REJECT, VERSION, client_id, MAGIC, self.code, body=body)
+
+    @classmethod
+    def unpack(cls, code: int, body: bytes) -> Self:
+        known = code in list(RefusalCode)
+        return cls(RefusalCode(code) if known else RefusalCode.OTHER, unpack_reason(body))
 
 
 def pack(kind: int, client_id: int, body: Buffer) -> bytes:
@@ -46,7 +61,7 @@ def pack(kind: int, client_id: int, body: Buffer) -> bytes:
 
 
 def pack_reason(reason: str) -> bytes:
-    """The body of a REJECT."""
+    """The text of a refusal, an abort or a faulty end."""
     return reason.encode(errors="replace")[:MAX_REASON_SIZE]
 
 
@@ -56,17 +71,11 @@ def unpack_reason(body: bytes) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def unknown_features(names: list[str]) -> str:
-    """How every release refuses a side that requires these."""
-    return f"a required feature is unknown: {names}"
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Parameters:
     """What one side tells the other about itself, as a msgpack map.
 
-    Unknown keys are ignored, and a missing one has its default. So a new field needs a default
-    that describes an older release.
+    Unknown keys are ignored, and a missing one has its default.
     """
 
     connection_id: int
@@ -76,19 +85,15 @@ class Parameters:
     flow_control: str
     fc_wnd_size: int
     worker_id: bytes = b""  # from a client: the worker whose packed address it dialled
-    required: tuple[str, ...] = ()  # features without which the sender will not talk
-    features: tuple[str, ...] = ()  # those that the sender offers
+    tls: bool = False
 
     def pack(self) -> bytes:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        if not self.features:
-            del values["features"]
-        return msgpack.packb(values)
+        return msgpack.packb({field.name: getattr(self, field.name) for field in fields(self)})
 
     @classmethod
     def unpack(cls, body: bytes) -> Self:
         try:
-            given: Any = msgpack.unpackb(body, use_list=False)
+            given: Any = msgpack.unpackb(body)
             self = cls(
                 **{each.name: given[each.name] for each in fields(cls) if each.name in given}
             )
@@ -102,26 +107,16 @@ class Parameters:
             and _within(self.fc_wnd_size, 1, 2**32)
             and self.flow_control in ("credit", "window", "none")
             and isinstance(self.worker_id, bytes)
-            and _are_names(self.required)
-            and _are_names(self.features)
+            and isinstance(self.tls, bool)
         ):
             raise MalformedError("handshake parameters out of range")
         return replace(self, **{name: _shared(getattr(self, name)) for name in _ALIKE})
-
-    def objection(self) -> str | None:
-        """Why we cannot talk to the side that sent these, if we cannot."""
-        unknown = sorted(set(self.required) - FEATURES)
-        return unknown_features(unknown) if unknown else None
 
 
 @lru_cache(32)
 def _shared(value: Hashable) -> Any:
     """One copy for all peers that are alike. Their own would be a tenth of an endpoint."""
     return value
-
-
-def _are_names(value: object) -> bool:
-    return isinstance(value, tuple) and all(isinstance(name, str) for name in value)
 
 
 def _within(value: object, start: int, stop: int) -> bool:

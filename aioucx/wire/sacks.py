@@ -1,16 +1,14 @@
 """The body of an ACK: a bitmap of the PSNs that have arrived beyond the first missing one.
 
-Bit 0 of a bitmap stands for that missing PSN, so it is never set. Between peers with the feature
-`wide-window` a bitmap may be too long for one datagram. It then goes on in further ACKs, whose
-first byte has bit 0 set, and the slice's number above it.
+Bit 0 of a bitmap stands for that missing PSN, so it is never set. A bitmap that is too long for one
+datagram goes on in further ACKs, whose first byte has bit 0 set, and the slice's number above it.
 """
 
 from aioucx.wire.datagrams import Buffer, MalformedError
 
 SLICE_SIZE = 512  # bytes, so that an ACK is always a small datagram
 SLICE_PSNS = 8 * SLICE_SIZE
-MAX_OUTSTANDING = SLICE_PSNS  # PSNs beyond the last cumulative ACK
-WIDE_OUTSTANDING = 8 * SLICE_PSNS  # the same with `wide-window`
+MAX_OUTSTANDING = 8 * SLICE_PSNS  # PSNs beyond the last cumulative ACK
 
 
 def first(count: int) -> int:

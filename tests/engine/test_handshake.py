@@ -71,7 +71,7 @@ def test_a_cookie_is_good_only_at_the_address_that_it_was_sent_to():
     assert scene.server.opened == [scene.far]
 
 
-@pytest.mark.parametrize("version", [handshake.VERSION, 2])
+@pytest.mark.parametrize("version", [handshake.VERSION, 1])
 def test_a_stranger_gets_no_more_bytes_than_it_sent(version):
     scene = Scene()
     for kind in range(datagrams.KIND_MASK + 1):
@@ -104,33 +104,33 @@ def test_half_open_handshakes_leave_memory_flat_and_a_real_client_connects():
     scene.exchange(dial.connection, scene.server.opened[-1])
 
 
-def test_a_peer_of_another_wire_version_is_refused_with_both_versions():
+def test_a_client_of_wire_version_1_is_refused_at_once_with_both_versions():
     scene = Scene()
+    hello = bytes.fromhex("00 e400 0a 01000000 0102030405060708 61554358 00000000 00000000")
+    scene.deliver(Packet(STRANGER, scene.server.address, hello + bytes(200)))
+    (answer,) = [each.data for each in scene.sent if each.destination == STRANGER]
+    header = bytes.fromhex("00 4d00 0e 02000000 0102030405060708 61554358 01000000 00000000")
+    assert answer == header + b"it speaks wire version 2, and this side version 1"
 
-    def from_the_future(packet):
+
+def test_a_server_of_wire_version_1_fails_a_dial_at_once_with_both_versions():
+    scene, text = Scene(), b"it speaks wire version 1, and this side version 2"
+
+    def answer_as_version_1(packet):
         if packet.kind == datagrams.HELLO:
-            id, body = packet.header.connection_id, packet.data[datagrams.HEADER_SIZE :]
-            data = datagrams.pack(datagrams.HELLO, 2, id, handshake.MAGIC, body=body)
-            scene.network.deliver(packet._replace(data=data))
+            assert packet.data[:8] == bytes.fromhex("00 e400 0a 02000000")
+            start, end = bytes.fromhex("00 4d00 0e 01000000"), b"aUCX" + bytes(8)
+            reject = start + packet.data[8:16] + end + text
+            scene.network.deliver(Packet(packet.destination, packet.source, reject))
             return True
 
-    scene.drop = from_the_future
-    assert "wire version 1, and this side version 2" in refusal(scene, scene.client)
+    scene.drop, start = answer_as_version_1, scene.network.now
+    assert text.decode() in refusal(scene, scene.client)
+    assert scene.network.now - start < 0.01
 
 
-@pytest.mark.parametrize("side", ["client", "server"])
-def test_an_unknown_required_feature_is_refused_by_name(side, monkeypatch):
-    scene = Scene()
-    marked = getattr(scene, side).engine._context.first_psn = 77
-
-    def parameters(**fields):
-        return handshake.Parameters(**fields, required=("psk",) * (fields["first_psn"] == marked))
-
-    monkeypatch.setattr("aioucx.engine.context.Parameters", parameters)
-    assert "a required feature is unknown: ['psk']" in refusal(scene, scene.client)
-    scene.run(5)
-    assert list(scene.server.engine._context.connections.values()) == [scene.far]
-    assert scene.client.engine._context.pool.endpoints == 1
+def test_a_refusal_with_an_unknown_number_keeps_its_text():
+    assert handshake.Refusal.unpack(999, b"no\n") == (handshake.RefusalCode.OTHER, "no\\n")
 
 
 def test_a_connection_that_the_budget_cannot_back_is_refused():

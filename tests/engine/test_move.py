@@ -33,11 +33,12 @@ def sent_to(scene, address):
 
 
 def answer_challenges(scene):
-    """Have the stranger echo each PING at once, as somebody who has seen the ids can."""
+    """Have the stranger echo each challenge at once, as somebody who has seen the ids can."""
 
     def echo(packet):
-        if packet.destination == STRANGER and packet.kind == datagrams.PING:
-            scene.network.deliver(from_stranger(scene.forge(datagrams.ACK, packet.header.psn)))
+        if packet.destination == STRANGER and packet.kind == datagrams.PATH_CHALLENGE:
+            response = scene.forge(datagrams.PATH_RESPONSE, packet.header.psn)
+            scene.network.deliver(from_stranger(response))
 
     scene.drop = echo
 
@@ -200,7 +201,8 @@ def test_the_answer_for_one_address_does_not_count_for_another():
     scene.client.freeze()
     scene.deliver(from_stranger(scene.forge(datagrams.PING)))
     [challenge] = sent_to(scene, STRANGER)
-    scene.deliver(scene.forge(datagrams.ACK, challenge.header.psn)._replace(source=("victim", 1)))
+    response = scene.forge(datagrams.PATH_RESPONSE, challenge.header.psn)
+    scene.deliver(response._replace(source=("victim", 1)))
     scene.run(1)
     assert scene.far.address == scene.client.address
 

@@ -86,7 +86,7 @@ def test_bad_news_about_a_past_epoch_does_not_end_the_new_one(kind):
     if kind == "icmp":
         scene.network.refuse(Packet(scene.server.address, scene.client.address, notice))
         scene.run(0.01)
-        assert scene.far.port_refusal is None
+        assert scene.far.port_check is None
     else:
         scene.deliver(Packet(scene.client.address, scene.server.address, notice))
         assert scene.server.stats().stale_epoch_drops == 1

@@ -216,7 +216,7 @@ def _parameters(script):
         max_eager=script.number(),
         flow_control=script.choice(("credit", "window", "none", "")),
         fc_wnd_size=script.number() or 1,
-        required=script.choice(((), (), (), ("later",), (1,))),
+        tls=script.choice((False, False, False, True, 1)),
     ).pack()
     at = script.byte()
     return packed if at >= len(packed) else packed[:at] + script.blob() + packed[at + 1 :]

@@ -39,7 +39,7 @@ PARAMETERS = st.builds(
     flow_control=st.sampled_from(["credit", "window", "none"]),
     fc_wnd_size=st.integers(1, 2**32 - 1),
     worker_id=st.binary(max_size=8),
-    required=st.lists(st.text(), max_size=2).map(tuple),
+    tls=st.booleans(),
 )
 
 

@@ -1,8 +1,7 @@
 import pytest
 
-from aioucx import COMPILED
 from aioucx.errors import PeerLostError
-from aioucx.protocol.credit import STANDING_CREDIT, PooledReceiveCredit
+from aioucx.protocol.credit import STANDING_CREDIT
 from aioucx.protocol.flow import FLOOR, MESSAGE_OVERHEAD, SLOTS
 from aioucx.wire import datagrams, frames
 from tests.simulation import pools
@@ -131,19 +130,6 @@ def test_the_grants_of_a_crowd_in_turn_travel_with_its_messages(monkeypatch, siz
             assert send(sender, bytes(size)).done
             assert scene.read(receiver) == bytes(size)
     assert sum(packet.kind == datagrams.DATA for packet in scene.sent) == 2 * 10 * len(pairs)
-
-
-@pytest.mark.skipif(COMPILED, reason="a compiled class cannot be patched")
-def test_a_sender_asks_a_peer_that_would_not_notice_its_silence(monkeypatch):
-    monkeypatch.setattr("aioucx.engine.context._OFFERED", ())
-    monkeypatch.setattr(PooledReceiveCredit, "_is_mute", lambda self: False)
-    scene = Scene()
-    for _ in range(4):
-        scene.run(11)
-        for _ in range(SLOTS + 1):
-            send(scene.near, b"unread", tag=1, sync=True)
-        send(scene.near, b"wanted", tag=2, sync=True)
-        assert scene.finish(post(scene.far, tag=2), patience=0.01).error is None
 
 
 def test_a_sender_that_keeps_trying_in_vain_asks_only_now_and_then():

@@ -10,6 +10,6 @@ def test_a_turn_that_comes_just_before_an_alarm_does_not_lose_the_next_deadline(
     timers, first = node.engine._context.timers, network.now + 1
     network.call_at(first, node.turn)
     for at in (first, first + 1):
-        timers.arm(Timer(lambda now, late: fired.append(now)), at)
+        timers.arm(Timer(lambda now: fired.append(now)), at)
     network.run(3)
     assert len(fired) == 2

@@ -4,7 +4,6 @@ import pytest
 
 from aioucx.testing.faults import Faults
 from aioucx.transport.leases import MAX_STRETCH
-from aioucx.wire import handshake, sacks
 from tests.simulation import pools
 from tests.simulation.scene import Scene, post, send, take
 from tests.transport.flows import MBIT, MIB, flow_over, rates, share, wide_area
@@ -99,11 +98,3 @@ def test_a_receiver_that_stalls_on_a_long_path_loses_nothing_and_its_pool_become
     scene.run(30)
     pools.check_whole(scene.server)
     assert pool.stretched == 0
-
-
-@pytest.mark.parametrize("offered", [True, False])
-def test_more_psns_are_outstanding_only_if_the_peer_offers_that(monkeypatch, offered):
-    features = handshake.FEATURES - (set() if offered else {handshake.WIDE_FEATURE})
-    monkeypatch.setattr("aioucx.engine.context._OFFERED", tuple(features))
-    path = Scene().near.path
-    assert path.max_outstanding == (sacks.WIDE_OUTSTANDING if offered else 4096)

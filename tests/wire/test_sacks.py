@@ -8,7 +8,7 @@ from aioucx.wire import sacks
 from aioucx.wire.datagrams import MalformedError
 
 
-@pytest.mark.parametrize("psns", [2, 4096, 4097, 10_000, sacks.WIDE_OUTSTANDING])
+@pytest.mark.parametrize("psns", [2, 4096, 4097, 10_000, sacks.MAX_OUTSTANDING])
 def test_a_bitmap_of_any_length_travels_in_small_slices(psns):
     arrived = (Random(psns).getrandbits(psns) | 1 << psns - 1) & ~1
     bodies = sacks.pack(arrived)

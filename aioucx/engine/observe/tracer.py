@@ -27,17 +27,17 @@ def _names(module: object, names: str) -> dict[int, str]:
 _DATAGRAMS = _names(
     datagrams,
     "DATA PIECE ACK PING RELEASE RESET RESET_ACK ABORT UNKNOWN HELLO "
-    "CHALLENGE CONFIRM ACCEPT REJECT",
+    "CHALLENGE CONFIRM ACCEPT REJECT PATH_CHALLENGE PATH_RESPONSE",
 )
 _FRAMES = _names(
     frames,
     "EAGER RTS RTR DECLINE WITHDRAW CHUNK PUT_CHUNK GET_CHUNK GRANT RECALL RETURN TAKEN RNR_NAK "
-    "RESUME PURE_GRANT RMA_REQUEST RMA_REPLY STOP END HOLD EOF SHUTDOWN COMMIT",
+    "RESUME PURE_GRANT RMA_REQUEST RMA_REPLY STOP END HOLD EOF SHUTDOWN COMMIT BLOCKED",
 )
 _CHANNELS = dict(zip(frames.CHANNELS, ("tagged", "stream", "active", "active data"), strict=True))
 _CHUNKS = frames.CHUNK, frames.PUT_CHUNK, frames.GET_CHUNK
 _OF_TRANSFERS = frames.RTR, frames.DECLINE, frames.WITHDRAW, frames.HOLD, frames.COMMIT, *_CHUNKS
-_OF_CREDIT = frames.GRANT, frames.RECALL, frames.RETURN
+_OF_CREDIT = frames.GRANT, frames.RECALL, frames.RETURN, frames.BLOCKED
 
 
 class Recorder(Protocol):
@@ -251,7 +251,7 @@ def _decode(buffer: Buffer, size: int) -> list[tuple[int, Fields, list[tuple[int
             fields["size"] += length
             payloads.append(payload)
         else:
-            fields = {"kind": _DATAGRAMS[kind], "count": 1, "size": length}
+            fields = {"kind": _DATAGRAMS.get(code, _DATAGRAMS[kind]), "count": 1, "size": length}
             if kind < datagrams.HELLO:
                 fields |= {"epoch": epoch, "ack": ack, "lease": lease}
             if kind in (DATA, datagrams.PIECE):

@@ -132,7 +132,7 @@ class LongWaits:
         """Keep looking, for as long as there is a connection."""
         self._context.timers.arm(self._timer, now + SWEEP_INTERVAL)
 
-    def _sweep(self, now: float, late: float) -> None:
+    def _sweep(self, now: float) -> None:
         context, waits = self._context, self._waits.copy()
         if not context.connections:
             self._logged, self._passed = set(), set()

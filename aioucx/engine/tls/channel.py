@@ -1,5 +1,6 @@
 """Decides, for each TLS session of a connection, whether the right peer is at the other end."""
 
+import hashlib
 import hmac
 import math
 from dataclasses import replace
@@ -11,16 +12,18 @@ from aioucx.engine.timers import Timer
 from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.engine.tls.session import TlsSession
 from aioucx.errors import Error, PeerTimeoutError
-from aioucx.transport.liveness import STALL
 from aioucx.transport.rtt import MAX_PROBE_INTERVAL
 from aioucx.wire import datagrams, handshake
 from aioucx.wire.frames import BrokenStreamError
 from aioucx.wire.greeting import SECRET_SIZE, Greeting
+from aioucx.wire.handshake import Refusal, RefusalCode
 
 if TYPE_CHECKING:
     from aioucx.engine.connection import Connection
 
 ECHO_PAUSE = 0.05  # seconds before a reset that we follow is first repeated to the peer
+TAG_SIZE = 32  # bytes of HMAC-SHA-256
+TAMPERED = Refusal(RefusalCode.OTHER, "the parameters of the handshake were changed on their way")
 
 
 class Sponsor(Protocol):
@@ -29,7 +32,7 @@ class Sponsor(Protocol):
     def handle_secured(self) -> None:
         """Both sides have accepted each other. Call `TlsChannel.let_in`, or refuse."""
 
-    def handle_refusal(self, reason: str) -> None:
+    def handle_refusal(self, refusal: Refusal) -> None:
         """The peer does not let us in."""
 
     def handle_failure(self, cause: str, by_tls: bool) -> None:
@@ -117,10 +120,10 @@ class TlsChannel:
         if self._timer is not None:
             self._check_reset(greeting)
         elif self.sponsor is not None and greeting.refusal:
-            self.sponsor.handle_refusal(handshake.unpack_reason(greeting.refusal))
+            self.sponsor.handle_refusal(Refusal.unpack(greeting.refusal_code, greeting.refusal))
             return
         elif Greeting(client=greeting.client, server=greeting.server) != self._parameters:
-            self.turn_away("the parameters of the handshake were changed on their way")
+            self.turn_away(TAMPERED)
             return
         elif self.credentials.server_side:
             if len(greeting.secret) != SECRET_SIZE:
@@ -142,12 +145,27 @@ class TlsChannel:
         self._context.announce(self._connection, accepted)
         session.open()
 
-    def turn_away(self, reason: str) -> None:
+    def turn_away(self, refusal: Refusal) -> None:
         """Refuse a peer whose greeting has come."""
         if not self.credentials.server_side:
-            raise BrokenStreamError(reason)
-        self._session.greet(Greeting(refusal=handshake.pack_reason(reason)))
-        self.refuse(reason)
+            raise BrokenStreamError(refusal.text)
+        text = handshake.pack_reason(refusal.text)
+        self._session.greet(Greeting(refusal=text, refusal_code=int(refusal.code)))
+        self.refuse(refusal.text)
+
+    def seal(self, reason: bytes) -> bytes:
+        """The body of an ABORT. It is no TLS record, since earlier ones may never arrive."""
+        if not (reason and self._secret):
+            return b""
+        tag = self._tag(reason, self.credentials.server_side)
+        return tag + self._mask(reason, tag)
+
+    def unseal(self, body: bytes) -> bytes:
+        """The reason in the peer's ABORT, or nothing if that is not genuine."""
+        tag = body[:TAG_SIZE]
+        reason = self._mask(body[TAG_SIZE:], tag)
+        genuine = hmac.compare_digest(tag, self._tag(reason, not self.credentials.server_side))
+        return reason if genuine and self._secret else b""
 
     def refuse(self, cause: str) -> None:
         """A new client is left to read why, and to end the connection. Others are given up."""
@@ -212,15 +230,22 @@ class TlsChannel:
         claim = b"%d %d %b" % (by_server, self._connection.generation, binding)
         return hmac.digest(self._secret, claim, "sha256")
 
-    def _handle_timer(self, now: float, late: float) -> None:
+    def _tag(self, reason: bytes, by_server: bool) -> bytes:
+        return hmac.digest(self._secret, b"abort %d %b" % (by_server, reason), "sha256")
+
+    def _mask(self, text: bytes, tag: bytes) -> bytes:
+        """Encrypt or decrypt, with the tag as a synthetic IV (the construction of RFC 5297)."""
+        stream = hashlib.shake_256(self._secret + tag).digest(len(text))
+        return bytes(a ^ b for a, b in zip(text, stream, strict=True))
+
+    def _handle_timer(self, now: float) -> None:
         connection, session = self._connection, self._session
-        timeout = self._context.config.peer_timeout
-        self._deadline = min(self._deadline + (late if late > STALL else 0), now + timeout)
-        if now >= self._deadline:
+        timers, timeout = self._context.timers, self._context.config.peer_timeout
+        self._deadline = min(self._deadline, timers.clock(now) + timeout)
+        if now >= (due := timers.real_time(self._deadline)):
             problem = f"TLS with {connection.name} did not resume after a reset"
             connection.fail(PeerTimeoutError(f"{problem}, in peer_timeout={timeout:g} s"))
             return
-        due = self._deadline
         if not (session.asked or session.heard):
             # If the RESET was forged, the peer knows nothing of it, and would only ever drop ours.
             connection.epoch.emitter.send(datagrams.RESET)

@@ -10,8 +10,7 @@ from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.records import PLAINTEXT_SIZE
 from aioucx.protocol.flow import FLOOR
-from aioucx.transport.liveness import STALL
-from aioucx.wire import datagrams, handshake
+from aioucx.wire.handshake import Refusal, RefusalCode
 
 if TYPE_CHECKING:
     from aioucx.engine.connection import Connection
@@ -21,8 +20,7 @@ MAX_UNFINISHED = 256  # handshakes of clients that have not been let in
 MAX_TIME = 60.0  # seconds for one of those, if `connect_timeout` is longer
 SAFE_TIME = 1.0  # seconds in which it does not lose its place to a newcomer
 MAX_EXPIRED = 4  # that one loop turn ends, which takes about as long as a step
-# A client that is given this reason tries again.
-BUSY = "it has too many unfinished TLS handshakes"
+BUSY = Refusal(RefusalCode.BUSY, "it has too many unfinished TLS handshakes")
 
 
 class Handshakes:
@@ -36,7 +34,7 @@ class Handshakes:
         self.unopened = 0
         self._context = context
         self._steps: OrderedDict[TlsSession, None] = OrderedDict()
-        self._clients: OrderedDict[Connection, float] = OrderedDict()  # with when each began
+        self._clients: OrderedDict[Connection, float] = OrderedDict()  # by the protocol clock
         self._step_timer = Timer(self._start_step)
         self._expiry_timer = Timer(self._expire)
         self._time_limit = min(context.config.connect_timeout, MAX_TIME)
@@ -52,13 +50,13 @@ class Handshakes:
         if not clients or (len(clients) < MAX_UNFINISHED and self._context.pool.free >= FLOOR):
             return True
         oldest, began = next(iter(clients.items()))
-        if now < began + SAFE_TIME:
+        if self._context.timers.clock(now) < began + SAFE_TIME:
             return False
         self._reject(oldest, BUSY)
         return True
 
     def add(self, connection: "Connection", now: float) -> None:
-        self._clients[connection] = now
+        self._clients[connection] = self._context.timers.clock(now)
         self._context.timers.arm(self._expiry_timer, now + self._time_limit)
 
     def forget(self, connection: "Connection") -> None:
@@ -66,9 +64,9 @@ class Handshakes:
         self.unopened -= 1
         self._clients.pop(connection, None)
 
-    def reject_all(self, reason: str) -> None:
+    def reject_all(self, refusal: Refusal) -> None:
         for connection in list(self._clients):
-            self._reject(connection, reason)
+            self._reject(connection, refusal)
 
     def request_step(self, session: "TlsSession") -> None:
         self._steps[session] = None
@@ -80,7 +78,7 @@ class Handshakes:
     def _ask_for_turn(self) -> None:
         self._context.timers.arm(self._step_timer, math.nextafter(self._context.now, math.inf))
 
-    def _start_step(self, now: float, late: float) -> None:
+    def _start_step(self, now: float) -> None:
         if self._steps:
             session, _ = self._steps.popitem(last=False)
             session.begin_step()
@@ -93,20 +91,17 @@ class Handshakes:
         if self._steps:
             self._ask_for_turn()
 
-    def _expire(self, now: float, late: float) -> None:
-        clients = self._clients
-        if late > STALL:  # our own loop stood still
-            for connection in clients:
-                clients[connection] = min(clients[connection] + late, now)
+    def _expire(self, now: float) -> None:
+        clients, timers, limit = self._clients, self._context.timers, self._time_limit
         for connection, began in list(islice(clients.items(), MAX_EXPIRED)):
-            if now >= began + self._time_limit:
-                self._reject(connection, f"the TLS handshake took more than {self._time_limit:g} s")
+            if now >= timers.real_time(began + limit):
+                text = f"the TLS handshake took more than {limit:g} s"
+                self._reject(connection, Refusal(RefusalCode.OTHER, text))
         if clients:
-            due = next(iter(clients.values())) + self._time_limit
-            self._context.timers.arm(self._expiry_timer, max(due, math.nextafter(now, math.inf)))
+            due = timers.real_time(next(iter(clients.values())) + limit)
+            timers.arm(self._expiry_timer, max(due, math.nextafter(now, math.inf)))
 
-    def _reject(self, connection: "Connection", reason: str) -> None:
+    def _reject(self, connection: "Connection", refusal: Refusal) -> None:
         client_id, route = connection.peer.connection_id, connection.path.route
-        reject = handshake.pack(datagrams.REJECT, client_id, handshake.pack_reason(reason))
-        self._context.link.send(reject, route.address, route.source)
-        connection.give_up(reason)
+        self._context.link.send(refusal.pack(client_id), route.address, route.source)
+        connection.give_up(refusal.text)

@@ -66,8 +66,8 @@ def rewrite(scene, kind, **changes):
     ("changes", "reason"),
     [
         ({"flow_control": "none"}, "changed on their way"),
-        ({"features": ()}, "changed on their way"),
-        ({"required": ()}, "TLS"),
+        ({"max_eager": 70_000}, "changed on their way"),
+        ({"tls": False}, "TLS"),
     ],
 )
 def test_parameters_that_were_changed_on_the_way_open_nothing(kind, changes, reason):

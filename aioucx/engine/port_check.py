@@ -14,10 +14,10 @@ REPEAT_TIME = 0.25  # seconds after a refusal, when the port is tried again
 TRIES = 4  # times, as ICMP errors are lost and rationed. Then the next refusal starts anew.
 
 
-class Refusal:
+class PortCheck:
     """It exists from an ICMP "port unreachable" until the peer is heard, or the error repeats.
 
-    Only the refusal of a PING of its own is a repetition: others may have lain in the socket.
+    Only the refusal of a challenge of its own is a repetition: others may have lain in the socket.
     """
 
     __slots__ = ("_connection", "_context", "_number", "_timer", "_tries", "since")
@@ -30,9 +30,7 @@ class Refusal:
         self._tries = 0
         self._timer = Timer(self._handle_timer)
         wait = REPEAT_TIME
-        if (
-            connection.epoch.send_stream.has_lease
-        ):  # so the peer speaks up soon, even if it has moved
+        if connection.epoch.send_stream.has_lease:  # so a peer that has moved speaks up soon
             wait = min(max(context.config.keepalive, wait), LEASE_TERM)
         context.timers.arm(self._timer, now + wait)
 
@@ -40,13 +38,13 @@ class Refusal:
         """Whether it settles the matter that this datagram was refused too."""
         move = self._connection.move
         may_have_moved = move is not None and (move.is_answered or self._tries < TRIES)
-        return (kind, psn) == (datagrams.PING, self._number) and not may_have_moved
+        return (kind, psn) == (datagrams.PATH_CHALLENGE, self._number) and not may_have_moved
 
     def cancel(self) -> None:
         self._timer.cancel()
-        self._connection.port_refusal = None
+        self._connection.port_check = None
 
-    def _handle_timer(self, now: float, late: float) -> None:
+    def _handle_timer(self, now: float) -> None:
         connection = self._connection
         if connection.heard_at > self.since or self._tries == TRIES:
             self.cancel()
@@ -54,9 +52,4 @@ class Refusal:
         self._tries += 1
         wait = max(REPEAT_TIME, connection.path.rtt.probe_timeout)
         self._context.timers.arm(self._timer, now + wait)
-        # Not in a bundle, of which an ICMP error quotes only the first datagram.
-        self._context.link.send(
-            connection.pack_ping(self._number, connection.generation),
-            connection.address,
-            connection.route.source,
-        )
+        connection.challenge(self._number, connection.address, connection.route.source)

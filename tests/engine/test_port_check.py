@@ -6,7 +6,7 @@ import pytest
 
 from aioucx.config import Config
 from aioucx.engine.keepalive_group import MAX_WATCHERS
-from aioucx.engine.refusal import REPEAT_TIME
+from aioucx.engine.port_check import REPEAT_TIME
 from aioucx.errors import PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
 from aioucx.wire import datagrams
@@ -35,7 +35,7 @@ def test_a_firewall_that_rejects_for_100_ms_ends_nothing_however_often(message):
         receive = post(scene.far)
         scene.run(2e-4 if message is BULK else 0)
         reject(scene, 0.1)
-        assert scene.near.port_refusal is not None
+        assert scene.near.port_check is not None
         assert take(scene.finish(receive)) == message
 
 
