@@ -172,7 +172,9 @@ async def test_leaving_by_an_exception_delivers_what_send_accepted(make_relayed_
             raise KeyError
     with pytest.raises(aioucx.EndpointClosedError):
         await unmatched
-    assert [message.tag async for message in server] == list(range(20))
+    assert [(await server.recv()).tag for _ in range(20)] == list(range(20))
+    with pytest.raises(aioucx.PeerLostError):
+        await server.recv()
 
 
 @pytest.mark.slow

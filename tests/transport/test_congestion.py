@@ -10,6 +10,7 @@ from tests.simulation.scene import Scene, post, send
 RATE = 100e6 / 8
 LINK = Faults(delay=0.010, bandwidth=RATE, queue=int(RATE * 0.020 / 4))
 SECONDS = 5
+CONVERGENCE = 3  # head starts, in which CUBIC gives a latecomer its share
 MESSAGE = bytes(4 * 1024 * 1024)
 
 
@@ -24,6 +25,7 @@ def race(flows, head_start=0.0):
         scene.run(head_start)
         send(near, *[MESSAGE] * 32)
         post(far)
+    scene.run(CONVERGENCE * head_start)
     before = [far.session.reader.offset for _, far in pairs]
     scene.run(SECONDS)
     moved = [far.session.reader.offset - at for (_, far), at in zip(pairs, before, strict=True)]
