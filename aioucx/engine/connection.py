@@ -394,7 +394,8 @@ class Connection:
         return active_messages.take_next(self.session.receiver, ids)
 
     def unpack_am(self, payload: bytearray) -> tuple[bytes, bytearray | ProbeResult] | None:
-        return active_messages.unpack(self.session.receiver, payload)
+        limit = self._context.config.max_message_size
+        return active_messages.unpack(self.session.receiver, payload, limit)
 
     def access(self, access: Access, packed: bool, now: float) -> Access:
         """Start a put, get or atomic."""

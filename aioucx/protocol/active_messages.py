@@ -6,7 +6,7 @@ data is announced just before it, on the data channel, and waits to be fetched.
 
 from collections.abc import Collection
 
-from aioucx.protocol.matching.arrivals import Whole
+from aioucx.protocol.matching.arrivals import IncomingTransfer, Whole
 from aioucx.protocol.matching.probe_result import ProbeResult
 from aioucx.protocol.receiver import Receiver
 from aioucx.protocol.sender import Send
@@ -36,16 +36,25 @@ def take_next(receiver: Receiver, ids: Collection[int]) -> Whole | ProbeResult |
     return inbox.try_recv(first[0], ALL_BITS) or ProbeResult(inbox, first, claim=True)
 
 
-def unpack(receiver: Receiver, payload: bytearray) -> tuple[bytes, bytearray | ProbeResult] | None:
-    """The header, and the data or a claim on it. `None` if it is malformed or withdrawn."""
+def unpack(
+    receiver: Receiver, payload: bytearray, limit: int
+) -> tuple[bytes, bytearray | ProbeResult] | None:
+    """The header, and the data or a claim on it. `None` if it is malformed or withdrawn.
+
+    Eager data of more than `limit` bytes becomes a claim too, to be refused as a rendezvous is.
+    """
     if len(payload) < AM_PREFIX.size:
         receiver.connection.counters["malformed_drops"] += 1
         return None
     header_size, data_tag = AM_PREFIX.unpack_from(payload)
     header = bytes(payload[AM_PREFIX.size : AM_PREFIX.size + header_size])
     del payload[: AM_PREFIX.size + header_size]
-    if not data_tag:
+    if not data_tag and len(payload) <= limit:
         return header, payload
     announced = receiver.inbox(AM_DATA_CHANNEL)
+    if not data_tag:
+        whole = IncomingTransfer(announced, data_tag, receiver.progress, len(payload))
+        whole.data, whole.received, whole.flags = payload, len(payload), AM_DATA_CHANNEL
+        announced.queue.restore(whole.arrival)
     arrival = announced.queue.find(data_tag, ALL_BITS)
     return None if arrival is None else (header, ProbeResult(announced, arrival, claim=True))

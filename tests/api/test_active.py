@@ -262,3 +262,16 @@ async def test_each_handler_gets_a_fresh_copy_of_the_workers_context(make_pair, 
     await until(lambda: len(kept if waits else seen) == 3)
     assert seen == ["the worker's"] * 3
     assert kept == ["a handler's"] * 3 * waits
+
+
+@pytest.mark.parametrize("size", [5000, 300_000, LARGE])
+async def test_max_message_size_refuses_eager_data_as_it_does_a_rendezvous(make_pair, size):
+    client, server = await make_pair(max_message_size=1000)
+    fetched = collect(server)
+    for each in size, 1000:
+        await client.send_am(1, payload(each), header=b"h" * 2000)
+    error = await fetched.get()
+    assert isinstance(error, aioucx.TruncatedError)
+    assert (error.size, error.limit) == (size, 1000)
+    assert await fetched.get() == (b"h" * 2000, payload(1000))
+    assert server.stats().unexpected_bytes == 0
