@@ -8,6 +8,8 @@ It needs Cython, setuptools and a C compiler, and heeds CC, CFLAGS and LDFLAGS.
 import argparse
 import os
 import shutil
+import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -48,6 +50,14 @@ def compile_c(extensions: list[Extension], work: Path, into: Path, jobs: int) ->
     command.run()
 
 
+def check_python() -> None:
+    """Fail where the modules would compile, but be wrong."""
+    if sys.maxsize < 2**32:
+        sys.exit("aioucx is plain Python on a 32-bit system: its C types need 64 bits")
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        sys.exit("aioucx is plain Python on a free-threaded build: its C code needs the GIL")
+
+
 def check_compiler() -> None:
     """Fail now if C cannot be compiled, not after Cython's half of the work."""
     with tempfile.TemporaryDirectory() as name:
@@ -58,6 +68,7 @@ def check_compiler() -> None:
 
 def build(work: Path, into: Path) -> None:
     """Put all the modules under `into`, or none."""
+    check_python()
     check_compiler()
     jobs = len(os.sched_getaffinity(0))
     extensions = cythonize(

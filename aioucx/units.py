@@ -1,13 +1,12 @@
 """Sizes, times, rates and switches, as people type them and as people read them.
 
-Each parser takes a number or a string, ignores case, spaces and quotes, and raises a `ValueError`
-that says what it expected.
+Each parser takes a number or a string, ignores spaces and quotes, and raises a `ValueError` that
+says what it expected. Case matters only in a rate, where it tells bits from bytes.
 """
 
 import math
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
@@ -20,7 +19,7 @@ GIB = 1 << 30
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*(.*)")
 _QUOTED = re.compile(r"""(["']).*\1|[\u2018\u201c].*[\u2019\u201d]""")
 _NEXT_TERM = re.compile(r"(?<=[a-z])(?<!\de)\s*(?=\d)")  # in 1h30m, but not in 1e3
-_SMALL_B = re.compile(r"(.*?)b(\s*/\s*[sS].*|\s+per\s.*)?")
+_ONE_LETTER_UNIT = re.compile(r"([^b]*?)([a-z]*)(b)(ps|/.*|per.*|)", re.IGNORECASE)  # as in Gb/s
 _DECIMAL_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4, "kilo": 1, "mega": 2, "giga": 3, "tera": 4}
 _BINARY_POWERS = {"ki": 1, "mi": 2, "gi": 3, "ti": 4, "kibi": 1, "mebi": 2, "gibi": 3, "tebi": 4}
 _BYTES = ("", "b", "byte", "bytes")
@@ -141,16 +140,23 @@ def parse_timeout(value: object) -> float:
 
 
 def parse_rate(value: object) -> float:
-    """Bytes a second. As on data sheets, GB/s is decimal, GiB/s is binary and Gbps counts bits."""
-    text = unquote(value).replace("bps", "bit/s")
-    rate = _parse(text, _RATE_UNITS, "a rate, such as 2 GB/s, 500 MiB/s or 10 Gbit/s")
-    if small_b := _SMALL_B.fullmatch(text):
-        warnings.warn(
-            f"the rate {text} is read as bytes a second: write {small_b[1]}bit/s for bits, "
-            f"or {small_b[1]}B/s for bytes",
-            stacklevel=2,
-        )
-    return float(rate)
+    """Bytes a second. As on data sheets, GB/s is decimal, GiB/s is binary, and Gb/s counts bits.
+
+    A spelling whose case tells nothing, such as `gb/s` or `GBPS`, is refused.
+    """
+    rate = _parse(value, _RATE_UNITS, "a rate, such as 2 GB/s, 500 MiB/s or 10 Gbit/s")
+    match = _ONE_LETTER_UNIT.fullmatch("".join(unquote(value).split()))
+    if match is None:
+        return float(rate)
+    number, prefix, letter, per_second = match.groups()
+    if letter == "B" and per_second != "PS":
+        return float(rate)
+    if letter == "b" and (per_second.lower() == "ps" or prefix != prefix.lower()):
+        return float(rate / 8)
+    start = number + prefix.capitalize()
+    raise ValueError(
+        f"that could be bits or bytes: write {start}bit/s for bits, or {start}B/s for bytes"
+    )
 
 
 def parse_switch(value: object) -> bool:

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aioucx import units
+from aioucx import Config, units
+from aioucx.testing.faults import Faults
 
 
 @pytest.mark.parametrize("typed", ["8k", "8KB", "8 KiB", " 8192 ", "8_192 bytes", 8192, 8192.0])
@@ -39,6 +40,7 @@ def test_every_spelling_of_a_size_gives_the_same_bytes(typed):
         (units.parse_rate, "500MBps", 500e6),
         (units.parse_rate, "1 GiB/s", 2**30),
         (units.parse_rate, "10 Gbit/s", 1.25e9),
+        (units.parse_rate, "8 Gib/s", 2**30),
         (units.parse_rate, "10Gbps", 1.25e9),
         (units.parse_percentage, "-20 %", -20),
         (units.parse_count, " 512", 512),
@@ -52,10 +54,31 @@ def test_values_parse_as_people_mean_them(parse, typed, value):
     assert parse(typed) == value
 
 
-@pytest.mark.parametrize("typed", ["10Gb/s", "10gb/s", "10000 Mb / sec", "10 Gb"])
-def test_a_rate_with_a_small_b_is_in_bytes_and_warns(typed):
-    with pytest.warns(UserWarning, match="read as bytes a second: write .*bit/s for bits"):
-        assert units.parse_rate(typed) == 10e9
+def bandwidths(typed):
+    """What each place that takes a rate makes of it."""
+    return [
+        lambda: units.parse_rate(typed),
+        lambda: Config(eager_bandwidth=typed).eager_bandwidth,
+        lambda: Config(rndv_bandwidth=typed).rndv_bandwidth,
+        lambda: Faults().changed(bandwidth=typed).bandwidth,
+    ]
+
+
+BITS = ["8Gb/s", "8000 Mb / sec", "8 Gb", "'8 G b per second'", "8e6Kb/s", "8gbps", "8 GBIT/S"]
+BYTES = ["1GB/s", "1e6 kB/s", "1GBps", "1 GB/S", "1 gbyte/s", "1g", "1e9 B/s"]
+
+
+@pytest.mark.parametrize("typed", BITS + BYTES)
+@pytest.mark.filterwarnings("error")
+def test_a_small_b_in_a_rate_counts_bits_and_a_capital_bytes(typed):
+    assert [read() for read in bandwidths(typed)] == [1e9] * 4
+
+
+@pytest.mark.parametrize("typed", ["10gb/s", "10 gb", "10 gb per second", "10GBPS"])
+def test_a_rate_that_could_be_bits_or_bytes_is_refused_with_both_choices(typed):
+    for read in bandwidths(typed):
+        with pytest.raises(ValueError, match="10Gbit/s for bits, or 10GB/s for bytes"):
+            read()
 
 
 @pytest.mark.parametrize(

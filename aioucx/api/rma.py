@@ -7,6 +7,7 @@ from aioucx.api.arguments import BufferLike
 from aioucx.api.host import Host
 from aioucx.engine import ATOMIC_WIDTHS, KEY_SIZE, RMA_OPERATIONS, Access
 from aioucx.errors import DecodeError
+from aioucx.objects.buffers import in_place
 
 KEY_MAGIC = b"aUCXk"
 KEY_VERSION = 1
@@ -23,7 +24,7 @@ class Region:
     def __init__(
         self, host: Host, buffer: BufferLike, read: bool, write: bool, guard: bool
     ) -> None:
-        view = arguments.writable(buffer) if write else arguments.readable(buffer, "buffer")
+        view = arguments.writable(buffer) if write else in_place(buffer)
         self._host = host
         self._secret = host.guard.run(host.engine.map, view, read, write, guard)
         self.key: bytes = KEY_MAGIC + bytes([KEY_VERSION]) + self._secret

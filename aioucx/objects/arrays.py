@@ -1,27 +1,21 @@
-"""The envelope of a value with NumPy arrays or scalars. Importing this imports NumPy.
+"""NumPy arrays and scalars in an envelope. Importing this imports NumPy.
 
-A header is followed by the value in msgpack, in which each array is an extension that gives its
-dtype and shape, and then by the arrays' bytes in the same order, each aligned.
+In the value's msgpack each is a *reference*, which gives its layout, dtype and shape. Its bytes,
+the *content*, follow the msgpack.
 """
 
 import functools
 import math
 import re
-import struct
 from collections.abc import Callable
 from typing import Any
 
 import msgpack
 import numpy as np
 
-VERSION = 1
-_HEADER = struct.Struct("<cB6xQ")  # the mark, the version, and the size of the msgpack
-_ALIGNMENT = 16  # bytes: the most that a dtype needs, and what `malloc` gives a bytearray
-_LEAST_LENT = 1 << 14  # bytes: copying a smaller array costs less than a part of its own
-_MAX_DIMENSIONS = 64  # NumPy's own limit
+from aioucx.objects import gaps, plain
 
-# `msgpack.ExtType` refuses negative codes, so no extension of a user's is taken for ours.
-_EXTENSION = -128
+_MAX_DIMENSIONS = 64  # NumPy's own limit
 _C_ORDER, _FORTRAN_ORDER, _SCALAR = "C", "F", "S"
 
 # Other subclasses hold more than their elements: a mask, or a unit.
@@ -33,69 +27,23 @@ _TYPE_STRING = re.compile(r"[<>|]([biufcSUV]\d{1,10}|[mM]8(\[([1-9]\d{0,9})?[A-Z
 Array = np.ndarray[Any, np.dtype[Any]]
 
 
-def pack(value: object, mark: bytes) -> list[bytes | memoryview]:
-    contents: list[memoryview] = []
-
-    def refer(item: object) -> msgpack.ExtType:
-        layout, array = _laid_out(item)
-        reference = msgpack.packb([layout, _description(array.dtype), array.shape])
-        contents.append(_bytes_of(array.T if layout == _FORTRAN_ORDER else array))
-        return msgpack.ExtType._make((_EXTENSION, reference))
-
-    document = msgpack.packb(value, default=refer)
-    parts: list[bytes | memoryview] = []
-    copied: list[bytes | memoryview] = [_HEADER.pack(mark, VERSION, len(document)), document]
-    size = _HEADER.size + len(document)
-    for content in contents:
-        padding = -size % _ALIGNMENT
-        size += padding + len(content)
-        copied.append(bytes(padding))
-        if len(content) < _LEAST_LENT:
-            copied.append(content)
-        else:
-            parts += b"".join(copied), content
-            copied.clear()
-    parts.append(b"".join(copied))
-    return [part for part in parts if part]
+def split(item: Array | np.generic) -> tuple[bytes, memoryview]:
+    """The reference and the content."""
+    layout, array = _laid_out(item)
+    reference = msgpack.packb([layout, _description(array.dtype), array.shape])
+    return reference, _bytes_of(array.T if layout == _FORTRAN_ORDER else array)
 
 
-def unpack(
-    data: bytearray, read_msgpack: Callable[[memoryview, Callable[[int, bytes], Any]], Any]
-) -> Any:
-    """The value in an envelope. Raises `ValueError` or `TypeError` if anything is amiss."""
-    if len(data) < _HEADER.size:
-        raise ValueError("an envelope is cut short")
-    _, version, document_size = _HEADER.unpack_from(data)
-    if version != VERSION:
-        raise ValueError(f"an envelope has version {version}, and this aioucx reads {VERSION}")
-    view = memoryview(data)
-    end = _HEADER.size + document_size
-
-    def resolve(code: int, reference: bytes) -> Any:
-        nonlocal end
-        if code != _EXTENSION:
-            return msgpack.ExtType(code, reference)
-        layout, description, shape = msgpack.unpackb(reference)
-        dtype, shape = _dtype(description), _shape(shape)
-        start = end + -end % _ALIGNMENT
-        end = start + math.prod(shape) * dtype.itemsize
-        if end > len(data):
-            raise ValueError(f"an array needs more than the {len(data)} bytes that came")
-        return _item(layout, dtype, shape, view[start:end])
-
-    value = read_msgpack(view[_HEADER.size : end], resolve)
-    if end != len(data):
-        raise ValueError(f"an envelope describes {end} bytes, and {len(data)} came")
-    return value
+def build(reference: bytes, take_content: Callable[[int], memoryview]) -> Any:
+    """The opposite of `split`. Raises `ValueError` or `TypeError` if anything is amiss."""
+    layout, description, shape = plain.unpack(reference)
+    dtype, shape = _dtype(description), _shape(shape)
+    return _item(layout, dtype, shape, take_content(math.prod(shape) * dtype.itemsize))
 
 
-def _laid_out(item: object) -> tuple[str, Array]:
+def _laid_out(item: Array | np.generic) -> tuple[str, Array]:
     if isinstance(item, np.generic):
         return _SCALAR, np.asarray(item)
-    if isinstance(item, int):  # msgpack offers those that are too large for it
-        raise OverflowError("Integer value out of range")
-    if not isinstance(item, np.ndarray):
-        raise TypeError(f"can not serialize {type(item).__name__!r} object")
     if type(item) not in _PLAIN_ARRAYS:
         raise TypeError(
             f"a {type(item).__name__} may hold more than its elements: send numpy.asarray of it"
@@ -107,9 +55,10 @@ def _laid_out(item: object) -> tuple[str, Array]:
 def _bytes_of(array: Array) -> memoryview:
     if not array.nbytes:
         return memoryview(b"")
-    # As opaque items, a copy has no gaps between fields for stale memory to show through.
     opaque = np.ascontiguousarray(array.view((np.void, array.itemsize)))
-    return opaque.reshape(-1).view(np.uint8).data
+    content = opaque.reshape(-1).view(np.uint8).data
+    mask = gaps.find(array)
+    return content if mask is None else gaps.cleared(content, mask)
 
 
 def _item(layout: object, dtype: np.dtype[Any], shape: tuple[int, ...], content: memoryview) -> Any:

@@ -1,4 +1,4 @@
-"""NumPy arrays from one endpoint to another. `tests/test_objects.py` has the encoding's cases."""
+"""NumPy arrays from one endpoint to another. `tests/objects` has the encoding's cases."""
 
 import asyncio
 

@@ -47,7 +47,11 @@ async def test_objects_are_tagged_messages_in_plain_msgpack(pair):
 
 @pytest.mark.parametrize(
     ("value", "error", "cause"),
-    [({1}, TypeError, "set"), ([object()], TypeError, "object"), (2**64, ValueError, "msgpack")],
+    [
+        (range(1), TypeError, "range"),
+        ([object()], TypeError, "object"),
+        (2**64, ValueError, "msgpack"),
+    ],
 )
 async def test_a_value_that_msgpack_cannot_hold_sends_nothing(pair, value, error, cause):
     client, server = pair

@@ -67,12 +67,11 @@ def test_an_infinite_time_out_is_valid_json(run_command, monkeypatch):
     assert settings["peer_timeout"]["value"] == "inf"
 
 
-def test_an_ambiguous_rate_is_a_warning_of_one_line(run_command, monkeypatch):
-    monkeypatch.setenv("AIOUCX_EAGER_BANDWIDTH", "10Gb/s")
-    assert run_command("info", "-c").stderr == (
-        "warning: the rate 10Gb/s is read as bytes a second: "
-        "write 10Gbit/s for bits, or 10GB/s for bytes\n"
-    )
+def test_an_ambiguous_rate_is_an_error_with_both_choices(run_command, monkeypatch):
+    monkeypatch.setenv("AIOUCX_EAGER_BANDWIDTH", "10gb/s")
+    result = run_command("info", "-c")
+    assert result.returncode == 1
+    assert "write 10Gbit/s for bits, or 10GB/s for bytes" in result.stderr
 
 
 def test_a_bad_variable_is_an_error_of_one_line(run_command, monkeypatch):

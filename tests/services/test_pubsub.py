@@ -240,7 +240,7 @@ async def test_wrong_arguments_are_refused_at_once_and_cost_no_event(network):
     for topic, value, error in (
         ([], 1, TypeError),
         ("t" * 1025, 1, ValueError),
-        ("t", {1}, TypeError),
+        ("t", object(), TypeError),
     ):
         with pytest.raises(error):
             publisher.publish(topic, value)

@@ -35,7 +35,7 @@ METHODS = {
     "echo": echo,
     "count": count,
     "fail": fail,
-    "set": set,
+    "object": object,
     "deep": lambda: DEEP,
     "bytes": bytes,
 }
@@ -51,7 +51,7 @@ REMOTE_ERRORS = [
     (("fail", "lost"), "PeerLostError", "third party", True),
     (("fail", "long"), "ValueError", r"\\udc80x{4095}$", True),
     (("fail", "unprintable"), "UnprintableError", "cannot be shown", True),
-    (("set",), "TypeError", "serialize 'set'", True),
+    (("object",), "TypeError", "serialize 'object'", True),
     (("deep",), "ValueError", "recursion limit", True),
 ]
 
@@ -71,7 +71,7 @@ async def test_each_error_reaches_its_caller_alone_and_a_traceback_only_the_log(
         assert "Traceback" not in caught.value.text
         assert ("Traceback" in caplog.text) == logged, call[0]
     for call, error, text in [
-        (("echo", {1}), TypeError, "serialize 'set'"),
+        (("echo", object()), TypeError, "serialize 'object'"),
         (("echo", DEEP), ValueError, "recursion limit"),
         ((7,), TypeError, "must be a str"),
         (("bytes", 90_000), aioucx.TruncatedError, "does not fit in 80000"),

@@ -5,6 +5,7 @@ import random
 import struct
 import subprocess
 import sys
+import tracemalloc
 
 import msgpack
 import numpy as np
@@ -146,7 +147,7 @@ def test_an_array_is_aligned_though_its_message_is_not():
         (np.array([{}]), TypeError, "Python objects"),
         (np.zeros(1, [("a", "O")]), TypeError, "Python objects"),
         (np.ma.array([1], mask=[True]), TypeError, "MaskedArray"),
-        ([np.ones(1), {1}], TypeError, "set"),
+        ([np.ones(1), range(1)], TypeError, "range"),
         ([np.ones(1), 2**64], ValueError, "msgpack"),
     ],
 )
@@ -200,6 +201,61 @@ def test_bad_msgpack_is_a_decode_error(data):
         decode(bytearray(data))
 
 
+def nested_claims(size):
+    """Lists within lists, each of which claims half as many items as there are bytes."""
+    return ((b"\xdd" + (size // 2).to_bytes(4)) * min(1000, size // 5)).ljust(size, b"\0")
+
+
+def in_envelope(document):
+    return struct.pack("<BB6xQ", 0xC1, 1, len(document)) + document
+
+
+@pytest.mark.parametrize("size", [100, 5000, 400_000])
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda claims: claims,
+        lambda claims: b"\x82\x91\x01\x01\x02" + claims,
+        in_envelope,
+        lambda claims: in_envelope(msgpack.packb(msgpack.ExtType._make((-128, claims)))),
+    ],
+    ids=["plain", "behind a tuple as a key", "in an envelope", "in an array's reference"],
+)
+def test_memory_follows_the_bytes_that_came_and_not_the_lengths_that_they_claim(size, place):
+    data = bytearray(place(nested_claims(size)))
+    carried(np.ones(1))  # so that no import is counted
+    tracemalloc.start()
+    try:
+        with pytest.raises(DecodeError):
+            decode(data)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**20 + 10 * size
+
+
+@pytest.mark.parametrize("beside", [None, np.int8(1)], ids=["plain", "in an envelope"])
+def test_long_lists_arrive(beside):
+    value = [beside, {(1, 2): [list(range(5000))] * 3}]
+    assert carried(value) == value
+
+
+@pytest.mark.parametrize(
+    ("view", "cause"),
+    [
+        (memoryview(b"abcdef")[::2], "contiguous"),
+        (np.ones((2, 3), order="F").data, "contiguous"),
+        (np.array([None]).data, "Python objects"),
+        (np.ones(2, "i4,i4")[["f0"]].data, "outside its fields"),
+    ],
+)
+def test_a_memoryview_that_is_not_plain_bytes_is_a_type_error(view, cause):
+    for value in view, {"a": [1.5, (view,)]}, [np.ones(1), collections.OrderedDict(a=view)]:
+        with pytest.raises(TypeError, match=cause):
+            encode(value)
+    assert carried([np.arange(3, dtype="u1").data]) == [b"\0\1\2"]
+
+
 def test_a_damaged_envelope_gives_a_value_or_a_decode_error():
     rng = random.Random(1)
     whole = message({(1, 2): [np.zeros(2, dtype) for dtype in DTYPES[-6:]], 3: np.int8(1)})
@@ -220,7 +276,7 @@ import sys
 from aioucx.objects import DecodeError, decode, encode
 assert decode(bytearray(*encode({{(1,): 2}}))) == {{(1,): 2}}
 try:
-    encode({{1}})
+    encode(object())
 except TypeError:
     assert "numpy" not in sys.modules
 sys.modules["numpy"] = None

@@ -1,0 +1,152 @@
+"""From a value to the parts of a message."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+
+from aioucx.objects import buffers, envelope, registry, standard
+from aioucx.objects.standard import Codec
+
+Buffer = bytes | memoryview
+
+_LARGEST_KEPT = 1 << 16  # bytes: a packer's buffer never shrinks
+_LEAVES = frozenset([type(None), bool, int, float, str, bytes, bytearray])
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+# What msgpack makes of a subclass when it is not strict. None of these calls an override, as
+# `str(member)` would. An `ExtType` is a tuple too, so it comes first.
+_AS_BASE: dict[type, Callable[[Any], Any]] = {
+    msgpack.ExtType: msgpack.ExtType._make,
+    tuple: list,
+    list: list,
+    dict: lambda value: dict(value.items()),
+    int: int.__int__,
+    float: float.__float__,
+    str: str.__str__,
+    bytes: memoryview,
+    bytearray: memoryview,
+}
+
+
+def encode(value: object) -> list[Buffer]:
+    """What `send_obj` would send, as parts for `send_vectored`. They may be views of its arrays.
+
+    Raises:
+        TypeError: The value holds something of a type that cannot travel.
+        ValueError: A number is too large, or the value is nested too deep.
+    """
+    strict = registry.needs_strict_types
+    idle = _idle_packers[strict]
+    try:
+        packer, substitutes = idle.pop()
+    except IndexError:
+        substitutes = _Substitutes()
+        packer = msgpack.Packer(default=substitutes.find, strict_types=strict)
+    try:
+        document = packer.pack(value)
+    except (OverflowError, RecursionError) as error:
+        raise ValueError(f"msgpack cannot hold this value: {error}") from None
+    except BufferError:
+        _check_views(value)
+        raise
+    contents, substitutes.contents = substitutes.contents, None
+    if 0xC6 in document or 0xC5 in document or 0xC4 in document:  # how msgpack begins any bytes
+        _check_views(value)
+    if len(document) <= _LARGEST_KEPT:
+        idle.append((packer, substitutes))
+    return [document] if contents is None else envelope.wrap(document, contents)
+
+
+class _Substitutes:
+    """What a packer is to write in place of each item that msgpack does not know.
+
+    Attributes:
+        contents: The bytes of the arrays so far, or `None` while the value is plain msgpack.
+    """
+
+    def __init__(self) -> None:
+        self.contents: list[memoryview] | None = None
+
+    def find(self, item: Any) -> Any:
+        cls = type(item)
+        if cls is tuple:
+            return list(item)
+        if cls is int:  # msgpack offers those that are too large for it
+            raise OverflowError("Integer value out of range")
+        if codec := registry.by_class.get(cls):
+            state = codec.encode(item)
+            _check_views(state)
+            return self._typed(envelope.REGISTERED_TYPE, codec, _keep_tuples(state))
+        if codec := standard.BY_CLASS.get(cls):
+            return self._typed(envelope.STANDARD_TYPE, codec, codec.encode(item))
+        for base, convert in _AS_BASE.items():
+            if isinstance(item, base):
+                return convert(item)
+        if (numpy := sys.modules.get("numpy")) and isinstance(item, numpy.ndarray | numpy.generic):
+            return self._array(item)
+        raise TypeError(
+            f"can not serialize {cls.__name__!r} object: call aioucx.objects.register"
+            f"({cls.__qualname__}) at both ends, with encode= and decode= unless it is a "
+            "dataclass, an enum or a named tuple"
+        )
+
+    def _typed(self, code: int, codec: Codec, state: object) -> dict[msgpack.ExtType, object]:
+        self.contents = self.contents or []
+        return _typed(code, codec, state)
+
+    def _array(self, item: Any) -> msgpack.ExtType:
+        from aioucx.objects import arrays
+
+        reference, content = arrays.split(item)
+        self.contents = self.contents or []
+        self.contents.append(content)
+        return msgpack.ExtType._make((envelope.ARRAY, reference))
+
+
+# Making a packer costs more than packing a small value. Taking one out of its list keeps it from
+# other threads, and from a value whose own methods encode. The lists are by strictness.
+_idle_packers: dict[bool, list[tuple[msgpack.Packer, _Substitutes]]] = {False: [], True: []}
+
+
+def _typed(code: int, codec: Codec, state: object) -> dict[msgpack.ExtType, object]:
+    """The state is beside the extension and not in it, so no level of nesting costs a copy."""
+    return {msgpack.ExtType._make((code, codec.name.encode())): state}
+
+
+def _keep_tuples(state: Any) -> Any:
+    """Mark the tuples in a registered value, which would not be equal with lists for them."""
+    cls = type(state)
+    if cls is dict:
+        return {key: _keep_tuples(item) for key, item in state.items()}
+    if cls is not list and cls is not tuple:
+        return state
+    items = [_keep_tuples(item) for item in state]
+    return items if cls is list else _typed(envelope.STANDARD_TYPE, standard.TUPLE, items)
+
+
+def _check_views(value: Any) -> None:
+    """msgpack copies the memory of a `memoryview` without asking, so look for unfit ones."""
+    items, seen = [value], set()
+    for item in items:
+        cls = type(item)
+        if cls in _LEAVES:
+            continue
+        if cls is memoryview:
+            _check_view(item)
+        elif id(item) not in seen and cls not in registry.by_class:
+            seen.add(id(item))
+            if isinstance(item, dict):
+                items += item
+                items += item.values()
+            elif isinstance(item, _COLLECTIONS):
+                items += item
+
+
+def _check_view(view: memoryview) -> None:
+    name = "a memoryview in a value"
+    if not view.c_contiguous:
+        raise TypeError(f"{name} must be contiguous: send its tobytes()") from None
+    if buffers.gaps_in(view, name):
+        raise TypeError(f"{name} has bytes outside its fields: send the array itself") from None
