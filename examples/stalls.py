@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import queue
 import threading
 from collections.abc import AsyncIterator, Coroutine
@@ -16,12 +15,16 @@ LARGE = bytes(8 * 1024 * 1024)
 @contextlib.asynccontextmanager
 async def connected(*, recv_budget: str = "64 MiB", **faults: str) -> AsyncIterator[tuple]:
     config = aioucx.Config(recv_budget=recv_budget, mtu=1500)
-    listener = aioucx.Worker(config=config).listen()
-    async with Relay("127.0.0.1", listener.port, **faults) as relay:
-        client = await aioucx.connect(relay.host, relay.port)
-        yield client, await listener.accept()
-        client.abort()
-        listener.worker.abort()
+    async with (
+        await aioucx.listen(config=config) as listener,
+        Relay("127.0.0.1", listener.port, **faults) as relay,
+        await aioucx.connect(relay.host, relay.port) as client,
+        await listener.accept() as server,
+    ):
+        yield client, server
+        await client.send_eof()
+        async for _ in server:  # so that the close loses nothing that the stall held up
+            pass
 
 
 async def show(title: str, calls: list[Coroutine], *endpoints: aioucx.Endpoint) -> None:
@@ -42,8 +45,9 @@ def blocked_server(port: queue.Queue, done: threading.Event) -> None:
     async def serve() -> None:
         async with await aioucx.listen() as listener:
             port.put(listener.port)
-            await listener.accept()
-            done.wait()  # a blocking call on the loop, which is the mistake
+            async with await listener.accept() as ep:
+                done.wait()  # a blocking call on the loop, which is the mistake
+                await ep.recv()
 
     asyncio.run(serve())
 
@@ -60,14 +64,15 @@ async def main() -> None:
         await show("A lossy path", [client.send(LARGE), server.recv()], client, server)
 
     port, done = queue.Queue(), threading.Event()
-    threading.Thread(target=blocked_server, args=(port, done), daemon=True).start()
-    client = await aioucx.connect("127.0.0.1", await asyncio.to_thread(port.get))
-    await asyncio.sleep(0.1)
-    await client.send(b"request")
-    await show("A blocked peer", [client.recv()], client)
-    done.set()
-    await client.close()
+    server = asyncio.create_task(asyncio.to_thread(blocked_server, port, done))
+    async with await aioucx.connect("127.0.0.1", await asyncio.to_thread(port.get)) as client:
+        try:
+            await asyncio.sleep(0.1)
+            await client.send(b"request")
+            await show("A blocked peer", [client.recv()], client)
+        finally:
+            done.set()
+    await server
 
 
-logging.basicConfig(level=logging.ERROR)  # each scene ends in an abort, which would warn
 asyncio.run(main())

@@ -57,7 +57,8 @@ async def _echo(listener: aioucx.Listener) -> None:
 async def echo_for_parent(parent: Pipe, settings: list[dict[str, Any]]) -> None:
     """The job of the child process: tell the parent some free ports, and echo there."""
     configs = [aioucx.Config(**each) for each in settings]
-    await serve_echo(LOOPBACK, [0] * len(configs), configs, parent.send)
+    with contextlib.suppress(aioucx.PeerLostError):  # the parent has failed, and says why itself
+        await serve_echo(LOOPBACK, [0] * len(configs), configs, parent.send)
 
 
 @contextlib.asynccontextmanager

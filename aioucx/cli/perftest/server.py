@@ -1,5 +1,6 @@
 """The server's process: on its own, or as the child of `-l`."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,4 +38,5 @@ async def serve_one_client(
 async def serve_parent(parent: Pipe, settings: dict[str, Any], cpus: list[int]) -> None:
     """The job of the child process: tell the parent a free port, and serve it there."""
     pin_to(cpus)
-    await serve_one_client(LOOPBACK, 0, aioucx.Config(**settings), parent.send)
+    with contextlib.suppress(aioucx.PeerLostError):  # the parent has failed, and says why itself
+        await serve_one_client(LOOPBACK, 0, aioucx.Config(**settings), parent.send)
