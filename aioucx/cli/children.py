@@ -35,6 +35,8 @@ class Pipe:
         self._reader = reader
         self._writer = writer
         self._inbox: asyncio.Queue[Any] = asyncio.Queue()
+        # Otherwise uvloop holds a write until the loop's next turn, which a job may block.
+        writer.transport.set_write_buffer_limits(0)
 
     @classmethod
     async def open(cls, end: socket.socket) -> "Pipe":
@@ -42,7 +44,7 @@ class Pipe:
         return cls(*await asyncio.open_unix_connection(sock=end, limit=_MAX_LINE_BYTES))
 
     def send(self, value: object) -> None:
-        """Queue a message."""
+        """Send a message, or queue it if the pipe is full."""
         self._write("message", value)
 
     def send_failure(self, cause: str) -> None:

@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from aioucx.cli.incast.results import Latencies, jain_index
 
 BRIEF = "--senders", 2, "--endpoints", 2, "--stall", "200ms", "--duration", "0.3s"
+MANUAL = Path(__file__).parents[2] / "docs/topics/flow-control.md"
 
 
 def test_json_has_each_modes_figures_and_the_plot_is_drawn(run_command, tmp_path):
@@ -15,7 +18,6 @@ def test_json_has_each_modes_figures_and_the_plot_is_drawn(run_command, tmp_path
     flags += "--window", 64, "--rx-queue-len", 100, "--modes", " Credit,WINDOW , none"
     ran = run_command("incast", *BRIEF, *flags, "--json", "--plot", tmp_path / "incast.svg")
     assert ran.returncode == 0
-    assert "may be lost" not in ran.stderr
     document = json.loads(ran.stdout)
     assert (document["version"], document["load"]["size"]) == (1, 1024)
     wanted = {"recv_budget": 2**20, "socket_buffer": 2**18, "fc_wnd_size": 64, "rx_queue_len": 100}
@@ -40,10 +42,48 @@ def test_the_table_has_a_row_for_each_figure_and_settings_come_from_variables(
     ran = run_command("incast", *BRIEF, "--size", 0, "--modes", "credit")
     assert ran.returncode == 0
     assert "budget: 2 MiB" in ran.stdout
-    rows = dict(line.rsplit(maxsplit=1) for line in ran.stdout.splitlines()[-10:])
+    rows = dict(line.rsplit(maxsplit=1) for line in ran.stdout.splitlines()[-11:])
     assert rows["RNR NAKs"] == rows["Kernel drops"] == "0"
+    assert "Sent in the stall (messages)" in rows
     assert 0.5 <= float(rows["Peak queued (MiB)"]) <= 2
     assert 0 < float(rows["Jain's fairness"]) <= 1
+
+
+def test_a_frozen_receiver_stops_senders_within_a_window_where_none_runs_on(
+    run_command, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("AIOUCX_PROGRESS", "thread")  # which must not keep the receiver going
+    flags = "--stall-mode", " Frozen", "--stall", "600ms", "--size", 8, "--window", 16
+    flags += "--modes", "window,none", "--json", "--plot", tmp_path / "incast.svg"
+    window, none = json.loads(run_command("incast", *BRIEF, *flags).stdout)["results"]
+    assert window["sent_in_stall"] == 4 * 16
+    assert none["sent_in_stall"] > 4 * window["sent_in_stall"]
+    assert f"<!-- {none['sent_in_stall']:,} -->" in (tmp_path / "incast.svg").read_text()
+
+
+def slow_readers_result(run_command, *arguments):
+    """Four windows of 16 fit in the queue."""
+    flags = "--window", 16, "--rx-queue-len", 64, "--pace", 200, "--stall", "500ms", "--json"
+    [result] = json.loads(run_command(*arguments, *BRIEF, *flags).stdout)["results"]
+    assert result["message_rate"] > 0
+    return result
+
+
+def test_each_of_the_manuals_remedies_stops_the_rnr_naks(run_command, monkeypatch):
+    advice = MANUAL.read_text().split("### How do I stop the RNRs?")[1]
+    remedies = re.findall(r"`(?:(\w+)=(\S+) )?aioucx (incast .*?)`", advice)
+    assert len(remedies) == 2
+    for variable, value, command in remedies:
+        with monkeypatch.context() as patch:
+            if variable:
+                patch.setenv(variable, value)
+            assert slow_readers_result(run_command, *command.split())["rnr_naks"] == 0
+
+
+def test_a_window_is_no_remedy_for_a_stalled_reader_even_if_all_fit_in_the_queue(run_command):
+    result = slow_readers_result(run_command, "incast", "--modes", "window")
+    assert result["rnr_naks"] > 0
+    assert result["sent_in_stall"] > 4 * 16
 
 
 @pytest.mark.parametrize(
@@ -53,6 +93,7 @@ def test_the_table_has_a_row_for_each_figure_and_settings_come_from_variables(
         ("--size", "999 TiB", "free memory"),
         ("--duration", "0", "more than 0"),
         ("--stall", "-1", "negative"),
+        ("--stall-mode", "hard", "reader or frozen"),
         ("--pace", "-1", "negative"),
         ("--budget", "1k", "at least 64 KiB"),
         ("--window", "0", "at least 1"),

@@ -12,7 +12,7 @@ from typer import Option
 import aioucx
 from aioucx import units
 from aioucx.cli.console import print_json, print_note, stderr, stdout
-from aioucx.cli.incast.load import Load
+from aioucx.cli.incast.load import STALL_MODES, Load
 from aioucx.cli.incast.results import Result, Sample
 from aioucx.cli.incast.run import compare
 from aioucx.cli.incast.table import describe, tabulate
@@ -40,6 +40,12 @@ def _parse_pace(text: str) -> float:
     return pace
 
 
+def _parse_stall_mode(text: str) -> str:
+    if (mode := units.fold(text)) not in STALL_MODES:
+        raise ValueError(f"expected {' or '.join(STALL_MODES)}")
+    return mode
+
+
 def _parsed(parse: Callable[[str], object], metavar: str, help: str) -> Any:
     return Option(parser=parser(parse), metavar=metavar, help=help)
 
@@ -55,6 +61,14 @@ def incast(
     stall: Annotated[
         Any, _parsed(units.parse_time, "TIME", "How long the receiver waits before it reads.")
     ] = "1s",
+    stall_mode: Annotated[
+        Any,
+        _parsed(
+            _parse_stall_mode,
+            "MODE",
+            "What stalls: only the reader, or with frozen the receiver's progress too.",
+        ),
+    ] = "reader",
     duration: Annotated[
         Any, _parsed(_parse_duration, "TIME", "How long it then reads, in each mode.")
     ] = "4s",
@@ -74,12 +88,13 @@ def incast(
     """Send from many processes into one, and compare the kinds of flow control."""
     parse_mode = parser(SETTINGS["flow_control"].kind.parse, "--modes")
     chosen = [parse_mode(mode) for mode in units.unquote(modes).split(",")]
-    load = Load(senders, endpoints, size, stall, duration, pace)
+    load = Load(senders, endpoints, size, stall, stall_mode, duration, pace)
     config = load_config(
         recv_budget=budget,
         socket_buffer=socket_buffer,
         fc_wnd_size=window,
         rx_queue_len=rx_queue_len,
+        progress="loop" if stall_mode == "frozen" else None,  # a thread would not freeze
     )
     results = _run_with_progress(load, config, chosen)
     if as_json:
@@ -90,7 +105,7 @@ def incast(
     if plot:
         from aioucx.cli.incast.plot import plot_incast  # Matplotlib is slow to import
 
-        plot_incast(results, load, config.recv_budget, describe(load, config), plot)
+        plot_incast(results, load, config, describe(load, config), plot)
 
 
 def _run_with_progress(load: Load, config: aioucx.Config, modes: list[str]) -> list[Result]:

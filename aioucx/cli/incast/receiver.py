@@ -19,20 +19,19 @@ TIMER_RESOLUTION = 0.001  # seconds; uvloop would spin through a shorter sleep
 
 
 async def receive(parent: Pipe, settings: dict[str, Any], load: dict[str, Any]) -> None:
-    """Name a port; from "go" on, send samples and then the result; and wait to be dismissed."""
-    worker = aioucx.Worker(HOST, config=aioucx.Config(**settings))
-    reader = _Reader(worker, Load(**load))
-    worker.listen(_hold)
-    parent.send(worker.port)
-    await parent.receive()
-    result = await reader.run(parent)
-    parent.send({"result": dataclasses.asdict(result)})
-    await parent.receive()
-    worker.abort()
-
-
-async def _hold(endpoint: aioucx.Endpoint) -> None:
-    await endpoint.wait_closed()
+    """Name a port. At "go", say when the stall ends, and send samples and then the result."""
+    async with aioucx.Worker(HOST, config=aioucx.Config(**settings)) as worker:
+        reader = _Reader(worker, Load(**load))
+        worker.listen(auto_accept=True)
+        parent.send(worker.port)
+        await parent.receive()
+        result = await reader.run(parent)
+        parent.send({"result": dataclasses.asdict(result)})
+        await parent.receive()
+        # The senders have stopped. They can close once what they sent has been taken.
+        async for _ in worker.messages(peers=len(result.endpoint_messages)):
+            pass
+    parent.send("closed")
 
 
 class _Reader:
@@ -49,8 +48,12 @@ class _Reader:
 
     async def run(self, parent: Pipe) -> Result:
         started = time.monotonic()
+        parent.send(started + self._load.stall)
+        if self._load.stall_mode == "frozen":
+            self._send_sample(parent, started)
+            time.sleep(self._load.stall)
         sampler = asyncio.create_task(self._send_samples(parent, started))
-        await asyncio.sleep(self._load.stall)
+        await asyncio.sleep(started + self._load.stall - time.monotonic())
         reading_since = time.monotonic()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._load.duration):
@@ -71,15 +74,15 @@ class _Reader:
 
     async def _send_samples(self, parent: Pipe, started: float) -> None:
         while True:
-            stats = self._observe()
-            sample = Sample(
-                time.monotonic() - started,
-                stats.unexpected_bytes,
-                stats.rnr_naks,
-                self._counts.total(),
-            )
-            parent.send({"sample": dataclasses.asdict(sample)})
+            self._send_sample(parent, started)
             await asyncio.sleep(SAMPLE_INTERVAL)
+
+    def _send_sample(self, parent: Pipe, started: float) -> None:
+        stats = self._observe()
+        sample = Sample(
+            time.monotonic() - started, stats.unexpected_bytes, stats.rnr_naks, self._counts.total()
+        )
+        parent.send({"sample": dataclasses.asdict(sample)})
 
     def _observe(self) -> aioucx.Stats:
         self._peak_memory = max(self._peak_memory, self._process.memory_info().rss)
@@ -93,6 +96,7 @@ class _Reader:
             mode=self._worker.config.flow_control,
             goodput=rate * self._load.size,
             message_rate=rate,
+            sent_in_stall=0,  # the senders know
             rnr_naks=stats.rnr_naks,
             retransmits=stats.retransmits,
             kernel_drops=stats.socket_drops,

@@ -24,6 +24,7 @@ class Result:
     mode: str
     goodput: float
     message_rate: float
+    sent_in_stall: int
     rnr_naks: int
     retransmits: int
     kernel_drops: int

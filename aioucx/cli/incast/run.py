@@ -44,15 +44,19 @@ async def compare(
 
 async def _run_mode(mode: str, receiver: Pipe, senders: list[Pipe], watch: Watcher) -> Result:
     await _ask(senders, await receiver.receive())
-    for child in (receiver, *senders):
-        child.send("go")
+    # The senders start second, so that none is answered by a receiver that should be frozen.
+    [stall_end] = await _ask([receiver], "go")
+    for sender in senders:
+        sender.send(stall_end)
     samples = []
     while "sample" in (report := await receiver.receive()):
         samples.append(Sample(**report["sample"]))
         watch(mode, samples[-1])
     result = Result(**report["result"] | {"samples": samples})
-    result.retransmits += sum(await _ask(senders, "stop"))
-    receiver.send("stop")
+    for retransmits, sent_in_stall in await _ask(senders, "stop"):
+        result.retransmits += retransmits
+        result.sent_in_stall += sent_in_stall
+    await _ask([receiver], "stop")
     return result
 
 

@@ -26,6 +26,7 @@ def _milliseconds(seconds: float) -> str:
 _ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
     "goodput": ("Goodput (MiB/s)", _mebibytes),
     "message_rate": ("Goodput (messages/s)", _count),
+    "sent_in_stall": ("Sent in the stall (messages)", _count),
     "rnr_naks": ("RNR NAKs", _count),
     "retransmits": ("Retransmits", _count),
     "kernel_drops": ("Kernel drops", _count),
@@ -40,10 +41,12 @@ _ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
 def describe(load: Load, config: aioucx.Config) -> str:
     """Two lines that say what was run."""
     pace = f"{load.pace:,g} messages/s" if load.pace else "all it can"
+    stall = "is frozen" if load.stall_mode == "frozen" else "reads nothing"
     return (
         f"Senders: {load.senders}, endpoints of each: {load.endpoints}, "
-        f"messages: {format_size(load.size)}, budget: {format_size(config.recv_budget)}\n"
-        f"The receiver stalls for {format_time(load.stall)}, "
+        f"messages: {format_size(load.size)}, budget: {format_size(config.recv_budget)}, "
+        f"window: {config.fc_wnd_size}\n"
+        f"The receiver {stall} for {format_time(load.stall)}, "
         f"then reads {pace} for {format_time(load.duration)}"
     )
 
