@@ -17,26 +17,22 @@ cdef Py_ssize_t BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT, TAG_CHANNEL
 
 @cython.final
 cdef class Connection:
-    cdef public object id, peer, route, unreported_reset, move, port_check, holder
+    cdef public object id, peer, route, unreported_reset, migration, port_check, holder
+    cdef public object cause, loss
     cdef public bint end_reported, aborted, dropped_unread, read_out, screened
-    cdef readonly object tls, local, name, cause, loss, selection
+    cdef readonly object tls, local, name, selection, state, resets, closing
     cdef readonly tuple address
     cdef readonly Counters counters
     cdef readonly Py_ssize_t generation
-    cdef readonly bint ended
     cdef readonly Path path
     cdef readonly Context _context
     cdef readonly Epoch epoch
     cdef readonly Session session
     cdef readonly list unread
-    cdef bint _reset_lost_messages, _wants_eof, _ended_flushed
     cdef dict _end_watchers
-    cdef object _sending_ended, _closing
-    cdef Py_ssize_t _data_tags, _earlier_datagrams, _reset_tries
+    cdef Py_ssize_t _data_tags, _earlier_datagrams
     cdef Liveness _liveness
     cdef Timer _timer
-    cdef list _resets
-    cdef double _reset_at
     cdef Sender _sender
     cdef Inbox _tags
 
@@ -56,4 +52,3 @@ cdef class Connection:
     cpdef bint transmit(self, double now, Py_ssize_t least=*)
     cpdef wake(self)
     cdef Py_ssize_t _dispatch(self, Py_ssize_t size, bint packed, double now)
-    cdef _finish_resets(self, error)

@@ -1,4 +1,4 @@
-"""A connection: its commands, its epochs, its keepalives and its end."""
+"""A connection: its commands, its input and its timer. Resets, migration and closing are apart."""
 
 import math
 from collections.abc import Collection
@@ -9,14 +9,15 @@ from aioucx.counters import Counters
 from aioucx.engine.closing import Closing
 from aioucx.engine.context import Context
 from aioucx.engine.epoch import Epoch
-from aioucx.engine.move import Move
+from aioucx.engine.migration import Migration
 from aioucx.engine.observe.snapshots import connection_stats
 from aioucx.engine.port_check import PortCheck
+from aioucx.engine.reset import Resets
 from aioucx.engine.sending import BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT
+from aioucx.engine.state import CLOSING, LINGERING, TRANSITIONS, State, Trigger
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.channel import TlsChannel
 from aioucx.errors import (
-    EndpointClosedError,
     EndpointResetError,
     Error,
     PeerLostError,
@@ -26,7 +27,7 @@ from aioucx.protocol import active_messages
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.probe_result import ProbeResult
 from aioucx.protocol.matching.receive import Receive
-from aioucx.protocol.operations import EndWatch, Flush, Operation
+from aioucx.protocol.operations import EndWatch, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.selection import Selection, counted_round_trip, select
 from aioucx.protocol.sender import Send
@@ -34,13 +35,13 @@ from aioucx.stats import Stats
 from aioucx.transport.link import Address, Route, format_address
 from aioucx.transport.liveness import Liveness
 from aioucx.transport.path import Path
-from aioucx.transport.rtt import AT_ONCE, NEVER
+from aioucx.transport.rtt import AT_ONCE
 from aioucx.wire import datagrams, frames
-from aioucx.wire.datagrams import HALF_WRAP, WRAP, Buffer
+from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
 from aioucx.wire.handshake import Parameters, pack_reason, unpack_reason
 
-CUT_SHORT = "closed the endpoint before it had sent everything"
+_OPEN = State.OPEN  # a global is found faster than a member
 
 
 class Connection:
@@ -49,62 +50,56 @@ class Connection:
     No command raises for anything that a peer or the network did: its operation has the error.
 
     Attributes:
+        state: How far it is in its life.
         cause: Why it takes no more work, once that is so.
         loss: Set at the end if the peer may lack data that was given to us.
         unreported_reset: A reset by the peer that the application has not heard of.
-        ended: Whether nothing of the connection is left in the engine.
-        end_reported: Whether the application knows of that end.
+        end_reported: Whether the application knows of its end.
         aborted: Whether the application has aborted it.
         dropped_unread: Whether that discarded anything.
         read_out: Whether it sends no more, and the worker's receives have nothing left to take.
         unread: True, at least, whenever `try_recv` may succeed.
-        tls: What guards it, if it has TLS.
+        tls: Its TLS handshakes and sessions, if it has TLS.
         screened: Whether the peer was let in by its address, so that only its port may change.
-        move: Set while another address claims to be the peer's.
+        migration: Set while another address claims to be the peer's.
         port_check: Set while the network says that the peer's port is closed.
         holder: For the host: what is to live for as long as this does.
     """
 
     __slots__ = (
-        "_closing",
         "_context",
         "_data_tags",
         "_earlier_datagrams",
         "_end_watchers",
-        "_ended_flushed",
         "_liveness",
-        "_reset_at",
-        "_reset_lost_messages",
-        "_reset_tries",
-        "_resets",
         "_sender",
-        "_sending_ended",
         "_tags",
         "_timer",
-        "_wants_eof",
         "aborted",
         "address",
         "cause",
+        "closing",
         "counters",
         "dropped_unread",
         "end_reported",
-        "ended",
         "epoch",
         "generation",
         "holder",
         "id",
         "local",
         "loss",
-        "move",
+        "migration",
         "name",
         "path",
         "peer",
         "port_check",
         "read_out",
+        "resets",
         "route",
         "screened",
         "selection",
         "session",
+        "state",
         "tls",
         "unread",
         "unreported_reset",
@@ -129,41 +124,39 @@ class Connection:
         self.name = format_address(route.address)
         self.counters = Counters(context.counters, self.id)
         self.generation = 0
+        self.state = State.OPEN if tls is None else State.HANDSHAKE
         self.cause: Error | None = None
         self.loss: Error | None = None
         self.unreported_reset: Error | None = None
-        self._reset_lost_messages = False  # that reset took messages which `send` had accepted
-        self.ended = self.end_reported = self.aborted = self.dropped_unread = False
-        self.read_out = False
-        self.screened = False
-        self.move: Move | None = None
+        self.end_reported = self.aborted = self.dropped_unread = False
+        self.read_out = self.screened = False
+        self.resets = Resets(self)
+        self.closing = Closing(self, context.timers, context.config.close_timeout)
+        self.migration: Migration | None = None
         self.port_check: PortCheck | None = None
         self.holder: object = None
         self._end_watchers: dict[Operation, None] | None = None
-        self._sending_ended: Error | None = None  # this and the next outlast a reset
-        self._wants_eof = False
         self._data_tags = 0
-        self._ended_flushed = False
         self._earlier_datagrams = 0  # sent in past epochs
         size = min(local.max_datagram, peer.max_datagram)
         group = context.keepalive_groups[self.address]
         self.path = Path(route, rtt, size, group.neighbour)
         self._context = context
-        self.selection = self._select(counted_round_trip(self.path.rtt.least, False))
+        self.selection = self._select()
         relaxed = group.add(self)
         self._liveness = Liveness(context.config, self.id, relaxed, now)
         self._timer = Timer(self._handle_timer)
-        self._closing: Closing | None = None
-        self._resets: list[Operation] = []  # ours, until the peer has joined the new epoch
-        self._reset_at = math.inf
-        self._reset_tries = 0
         self._begin_epoch()
         context.connections[self.id] = context.by_peer[self.address, peer.connection_id] = self
         context.timers.arm(self._timer, self._liveness.due_at)
 
     @property
+    def ended(self) -> bool:
+        return self.state is State.CLOSED
+
+    @property
     def peer_has_ended(self) -> bool:
-        return self.ended or (self._closing is not None and self._closing.peer_ended)
+        return self.state in (State.PEER_ENDED, State.BOTH_ENDED, State.CLOSED)
 
     @property
     def heard_at(self) -> float:
@@ -219,11 +212,15 @@ class Connection:
         return None if self.tls is None else self.tls.peer_certificate
 
     @property
+    def cipher(self) -> tuple[str, str, int] | None:
+        return None if self.tls is None else self.tls.cipher
+
+    @property
     def round_trip(self) -> float:
         return self.path.rtt.smoothed
 
     @property
-    def is_far(self) -> bool:
+    def has_long_path(self) -> bool:
         return self.path.is_long
 
     @property
@@ -254,16 +251,6 @@ class Connection:
 
     def stats(self) -> Stats:
         return connection_stats(self)
-
-    def call_of(self, operation: Operation) -> str:
-        """The name of the call that waits for an operation which carries no data."""
-        if isinstance(operation, Flush):
-            return "flush"
-        if operation in self._resets:
-            return "reset"
-        if operation in (self.session.eof or ()):
-            return "send_eof"
-        return "wait_closed" if self._closing is None else "close"
 
     def note_reported(self, error: Error) -> None:
         """The application has been given this error."""
@@ -297,7 +284,7 @@ class Connection:
         if packed:
             if backlog < BATCH_SIZE and self in self._context.dirty:
                 return SENT
-        elif not self._resets:
+        elif not self.resets.waiting:
             try:
                 sent = self.epoch.send_stream.send_lone(now)
             except BrokenStreamError as error:
@@ -354,17 +341,14 @@ class Connection:
         """Send no more messages. It is done when the EOF has its place behind the others."""
         if self.unreported_reset is not None or self.cause is not None:
             return self._refused(self.unreported_reset or self.cause)
-        self._end_sending(
-            EndpointClosedError(f"send_eof was called on the endpoint to {self.name}")
-        )
+        self.closing.end_sending(f"send_eof was called on the endpoint to {self.name}")
         self.transmit(now)
         return self.session.watch_eof()
 
     def request_eof(self, now: float) -> None:
         """Ask the peer to send no more. Our receives end behind what it had accepted."""
-        if self.cause is None and not self._wants_eof:
-            self._wants_eof, self._context.now = True, now
-            self.session.outbox.write_control(frames.SHUTDOWN)
+        self._context.now = now
+        self.closing.request_eof()
 
     def try_recv(self, channel: int, tag: int | None, limit: int) -> Whole | None:
         """Consume the oldest message, if it is whole, fits and has this tag (`None` is any)."""
@@ -443,15 +427,7 @@ class Connection:
 
     def reset(self, now: float) -> Operation:
         """Start a new epoch. The operation is done when the peer has joined it."""
-        if self.cause is not None:
-            return self._refused(self.cause)
-        error = EndpointResetError(f"the endpoint to {self.name} was reset")
-        self._enter_generation((self.generation + 1) & WRAP, error)
-        if self.tls is not None:
-            self.tls.handle_own_reset()
-        self._resets.append(reset := Operation())
-        self._reset_at, self._reset_tries, self.unreported_reset = now, 0, None
-        return reset
+        return self.resets.start(now) if self.cause is None else self._refused(self.cause)
 
     def close(self, deadline: float = math.inf, fault: str = "") -> None:
         """Receive no more, flush, and end. With a deadline, only accepted messages are flushed.
@@ -459,21 +435,7 @@ class Connection:
         A `fault`, such as "raised ValueError", tells the peer that the end is not clean. The first
         close decides that, unless a later one withdraws messages.
         """
-        error = self._closed_here()
-        self.session.receiver.discard(error)
-        if self.ended:
-            return
-        if self._closing is None:
-            self._closing = Closing(self._context.timers, fault)
-            self._closing.error = self._untold_loss()
-            self.cause, self.unreported_reset = error, None
-            self.session.stop(error, fault)
-        if deadline < math.inf:
-            self._closing.limit_to(deadline)
-            if self.session.withdraw_pending(error):
-                self._closing.fault = self._closing.fault or fault or CUT_SHORT
-            self.copy_borrowed_buffers()
-        self.wake()
+        self.closing.start(deadline, fault)
 
     def watch_end(self) -> Operation:
         """An operation that is done when the connection has ended."""
@@ -486,7 +448,7 @@ class Connection:
 
     def abort(self, reason: str = "") -> None:
         """End at once. The peer's error has the reason."""
-        error = self._closed_here()
+        error = self.closing.closed_here()
         self.aborted = True
         self.dropped_unread |= self.has_unread
         self.session.receiver.discard(error)
@@ -494,13 +456,16 @@ class Connection:
 
     # What the rest of the engine calls.
 
+    def change_state(self, trigger: Trigger) -> None:
+        self.state = TRANSITIONS.get((self.state, trigger), self.state)
+
     def give_up(self, reason: object) -> None:
         self.fail(PeerLostError(f"gave up on {self.name}: {reason}"))
 
     def abandon(self, error: Error) -> None:
         """End without trusting any state: tell the peer, and only let go of borrowed buffers."""
         self.cause = self.loss = error
-        self.ended = True
+        self.state = State.CLOSED
         self.epoch.emitter.send(datagrams.ABORT)
         self.session.outbox.clear()
         self.epoch.send_stream.window.batches.clear()
@@ -514,33 +479,21 @@ class Connection:
         """
         if self.ended:
             return
-        closing, session, error = self._closing, self.session, self.ending(error)
-        if closing is None:
-            lost = session.holds_accepted
-        elif closing.end_sent:
-            lost = tell_peer = False
-        elif closing.peer_ended:
-            lost, error, tell_peer = session.holds_accepted, self.cause or error, False
-        else:
-            lost = not session.is_flushed
-        if tell_peer and not peer_is_gone:
-            body = pack_reason(reason or (closing.fault if closing else ""))
+        if tell_peer and not peer_is_gone and self.state not in LINGERING:
+            body = pack_reason(reason or self.closing.fault)
             self.epoch.emitter.send(datagrams.ABORT, 0, self.tls.seal(body) if self.tls else body)
-        earlier_loss = closing.error if closing and closing.error else self._untold_loss()
-        self.loss = error if lost else earlier_loss
-        self.cause = error if lost else self.cause or error
-        self._ended_flushed = session.is_flushed and isinstance(self.cause, EndpointClosedError)
+        self.cause = self.closing.judge(self.ending(error))
         self._context.pool.dismiss()
         if self.tls is not None:
             self.tls.handle_end(self.cause)
         self.epoch.end(self.cause)
-        self.ended = True
+        self.state = State.CLOSED
         self._timer.cancel()
-        if self.move is not None:
-            self.move.cancel()
+        if self.migration is not None:
+            self.migration.cancel()
         if self.port_check is not None:
             self.port_check.cancel()
-        self._finish_resets(self.cause)
+        self.resets.finish(self.cause)
         self._context.retire(self, peer_is_gone)
         if self.tls is not None:
             self.tls.report_end(self.cause)
@@ -567,8 +520,10 @@ class Connection:
         epoch.send_stream.handle_ack(ack, lease, now)
         epoch.receive_stream.handle_data(kind, psn, data, start, end, step, now)
         sending = session.outbox.backlog or session.sender.waiting or epoch.send_stream.window.gaps
-        if sending or self._closing or self._resets or session.eof is not None:
-            self._finish_resets(None)
+        if self.resets.waiting:
+            self.resets.finish(None)
+            self.wake()
+        elif sending or self.state is not _OPEN or session.eof is not None:
             self.wake()
         ack_at = epoch.receive_stream.ack_at
         if ack_at <= now:
@@ -592,7 +547,8 @@ class Connection:
             self.epoch.emitter.send(datagrams.RESET_ACK)
         elif kind != datagrams.RESET_ACK:
             self.epoch.handle_control(kind, psn, ack, lease, body, now)
-        self._finish_resets(None)
+        if self.resets.waiting:
+            self.resets.finish(None)
         self.wake()
 
     def handle_abort(self, reason: str = "") -> None:
@@ -604,16 +560,13 @@ class Connection:
     ) -> None:
         """Another address may be the peer's now. `echo` is the challenge that it answers, or 0."""
         if self._context.config.migration and (address[0] == self.address[0] or not self.screened):
-            if self.move is None:
-                self.move = Move(self._context, self, now)
-            self.move.handle_stranger(echo, generation, address, source, now)
+            if self.migration is None:
+                self.migration = Migration(self._context, self, now)
+            self.migration.handle_stranger(echo, generation, address, source, now)
 
-    def follow_move(self, route: Route, generation: int, round_trip: float, now: float) -> None:
-        """Go on at the address where the peer has answered, in its epoch if that is a later one."""
-        context, old_name = self._context, self.name
-        if (route.address, self.peer.connection_id) in context.by_peer:
-            return  # no honest peer uses an id twice
-        self.path.neighbour.handle_move(route, now)
+    def relocate(self, route: Route, round_trip: float, now: float) -> None:
+        """Go on at another address of the peer."""
+        context = self._context
         context.leave_group(self, False)
         self.address, self.name = route.address, format_address(route.address)
         group = context.keepalive_groups[self.address]
@@ -621,14 +574,6 @@ class Connection:
         context.by_peer[self.address, self.peer.connection_id] = self
         self.path.move(route, group.neighbour, round_trip, self.epoch.send_stream.window.next_psn)
         self.reroute(route)
-        if self.port_check is not None:
-            self.port_check.cancel()
-        self.log("info", "moved", previous=old_name)
-        self.follow_reset(generation)
-        if self._resets:
-            self._reset_at, self._reset_tries = now, 0
-        else:
-            self.epoch.send_stream.ping(now)  # its answer tells what went to the old address
         context.timers.arm(self._timer, now)
 
     def reroute(self, route: Route) -> None:
@@ -639,13 +584,10 @@ class Connection:
         """The network says that the datagram with this kind and PSN met a closed port."""
         if self.port_check is not None and self.heard_at > self.port_check.since:
             self.port_check.cancel()
-        refusal = self.port_check
-        if refusal is None:
+        if self.port_check is None:
             self.port_check = PortCheck(self._context, self, now)
-        elif refusal.is_repeated_by(kind, psn):
-            for each in list(self._context.keepalive_groups[self.address].members):
-                if each.heard_at <= refusal.since and (each is self or each.move is None):
-                    each.fail(PeerLostError(f"{self.name} is gone: {cause}"), peer_is_gone=True)
+        else:
+            self.port_check.handle_refusal(kind, psn, cause)
 
     def challenge(self, number: int, address: Address, source: Any) -> None:
         """Ask whether the peer is at an address. It is not bundled, so an ICMP error quotes it."""
@@ -659,18 +601,20 @@ class Connection:
             self._context.link.send(response, self.address, self.route.source)
 
     def follow_reset(self, generation: int) -> bool:
-        """Join the peer's epoch, if that is a later one."""
-        if not 0 < (generation - self.generation) & WRAP < HALF_WRAP:
-            return False
-        if self._closing is not None and self._closing.peer_ended:
-            return False
-        if self.tls is not None and not self.tls.may_follow_reset:
-            return False
-        error = EndpointResetError(f"{self.name} reset the endpoint")
-        self._reset_lost_messages = self.session.holds_accepted or self._untold_loss() is not None
-        self._enter_generation(generation, error)
-        self.unreported_reset = None if self._closing else error
-        return True
+        return self.resets.follow(generation)
+
+    def replace_epoch(self, generation: int, error: Error) -> None:
+        """Throw away all that is in flight or unread, and start this generation."""
+        self.closing.leave_epoch(error)
+        self.session.receiver.discard(error)
+        self.epoch.end(error)
+        self._earlier_datagrams = self.datagrams_sent
+        self.generation = generation
+        self.change_state(Trigger.RESET)
+        self._begin_epoch()
+        self.closing.enter_epoch()
+        self.log("info", "reset", cause=str(error))
+        self.wake()
 
     def transmit(self, now: float, least: int = 1) -> bool:
         """Send what is due, and say whether that was too much for one call.
@@ -678,7 +622,7 @@ class Connection:
         Bytes of the stream wait until `least` of them are ready.
         """
         try:
-            if self._resets or self._closing or self.cause:
+            if self.state is not _OPEN or self.resets.waiting:
                 deadline = self._transmit_in_transition(now)
             else:
                 deadline = self.epoch.transmit(now, least)
@@ -713,14 +657,10 @@ class Connection:
         context.events.append((partial(context.host.handle_active_message, self), True))
 
     def handle_shutdown(self) -> None:
-        self._end_sending(EndpointClosedError(f"{self.name} is shutting down, and takes no more"))
+        self.closing.end_sending(f"{self.name} is shutting down, and takes no more")
 
     def handle_end(self, error: Error) -> None:
-        self.cause = self.cause or error
-        self._closing = self._closing or Closing(self._context.timers)
-        self._closing.peer_ended = True
-        self.session.receiver.finish(error)
-        self.epoch.receive_stream.ack_soon()
+        self.closing.handle_peer_end(error)
 
     def log(self, level: str, event: str, **fields: object) -> None:
         self._context.log(level, event, **self.log_fields, **fields)
@@ -733,16 +673,15 @@ class Connection:
         operation.finish(error)
         return operation
 
-    def _select(self, round_trip: float) -> Selection:
+    def _select(self) -> Selection:
         size = min(self.local.max_datagram, self.peer.max_datagram)
         config, same_host = self._context.config, self.path.route.same_host
-        return select(config, same_host, size, self.peer.max_eager, round_trip)
+        return select(config, same_host, size, self.peer.max_eager, counted_round_trip(self.path))
 
     def _follow_round_trip(self) -> None:
         """On a long path a rendezvous costs more, so larger messages go eagerly."""
-        round_trip = counted_round_trip(self.path.rtt.least, self.path.is_long)
-        if round_trip != self.selection.round_trip:
-            self.selection = self._select(round_trip)
+        if counted_round_trip(self.path) != self.selection.round_trip:
+            self.selection = self._select()
             self._sender.use_selection(self.selection)
 
     def _start_sends(self, sends: list[Send], packed: bool, now: float) -> None:
@@ -769,7 +708,7 @@ class Connection:
         if outbox.backlog < min(BATCH_SIZE + 16 * size, LARGEST_BATCH):
             return SENT
         send_stream = self.epoch.send_stream
-        if send_stream.takes_turns:  # the peer is never idle, and the next ACK is a turn away
+        if send_stream.is_contended:  # the peer is never idle, and the next ACK comes with a quota
             if not send_stream.held:
                 self.transmit(now, max(self.path.mtu.size - datagrams.HEADER_SIZE, BATCH_SIZE))
             return SENT
@@ -783,20 +722,9 @@ class Connection:
             return self._refused(self.unreported_reset)
         if self.ended or (self._tags.discarded and self.cause is not None):
             return self._refused(
-                None if self._ended_flushed and not self._tags.discarded else self.cause
+                None if self.closing.flushed and not self._tags.discarded else self.cause
             )
         return None
-
-    def _end_sending(self, error: Error) -> None:
-        if self._sending_ended is None and self.cause is None:
-            self._sending_ended = self.ending(error)
-            self.session.end_sending(error)
-
-    def _closed_here(self) -> Error:
-        return self.ending(EndpointClosedError(f"the endpoint to {self.name} is closed"))
-
-    def _untold_loss(self) -> Error | None:
-        return self.unreported_reset if self._reset_lost_messages else None
 
     def _begin_epoch(self) -> None:
         self.path.restart()
@@ -805,61 +733,16 @@ class Connection:
         self.session = session = self.epoch.session
         self._sender, self._tags = session.sender, session.receiver.tags
         self.unread = self._tags.queue.recent
-        if self._sending_ended is not None:
-            session.end_sending(self._sending_ended)
-        if self._wants_eof:
-            session.outbox.write_control(frames.SHUTDOWN)
-
-    def _enter_generation(self, generation: int, error: Error) -> None:
-        closing = self._closing
-        if closing is not None and not (closing.end_sent or self.session.is_flushed):
-            closing.error = error
-        self.session.receiver.discard(error)
-        self.epoch.end(error)
-        self._earlier_datagrams = self.datagrams_sent
-        self.generation = generation
-        self._begin_epoch()
-        if closing is not None:
-            closing.restart()
-            self.session.stop(self._closed_here(), closing.fault)
-        self.log("info", "reset", cause=str(error))
-        self.wake()
-
-    def _finish_resets(self, error: Error | None) -> None:
-        while self._resets:
-            self._resets.pop().finish(error)
 
     def _transmit_in_transition(self, now: float) -> float:
         if self.ended:
             return math.inf
-        closing = self._closing
-        if closing is not None:
-            self._advance_close(closing, now)
-        if not self._resets:
-            deadline = self.epoch.transmit(now, 1)
-        else:  # data would only be dropped, until the peer has joined
-            if now >= self._reset_at:
-                self.epoch.emitter.send(datagrams.RESET)
-                self._reset_at = now + self.path.rtt.backed_off(self._reset_tries)
-                self._reset_tries += 1
-            deadline = self._reset_at
-        if closing is None:
-            return deadline
-        if closing.lingering and (self.session.is_flushed or now >= closing.deadline):
-            if self.epoch.receive_stream.ack_at != NEVER:  # for what crossed our end marker
-                self.epoch.emitter.send_ack()
-            self.fail(self._closed_here())
-        return min(deadline, closing.deadline)
-
-    def _advance_close(self, closing: Closing, now: float) -> None:
-        if not closing.end_sent and not closing.peer_ended and self.session.is_flushed:
-            closing.end_sent = True
-            self.session.write_end(closing.fault)
-        if closing.end_sent or closing.peer_ended:
-            closing.linger(self.path.rtt, now)
-        else:
-            progress = self.session.measure_progress(self.epoch.send_stream.window.beyond_gap)
-            closing.watch_flush(progress, self._context.config.close_timeout, now)
+        if is_closing := self.state in CLOSING:
+            self.closing.before_transmit(now)
+        deadline = self.resets.transmit(now) if self.resets.waiting else self.epoch.transmit(now, 1)
+        if is_closing:
+            self.closing.after_transmit(now)
+        return min(deadline, self.closing.deadline)
 
     def _handle_timer(self, now: float) -> None:
         liveness, timers = self._liveness, self._context.timers
@@ -881,15 +764,12 @@ class Connection:
         if (
             now >= liveness.due_at
             and liveness.poll_keepalive(now, timers.clock(now))
-            and not self._resets
+            and not self.resets.waiting
         ):
             if liveness.first_asked_at < now:
                 self.counters["probes_sent"] += 1
             self.epoch.send_stream.ping(now)
         self.transmit(now)
-        # Judged here alone, where a stall of our own has been forgiven.
-        if self._closing is not None and now >= self._closing.deadline:
-            limit = "a hurried close" if self._closing.is_hurried else "close_timeout"
-            problem = f"{self.name} did not take everything within the time of {limit}"
-            self.fail(PeerTimeoutError(f"{problem}, so it may lack some of what was sent"))
+        if self.state in CLOSING:
+            self.closing.handle_timer(now)
         timers.arm(self._timer, min(liveness.due_at, timers.real_time(liveness.expires_at)))

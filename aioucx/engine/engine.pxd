@@ -10,7 +10,7 @@ from aioucx.transport.bundler cimport Bundler
 from aioucx.wire cimport codec
 from aioucx.wire.trains cimport TrainReader
 
-cdef Py_ssize_t DATA, HEADER_SIZE, KIND_MASK, MAX_SENDERS, WRAP
+cdef Py_ssize_t DATA, HEADER_SIZE, KIND_MASK, MAX_ITEMS, WRAP
 
 
 @cython.final

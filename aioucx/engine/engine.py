@@ -31,13 +31,13 @@ from aioucx.protocol.upcalls import Upcalls
 from aioucx.stats import Stats
 from aioucx.transport.link import Address, Link, Route
 from aioucx.transport.send_stream import ACK_INTERVAL
+from aioucx.transport.work import MAX_ITEMS
 from aioucx.wire import codec, datagrams, handshake
 from aioucx.wire.datagrams import DATA, HEADER, HEADER_SIZE, KIND_MASK, WRAP, MalformedError
 from aioucx.wire.frames import KEY_SIZE, BrokenStreamError
 from aioucx.wire.handshake import Refusal, RefusalCode
 from aioucx.wire.trains import TrainReader
 
-MAX_SENDERS = 128  # in one `transmit`, which also stops after one that is in full flow
 NOTICE_INTERVAL = 0.001  # seconds between notices of an unknown id, on average
 NOTICE_BURST = 100
 
@@ -267,7 +267,7 @@ class Engine:
         dirty = context.dirty
         if len(dirty) > 1:
             self._bundler.start(now)
-        for connection in list(islice(dirty, MAX_SENDERS)):
+        for connection in list(islice(dirty, MAX_ITEMS)):
             # It stays marked meanwhile, so that its own wake-ups ask nothing of the driver.
             if connection.transmit(now):
                 dirty.move_to_end(connection)

@@ -90,7 +90,7 @@ class Epoch:
         if session.eof is not None and session.poll_eof() and due != AT_ONCE:
             due = self.send_stream.transmit(now, least)
         if receive_stream.ack_at <= now or (
-            receive_stream.ack_at != NEVER and self.send_stream.awaits_turn
+            receive_stream.ack_at != NEVER and self.send_stream.awaits_quota
         ):
             self.emitter.send_ack()
         if due < deadline:  # not `min`, which costs as much as a call of our own

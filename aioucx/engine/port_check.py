@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
+from aioucx.errors import PeerLostError
 from aioucx.transport.leases import LEASE_TERM
 from aioucx.wire import datagrams
 
@@ -34,11 +35,15 @@ class PortCheck:
             wait = min(max(context.config.keepalive, wait), LEASE_TERM)
         context.timers.arm(self._timer, now + wait)
 
-    def is_repeated_by(self, kind: int, psn: int) -> bool:
-        """Whether it settles the matter that this datagram was refused too."""
-        move = self._connection.move
-        may_have_moved = move is not None and (move.is_answered or self._tries < TRIES)
-        return (kind, psn) == (datagrams.PATH_CHALLENGE, self._number) and not may_have_moved
+    def handle_refusal(self, kind: int, psn: int, cause: str) -> None:
+        """Another datagram was refused. If that settles it, all connections to the port end."""
+        connection, migration = self._connection, self._connection.migration
+        may_have_moved = migration is not None and (migration.is_answered or self._tries < TRIES)
+        if may_have_moved or (kind, psn) != (datagrams.PATH_CHALLENGE, self._number):
+            return
+        for each in list(self._context.keepalive_groups[connection.address].members):
+            if each.heard_at <= self.since and (each is connection or each.migration is None):
+                each.fail(PeerLostError(f"{connection.name} is gone: {cause}"), peer_is_gone=True)
 
     def cancel(self) -> None:
         self._timer.cancel()

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from heapq import heappop, heappush
 
-MAX_FIRED = 128  # in one call, to keep a loop turn short
+from aioucx.transport.work import MAX_ITEMS
+
 STALL = 0.1  # seconds; a timer this late shows that our own loop stood still
 FIRST_COMPACTION = 1024  # entries
 
@@ -99,7 +100,7 @@ class Timers:
 
     def fire(self, now: float) -> None:
         self.clock(now)
-        left, at = MAX_FIRED, self.deadline
+        left, at = MAX_ITEMS, self.deadline
         while at <= now and left:
             timers = self._due[at]
             first = timers[:left]

@@ -53,7 +53,7 @@ def unpack(
         return header, payload
     announced = receiver.inbox(AM_DATA_CHANNEL)
     if not data_tag:
-        whole = IncomingTransfer(announced, data_tag, receiver.progress, len(payload))
+        whole = IncomingTransfer(announced, data_tag, 0, len(payload))
         whole.data, whole.received, whole.flags = payload, len(payload), AM_DATA_CHANNEL
         announced.queue.restore(whole.arrival)
     arrival = announced.queue.find(data_tag, ALL_BITS)

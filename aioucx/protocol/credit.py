@@ -24,6 +24,7 @@ from aioucx.protocol.flow import (
     unexpected_frame,
 )
 from aioucx.protocol.outbox import Outbox
+from aioucx.transport.work import MAX_ITEMS
 from aioucx.wire.frames import (
     BLOCKED,
     CHANNEL_MASK,
@@ -39,7 +40,7 @@ from aioucx.wire.frames import (
 )
 
 SWEEP_INTERVAL = 0.25  # seconds
-SWEEP_SIZE = 500  # endpoints in one sweep, to keep a loop turn short
+SWEEP_SIZE = 4 * MAX_ITEMS  # endpoints in one sweep, as most need only a look
 IDLE_SWEEPS = 40  # before unused credit is recalled while nobody else needs it
 READING_SWEEPS = 2  # after which a reader counts as stalled, and all credit is handed out
 STALL_SWEEPS = 16  # before a stall on the budget is reported
@@ -279,9 +280,9 @@ class PooledReceiveCredit(ReceiveCredit):
         if not self._unused and self.share > self._least:  # no sweep will come to shrink it
             self._due = min(self._due, self.share - self._least)
 
-    def recall_if_idle(self, patience: int) -> None:
+    def recall_if_idle(self, sweeps: int) -> None:
         self._idle_sweeps = self._idle_sweeps + 1 if self._used < self._target // 16 else 0
-        if self._idle_sweeps >= patience:
+        if self._idle_sweeps >= sweeps:
             self._target = max(2 * self._used, self._least)
             self.refill()
             self._recall()

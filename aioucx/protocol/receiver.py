@@ -194,7 +194,7 @@ class Receiver(MessageHandler):
         inbox.deliver([transfer.arrival])
         if code & (DEFERRED | SLOT):  # either way the sender was out of room
             cost = MESSAGE_OVERHEAD + (size if code & DEFERRED else 0)
-            self.credit.handle_demand(cost, self.connection.is_far)
+            self.credit.handle_demand(cost, self.connection.has_long_path)
 
     def handle_chunk(self, transfer_id: int, chunk: memoryview) -> None:
         if (transfer := self._transfers.get(transfer_id)) is not None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from aioucx.config import Config
+from aioucx.transport.path import Path
 from aioucx.wire.datagrams import HEADER_SIZE
 from aioucx.wire.frames import FRAME_SIZE, MAX_BODY
 
 SEND_FIRST_SIZE = 64 * 1024  # both sides may send this much before either receives
-LONG_ROUND_TRIP = 0.05  # seconds from which a path counts as long without proof
 JUMBO_DATAGRAM = 16 * 1024  # from this size on a datagram travels alone, not in a train
 
 # Seconds and bytes a second: eager's overhead and bandwidth, then rendezvous's. The key says
@@ -62,11 +62,9 @@ def largest_eager(recv_budget: int) -> int:
     return max(recv_budget // 16, SEND_FIRST_SIZE)
 
 
-def counted_round_trip(least: float, proved_long: bool) -> float:
-    """What `select` is to count, given a path's least round trip."""
-    if least < LONG_ROUND_TRIP and not proved_long:
-        return 0.0
-    return 2.0 ** math.floor(math.log2(least))  # so that peers share tables
+def counted_round_trip(path: Path) -> float:
+    """What `select` is to count. It is rounded, so that peers share tables."""
+    return 2.0 ** math.floor(math.log2(path.rtt.least)) if path.is_long else 0.0
 
 
 @lru_cache(64)

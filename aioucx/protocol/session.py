@@ -209,7 +209,7 @@ class Session:
             case frames.RETURN | frames.RESUME:
                 self.receiver.credit.handle_frame(code, word)
             case frames.BLOCKED:
-                self.receiver.credit.handle_demand(word, self._connection.is_far)
+                self.receiver.credit.handle_demand(word, self._connection.has_long_path)
             case frames.HOLD:
                 if self.sender.handle_hold(word):
                     self._connection.copy_borrowed_buffers()

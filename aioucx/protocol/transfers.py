@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import FRAME, copy_of
 
-LANE_TURN = 64 * 1024  # bytes of one lane before the next gets its turn
-TRANSFER_TURN = 4 * 1024 * 1024  # bytes of one transfer before the next in its lane gets its turn
+LANE_QUANTUM = 64 * 1024  # bytes of one lane before the next is served
+TRANSFER_QUANTUM = 4 * 1024 * 1024  # bytes of one transfer before the next in its lane is served
 
 
 class OutgoingTransfer:
@@ -18,7 +18,7 @@ class OutgoingTransfer:
         end_offset: The stream offset past its latest chunk.
     """
 
-    __slots__ = ("end_offset", "id", "kind", "lane", "on_acked", "parts", "remaining", "turn")
+    __slots__ = ("end_offset", "id", "kind", "lane", "on_acked", "parts", "quantum", "remaining")
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class OutgoingTransfer:
         self.on_acked = on_acked
         size_class = ((self.remaining - 1).bit_length() + 1) // 4  # up to 1, 16, 256 KiB and so on
         self.lane = size_class << 16 | channel | kind
-        self.turn = TRANSFER_TURN
+        self.quantum = TRANSFER_QUANTUM
         self.end_offset = 0
 
     def cut(self, limit: int, into: list[Buffer]) -> int:
@@ -61,12 +61,12 @@ class TransferQueue:
     end, and there are too few lanes for a round to take long.
     """
 
-    __slots__ = ("_lanes", "_turn", "count")
+    __slots__ = ("_lanes", "_quantum", "count")
 
     def __init__(self) -> None:
         self.count = 0
         self._lanes: dict[int, OrderedDict[OutgoingTransfer, None]] = {}  # the current one first
-        self._turn = LANE_TURN
+        self._quantum = LANE_QUANTUM
 
     def add(self, transfer: OutgoingTransfer) -> None:
         lane = self._lanes.get(transfer.lane)
@@ -87,16 +87,18 @@ class TransferQueue:
         lanes = self._lanes
         lane = next(iter(lanes.values()))
         transfer = next(iter(lane))
-        size = transfer.cut(self._turn if len(lanes) > 1 and self._turn < limit else limit, into)
-        self._turn -= size
-        if self._turn <= 0:
-            self._turn = LANE_TURN
+        size = transfer.cut(
+            self._quantum if len(lanes) > 1 and self._quantum < limit else limit, into
+        )
+        self._quantum -= size
+        if self._quantum <= 0:
+            self._quantum = LANE_QUANTUM
             lanes[transfer.lane] = lanes.pop(transfer.lane)
-        transfer.turn -= size
+        transfer.quantum -= size
         if not transfer.remaining:
             self.remove(transfer)
-        elif transfer.turn <= 0:
-            transfer.turn = TRANSFER_TURN
+        elif transfer.quantum <= 0:
+            transfer.quantum = TRANSFER_QUANTUM
             lane.move_to_end(transfer)
         return transfer, size
 

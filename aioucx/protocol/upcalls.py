@@ -24,8 +24,8 @@ class Upcalls(Protocol):
         """How long the peer takes to answer, in seconds."""
 
     @property
-    def is_far(self) -> bool:
-        """Whether the path has proved to be a long one."""
+    def has_long_path(self) -> bool:
+        """Whether the path is a long one."""
 
     def wake(self) -> None:
         """There is something to send."""

@@ -3,7 +3,7 @@ cimport cython
 from aioucx.transport.rtt cimport RoundTrip
 
 cdef Py_ssize_t CLEAR_INCREASE
-cdef double GRANULARITY, PACED_RTT
+cdef double GRANULARITY, LONG_RTT
 
 
 @cython.final

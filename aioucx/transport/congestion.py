@@ -3,8 +3,8 @@
 import math
 
 from aioucx.transport.cubic import LOSS_FACTOR, Cubic
-from aioucx.transport.pacer import PACED_RTT, Pacer
-from aioucx.transport.rtt import GRANULARITY, RoundTrip
+from aioucx.transport.pacer import Pacer
+from aioucx.transport.rtt import GRANULARITY, LONG_RTT, RoundTrip
 from aioucx.transport.slow_start import SlowStart
 
 INITIAL_WINDOW = 16  # datagrams
@@ -73,9 +73,9 @@ class Congestion:
     def allowance(self, in_flight: int, now: float) -> int:
         """How many datagrams may leave now."""
         allowed = int(self.window) - in_flight
-        if self._rtt.least < PACED_RTT:
+        if self._rtt.least < LONG_RTT:
             self._pacer = None
-            if self._cubic is not None and self._rtt.smoothed > self._rtt.least + PACED_RTT:
+            if self._cubic is not None and self._rtt.smoothed > self._rtt.least + LONG_RTT:
                 return _in_steps(int(self.window)) - in_flight
             return allowed
         if self._pacer is None:

@@ -17,9 +17,9 @@ SWEEP_INTERVAL = LEASE_TERM / 4
 FIRST_LEASE = 256 * 1024
 MAX_LEASE = 4 * 1024 * 1024  # more only lengthens the queue that a small message waits in
 MAX_STRETCH = 64 * 1024 * 1024  # of all leases together; it bounds the store for early datagrams
-LARGE_TURNS = 3  # at a time: one being read, one being sent, and one whose sender is waking up
-TURN_TIME = 0.008  # seconds of the socket's traffic that one large turn may hold
-ROUND_TIME = 0.25  # and the turns of all who wait, so that each gets its part of every second
+LARGE_QUOTAS = 3  # at a time: one being read, one being sent, and one whose sender is waking up
+QUOTA_TIME = 0.008  # seconds of the socket's traffic that one large quota may hold
+ROUND_TIME = 0.25  # and the quotas of all who wait, so that each gets its part of every second
 MAX_RESERVE = 1024 * 1024  # left for ACKs, probes and datagrams that need no lease
 
 # Linux charges a datagram for its allocation. That is a power of two, which also holds the
@@ -63,7 +63,7 @@ class Lease:
     Attributes:
         size: The part of the socket buffer.
         offer: What the peer is told: that, and its stretch.
-        used: The charge that was read since its last turn began.
+        used: The charge that was read since its last quota began.
     """
 
     __slots__ = ("announce", "offer", "silent_sweeps", "size", "used")
@@ -78,26 +78,26 @@ class SocketPool:
 
     A lease may be twice what stays free. So a lone sender gets two thirds, busy senders converge
     on equal parts, and a newcomer finds some. When parts would be too small to be efficient,
-    senders take turns instead.
+    senders wait in line, each for a *quota*: a lease that is used once.
 
-    Each turn wakes its sender, so bulk senders get large ones, a few at a time, as in Homa. The
-    others pass them with small turns from the rest of the pool. A large turn follows the socket's
+    Each quota wakes its sender, so bulk senders get large ones, a few at a time, as in Homa. The
+    others pass them with small quotas from the rest of the pool. A large quota follows the socket's
     traffic: where senders are slow or frozen, it shrinks to a small one.
 
     Attributes:
         received: The bytes that were read since the last sweep.
         reordered: The charge of what waits in our memory for a gap to fill.
         stretched: By how much the offers exceed the leases.
-        waiting: All who wait for a turn.
-        large: Those who have a large turn, or are next in line for one.
+        waiting: All who wait for a quota.
+        large: Those who have a large quota, or are next in line for one.
     """
 
     __slots__ = (
         "_bulk",
-        "_large_turn",
+        "_large_quota",
         "_line",
         "_schedule_sweep",
-        "_small_turn",
+        "_small_quota",
         "free",
         "holders",
         "large",
@@ -118,8 +118,8 @@ class SocketPool:
         self.large: set[Lease] = set()
         self._line: OrderedDict[Lease, None] = OrderedDict()  # they wait for enough to be free
         self._bulk: OrderedDict[Lease, None] = OrderedDict()  # and these for a place in `large`
-        self._small_turn = max(min(self.size // 6, FIRST_LEASE), SMALL_CHARGE)
-        self._large_turn = self._small_turn
+        self._small_quota = max(min(self.size // 6, FIRST_LEASE), SMALL_CHARGE)
+        self._large_quota = self._small_quota
         self._schedule_sweep = schedule_sweep
 
     def handle_read(self, lease: Lease, cost: int, wants_more: bool) -> None:
@@ -132,9 +132,9 @@ class SocketPool:
         elif not wants_more:
             return
         if wants_more and lease not in self.waiting:
-            is_bulk = self._large_turn > self._small_turn and 2 * lease.used >= self._small_turn
-            turn = self._large_turn if is_bulk else self._small_turn
-            if self.waiting or self.free + lease.size < turn:
+            is_bulk = self._large_quota > self._small_quota and 2 * lease.used >= self._small_quota
+            quota = self._large_quota if is_bulk else self._small_quota
+            if self.waiting or self.free + lease.size < quota:
                 self.waiting.add(lease)
                 (self._bulk if is_bulk else self._line)[lease] = None
             else:
@@ -158,9 +158,9 @@ class SocketPool:
 
     def sweep(self) -> None:
         """End the leases of silent holders. Counting sweeps, not time, forgives our own stalls."""
-        seconds = min(TURN_TIME, ROUND_TIME / (len(self.waiting) + LARGE_TURNS))
-        turn = min(int(self.received * seconds / SWEEP_INTERVAL), self.size // (LARGE_TURNS + 1))
-        self._large_turn = turn if turn >= 2 * self._small_turn else self._small_turn
+        seconds = min(QUOTA_TIME, ROUND_TIME / (len(self.waiting) + LARGE_QUOTAS))
+        quota = min(int(self.received * seconds / SWEEP_INTERVAL), self.size // (LARGE_QUOTAS + 1))
+        self._large_quota = quota if quota >= 2 * self._small_quota else self._small_quota
         self.received = 0
         for lease in list(self.holders):
             lease.silent_sweeps += 1
@@ -173,7 +173,7 @@ class SocketPool:
             self._schedule_sweep()
 
     def _fair_share(self, lease: Lease) -> int:
-        return min(max((self.free + lease.size) * 2 // 3, self._small_turn), MAX_LEASE)
+        return min(max((self.free + lease.size) * 2 // 3, self._small_quota), MAX_LEASE)
 
     def _grow(self, lease: Lease) -> None:
         wanted = min(self._fair_share(lease), max(4 * lease.size, FIRST_LEASE))
@@ -182,21 +182,21 @@ class SocketPool:
     def _serve(self) -> None:
         line, bulk, large = self._line, self._bulk, self.large
         while self.waiting:
-            while bulk and (len(large) < LARGE_TURNS or self._large_turn == self._small_turn):
+            while bulk and (len(large) < LARGE_QUOTAS or self._large_quota == self._small_quota):
                 lease, _ = bulk.popitem(last=False)
                 line[lease] = None
                 large.add(lease)
             if not line:
                 return
             lease = next(iter(line))
-            turn = self._large_turn if lease in large else self._small_turn
-            if self.free < turn:
+            quota = self._large_quota if lease in large else self._small_quota
+            if self.free < quota:
                 return
             del line[lease]
             self.waiting.remove(lease)
             lease.silent_sweeps = lease.used = 0
             if bulk or lease in large:
-                self._resize(lease, max(turn, lease.size))
+                self._resize(lease, max(quota, lease.size))
             else:
                 self._grow(lease)
             lease.announce()

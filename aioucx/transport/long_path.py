@@ -6,9 +6,9 @@ also answers late, but its datagrams do wait in the buffer: the two must not be 
 
 import math
 
-from aioucx.transport.rtt import RoundTrip
+from aioucx.transport.rtt import LONG_RTT, RoundTrip
 
-LONG_RTT = 0.004  # seconds
+PLAINLY_LONG_RTT = 0.05  # seconds, which few hosts take to answer
 PROOFS = 5  # PINGs that must all take that long
 RETRY_INTERVAL = 0.25  # seconds after a PING that proved nothing
 RATE_ROUNDS = 8  # round trips whose highest delivery rate counts, so that a lull does not
@@ -20,7 +20,7 @@ class PathGauge:
 
     A PING is a proof only if our socket was seen empty `LONG_RTT` after it left, which rules out
     our own loop and our own queue. The PINGs leave at uneven times, so that they do not all meet
-    the peer's loop at the start of a long turn.
+    the peer's loop at the start of a long iteration.
 
     Attributes:
         due_at: When to call `poll_ping`.

@@ -1,7 +1,7 @@
 """What all the connections to one address know of the way there."""
 
 from aioucx.transport.link import Route
-from aioucx.transport.rtt import PATIENT_DELAY
+from aioucx.transport.rtt import MAX_ACK_DELAY
 
 CALM_TIME = 10.0  # seconds without a loss, after which a path counts as clean again
 PROBES = 4  # that the connections may send together in one probe time-out
@@ -30,7 +30,7 @@ class Neighbour:
     def poll_probe(self, timeout: float, now: float) -> bool:
         """Whether a connection whose ACK is overdue may ask for it now."""
         if now >= self._renew_at:
-            in_vain = not self._probes and now < self._renew_at + 2 * self._interval + PATIENT_DELAY
+            in_vain = not self._probes and now < self._renew_at + 2 * self._interval + MAX_ACK_DELAY
             self._interval = max(min(2 * self._interval, LONGEST_WAIT) if in_vain else 0.0, timeout)
             self._probes, self._renew_at = max(self._probes, PROBES), now + self._interval
         if not self._probes:

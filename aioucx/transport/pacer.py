@@ -4,13 +4,11 @@ import math
 
 from aioucx.transport.rtt import GRANULARITY, RoundTrip
 
-PACED_RTT = 4 * GRANULARITY  # seconds; timers are too coarse to pace a shorter round trip
-
 
 class Pacer:
     """A token bucket (RFC 9002, section 7.7) that is as deep as the event loop is late.
 
-    A sender whose loop turns every 10 ms must send 10 ms worth at a time, or lose the rest.
+    A sender whose loop iterates every 10 ms must send 10 ms worth at a time, or lose the rest.
     """
 
     __slots__ = ("_late", "_late_until", "_paced_at", "_resume_at", "_rtt")

@@ -3,11 +3,11 @@
 from aioucx.transport.bundler import MAX_BUNDLE
 from aioucx.transport.congestion import Congestion
 from aioucx.transport.link import Route
-from aioucx.transport.long_path import LONG_RTT, PathGauge
+from aioucx.transport.long_path import PLAINLY_LONG_RTT, PathGauge
 from aioucx.transport.neighbour import Neighbour
 from aioucx.transport.path_size import PathSize
 from aioucx.transport.reordering import Reordering
-from aioucx.transport.rtt import RoundTrip
+from aioucx.transport.rtt import LONG_RTT, RoundTrip
 from aioucx.wire.datagrams import BASE_SIZE
 
 
@@ -49,12 +49,18 @@ class Path:
 
     @property
     def is_long(self) -> bool:
+        """Whether the round trip is the path's own, and not that of a busy host."""
+        return self.rtt.least >= PLAINLY_LONG_RTT or self.is_proven_long
+
+    @property
+    def is_proven_long(self) -> bool:
+        """A lease needs this to outgrow the socket buffer, where a mistake would drop data."""
         return self.gauge is not None and self.gauge.is_long
 
     @property
-    def patience(self) -> float:
+    def reorder_window(self) -> float:
         """For how many seconds a gap may stay open before it counts as a loss."""
-        return 0.0 if self.reordering is None else self.reordering.patience
+        return 0.0 if self.reordering is None else self.reordering.window
 
     def handle_bulk(self, now: float) -> None:
         """Data flows, either way."""

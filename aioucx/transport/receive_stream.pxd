@@ -5,8 +5,8 @@ from aioucx.transport.leases cimport Lease, SocketPool
 from aioucx.transport.path cimport Path
 from aioucx.transport.source cimport Sink
 
-cdef double ACK_DELAY, AT_ONCE, NEVER, PATIENT_DELAY, PATIENT_GRID
-cdef Py_ssize_t ACK_NOW, FIRST_LEASE, PATIENT, WANT_LEASE, WRAP
+cdef double ACK_DELAY, AT_ONCE, NEVER, MAX_ACK_DELAY, ACK_GRID
+cdef Py_ssize_t ACK_NOW, FIRST_LEASE, ACK_LATER, WANT_LEASE, WRAP
 
 
 @cython.final

@@ -6,12 +6,12 @@ from aioucx.counters import Counters
 from aioucx.transport.leases import FIRST_LEASE, Lease, SocketPool, run_charge
 from aioucx.transport.long_path import DeliveryRate
 from aioucx.transport.path import Path
-from aioucx.transport.rtt import ACK_DELAY, AT_ONCE, NEVER, PATIENT_DELAY, PATIENT_GRID
+from aioucx.transport.rtt import ACK_DELAY, ACK_GRID, AT_ONCE, MAX_ACK_DELAY, NEVER
 from aioucx.transport.source import Sink
 from aioucx.wire.datagrams import (
+    ACK_LATER,
     ACK_NOW,
     MAX_SIZE,
-    PATIENT,
     PIECE_HEADER,
     PIECE_SIZE,
     WANT_LEASE,
@@ -89,11 +89,11 @@ class ReceiveStream:
             self.lease.silent_sweeps = 0
         if flags & ACK_NOW:
             self.ack_soon()
-        elif not flags & PATIENT:
+        elif not flags & ACK_LATER:
             if now + ACK_DELAY < self.ack_at:
                 self.ack_at = now + ACK_DELAY
         elif self.ack_at == NEVER:
-            self.ack_at = (now + PATIENT_DELAY) // PATIENT_GRID * PATIENT_GRID
+            self.ack_at = (now + MAX_ACK_DELAY) // ACK_GRID * ACK_GRID
         self._sink.feed(data, start, end)
 
     def handle_piece(self, flags: int, psn: int, body: bytearray, now: float) -> None:
@@ -127,7 +127,7 @@ class ReceiveStream:
         return self.expected
 
     def poll_ack(self) -> tuple[int, bool, int]:
-        """For an ACK datagram: the PING to echo, whether senders take turns, and the bitmap."""
+        """For an ACK datagram: the PING to echo, whether it is contended, and the bitmap."""
         ping, self.ping, self.ack_at = self.ping, 0, NEVER
         return ping, bool(self._pool.waiting), self._arrived
 
@@ -151,13 +151,13 @@ class ReceiveStream:
                 pool.stretch(lease, self._rate.path_charge + self._held_charge)
         elif lease.used >= FIRST_LEASE or pool.waiting:
             self._path.handle_bulk(now)
-            if self._path.is_long:
+            if self._path.is_proven_long:
                 self._rate = DeliveryRate(self._path.rtt, now)
         if not pool.waiting:
             return
         if lease not in pool.large or not lease.size:
             self.ack_soon()
-        elif self.ack_at != AT_ONCE:  # one ACK will do for the turn, unless its data stops
+        elif self.ack_at != AT_ONCE:  # one ACK will do for the quota, unless its data stops
             self.ack_at = now + ACK_DELAY
 
     def _handle_disorder(

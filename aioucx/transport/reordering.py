@@ -5,11 +5,11 @@ import math
 from aioucx.transport.rtt import RoundTrip
 
 STEP = 1 / 4  # of the least round trip, for each round trip with a false alarm
-PERSISTENCE = 16  # real losses after which the path is tried without patience again
+PERSISTENCE = 16  # real losses after which the path is tried without a window again
 
 
 class Reordering:
-    """A path gets no patience until it has shown that it reorders."""
+    """A path gets no reordering window until it has shown that it reorders."""
 
     __slots__ = ("_grown_at", "_losses_left", "_rtt", "_steps")
 
@@ -19,7 +19,7 @@ class Reordering:
         self._grown_at = -math.inf
 
     @property
-    def patience(self) -> float:
+    def window(self) -> float:
         """In seconds. It is at most a round trip, as a repair would take no longer."""
         return min(self._steps * STEP * self._rtt.least, self._rtt.smoothed)
 

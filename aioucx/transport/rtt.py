@@ -5,9 +5,10 @@ import math
 NEVER = math.inf  # as a deadline
 AT_ONCE = -math.inf
 ACK_DELAY = 0.001  # seconds for which an ACK waits for a datagram to ride on
-PATIENT_DELAY = 0.024  # the most seconds for which it waits if its sender is patient, as in QUIC
-PATIENT_GRID = 0.008  # seconds; patient deadlines are rounded to this, and so share wake-ups
+MAX_ACK_DELAY = 0.024  # the most seconds for which it waits if the sender allows that, as in QUIC
+ACK_GRID = 0.008  # seconds; those deadlines are rounded to this, and so share wake-ups
 GRANULARITY = 0.001  # seconds: what an event loop's timers can tell apart
+LONG_RTT = 4 * GRANULARITY  # seconds from which a path is long; timers cannot pace a shorter one
 MAX_PROBE_INTERVAL = 1.0  # seconds; back-off stops here, so that a healed path is soon noticed
 
 

@@ -86,18 +86,18 @@ class Scoreboard:
             return None
         return psn
 
-    def handle_sack(self, arrived: int, next_psn: int, patience: float, now: float) -> int:
+    def handle_sack(self, arrived: int, next_psn: int, grace: float, now: float) -> int:
         """Take a selective ACK, and return the PSNs that are now lost."""
         self.sacked |= arrived
         self.lost &= ~arrived
         seen_end = self._acked_psn + self.sacked.bit_length()
         # When the newest datagram has arrived, no more evidence will come.
-        self._suspect(seen_end - (REORDERING if seen_end < next_psn else 1), now + patience)
+        self._suspect(seen_end - (REORDERING if seen_end < next_psn else 1), now + grace)
         return self.poll_lost(now, bisect_left(self._repairs, seen_end, key=_next_psn_then))
 
-    def handle_ping_answer(self, ping: int, next_psn_then: int, patience: float, now: float) -> int:
+    def handle_ping_answer(self, ping: int, next_psn_then: int, grace: float, now: float) -> int:
         """Suspect what left before a PING and is still missing. Return the PSNs that are lost."""
-        self._suspect(next_psn_then, now + patience)
+        self._suspect(next_psn_then, now + grace)
         return self.poll_lost(now, bisect_left(self._repairs, ping, key=_ping_then))
 
     def poll_lost(self, now: float, repairs: int = 0) -> int:

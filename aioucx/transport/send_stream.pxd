@@ -11,9 +11,9 @@ from aioucx.transport.send_window cimport SendWindow
 from aioucx.transport.source cimport Source
 
 cdef Py_ssize_t ACK_NOW, BASE_SIZE, BATCH_TRAINS, DATA, FIRST_LEASE, HEADER_SIZE, LONE_CHARGE
-cdef Py_ssize_t LONE_PAYLOAD, MAX_BATCHES, MAX_BURST, PATIENT, RELEASE, SMALL_CHARGE, SMALL_PAYLOAD
+cdef Py_ssize_t LONE_PAYLOAD, MAX_BYTES, MAX_ITEMS, ACK_LATER, RELEASE, SMALL_CHARGE, SMALL_PAYLOAD
 cdef Py_ssize_t MAX_OUTSTANDING, WANT_LEASE, WRAP
-cdef double AT_ONCE, GRANULARITY, IDLE_TIME, LEASE_TERM, NEVER, PATIENT_GRID, PATIENT_WAIT
+cdef double AT_ONCE, GRANULARITY, IDLE_TIME, LEASE_TERM, NEVER, ACK_GRID, LATE_ACK_WAIT
 
 
 @cython.final
@@ -29,9 +29,9 @@ cdef class SendStream:
     cdef Counters _counters
     cdef Congestion _congestion
     cdef SendLease _lease
-    cdef double _resume_at, _sample_at, _turn_patience
+    cdef double _resume_at, _sample_at, _quota_wait
     cdef Py_ssize_t _acks_asked, _probes, _heard, _ping, _ping_psn
-    cdef bint _patient
+    cdef bint _ack_delayed
     cdef object _ping_sent_at
 
     cpdef double transmit(self, double now, Py_ssize_t least=*)

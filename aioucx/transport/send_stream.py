@@ -14,24 +14,25 @@ from aioucx.transport.leases import (
 from aioucx.transport.path import Path
 from aioucx.transport.path_size import MAX_PROBES
 from aioucx.transport.rtt import (
+    ACK_GRID,
     AT_ONCE,
     GRANULARITY,
+    MAX_ACK_DELAY,
     MAX_PROBE_INTERVAL,
     NEVER,
-    PATIENT_DELAY,
-    PATIENT_GRID,
 )
 from aioucx.transport.scoreboard import BLOCKED_TRIES, Scoreboard
 from aioucx.transport.send_lease import IDLE_TIME, SendLease
 from aioucx.transport.send_window import SendWindow, SentBatch
 from aioucx.transport.source import Source
+from aioucx.transport.work import MAX_BYTES, MAX_ITEMS
 from aioucx.wire import sacks, trains
 from aioucx.wire.datagrams import (
+    ACK_LATER,
     ACK_NOW,
     BASE_SIZE,
     DATA,
     HEADER_SIZE,
-    PATIENT,
     PING,
     RELEASE,
     WANT_LEASE,
@@ -43,11 +44,9 @@ from aioucx.wire.sacks import MAX_OUTSTANDING
 SMALL_PAYLOAD = SMALL_SIZE - HEADER_SIZE
 LONE_PAYLOAD = BASE_SIZE - HEADER_SIZE
 LONE_CHARGE = charge(BASE_SIZE)
-PATIENT_WAIT = PATIENT_DELAY + PATIENT_GRID  # seconds more before a probe, less the rounding
+LATE_ACK_WAIT = MAX_ACK_DELAY + ACK_GRID  # seconds more before a probe, less the rounding
 ACK_INTERVAL = 480 * 1024  # bytes between requests for an ACK
 BATCH_TRAINS = 8  # trains that share one decision, and one entry in the send window
-MAX_BATCHES = 16  # in one `transmit`, to keep a loop turn short
-MAX_BURST = 800 * 1024  # bytes in one, for the same reason
 MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no lease
 TOO_SOON = 3 / 4  # of the least round trip: an ACK this soon after a repair is for the first try
 
@@ -60,6 +59,7 @@ class SendStream:
     """
 
     __slots__ = (
+        "_ack_delayed",
         "_acks_asked",
         "_congestion",
         "_counters",
@@ -68,16 +68,15 @@ class SendStream:
         "_lease",
         "_mtu",
         "_path",
-        "_patient",
         "_ping",
         "_ping_psn",
         "_ping_sent_at",
         "_probes",
+        "_quota_wait",
         "_resume_at",
         "_rtt",
         "_sample_at",
         "_source",
-        "_turn_patience",
         "held",
         "probe_at",
         "window",
@@ -106,9 +105,9 @@ class SendStream:
         self._acks_asked = 0  # the stream offset up to which we have asked for an ACK
         self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
-        self._turn_patience = 0.0  # seconds more before a probe, while senders take turns
+        self._quota_wait = 0.0  # seconds more before a probe, while senders wait for quotas
         self._heard = emitter.receive_stream.expected  # when our last lone datagram left
-        self._patient = False  # whether the oldest batch was
+        self._ack_delayed = False  # whether the oldest batch's ACK may be
         self._ping = 0
         self._ping_psn = first_psn
         self._ping_sent_at: float | None = None
@@ -127,9 +126,9 @@ class SendStream:
             if not source.backlog:
                 return self.probe_at
         self._resume_at, self.held = NEVER, False
-        batches, burst_end, gaps = 0, source.pulled + MAX_BURST, window.gaps
+        batches, burst_end, gaps = 0, source.pulled + MAX_BYTES, window.gaps
         while source.backlog >= least or (gaps is not None and gaps.lost):
-            if (batches := batches + 1) > MAX_BATCHES or source.pulled > burst_end:
+            if (batches := batches + 1) > MAX_ITEMS or source.pulled > burst_end:
                 return AT_ONCE
             in_flight = window.in_flight
             slots = self._congestion.allowance(in_flight, now)
@@ -158,14 +157,14 @@ class SendStream:
         if (payload := source.pull_lone()) is None:
             return False
         psn, heard = window.next_psn, self._emitter.receive_stream.expected
-        self._patient = heard != self._heard
+        self._ack_delayed = heard != self._heard
         self._heard, self.probe_at = heard, now + self._rtt.probe_timeout
-        if self._patient and now >= path.neighbour.calm_at:
-            self._emitter.send(DATA | PATIENT, psn, payload)
-            self.probe_at = (self.probe_at + PATIENT_WAIT) // PATIENT_GRID * PATIENT_GRID
+        if self._ack_delayed and now >= path.neighbour.calm_at:
+            self._emitter.send(DATA | ACK_LATER, psn, payload)
+            self.probe_at = (self.probe_at + LATE_ACK_WAIT) // ACK_GRID * ACK_GRID
         else:
             self._emitter.send(DATA, psn, payload)
-            self._patient = False
+            self._ack_delayed = False
         cost = SMALL_CHARGE if size <= SMALL_PAYLOAD else LONE_CHARGE
         window.add(SentBatch(psn, psn + 1, BASE_SIZE, [payload], source.pulled, cost, now))
         return True
@@ -184,11 +183,11 @@ class SendStream:
         return due if gauge is None or due < gauge.due_at else gauge.due_at
 
     @property
-    def takes_turns(self) -> bool:
+    def is_contended(self) -> bool:
         return self._lease.contended
 
     @property
-    def awaits_turn(self) -> bool:
+    def awaits_quota(self) -> bool:
         """Whether no data will leave for a while, on which an ACK could ride."""
         return self.held and self._lease.contended
 
@@ -228,8 +227,8 @@ class SendStream:
     def release_idle_lease(self) -> None:
         """The ACK that `handle_report` has just taken says that others wait for a lease."""
         self._lease.contended = True
-        if not self._congestion.has_lost:  # a probe's timer would only wake us between turns
-            self._turn_patience = self._lease.patience
+        if not self._congestion.has_lost:  # a probe's timer would only wake us between quotas
+            self._quota_wait = self._lease.ask_delay
         self._release()
 
     def copy_borrowed_buffers(self) -> None:
@@ -253,20 +252,20 @@ class SendStream:
                 self._check_alarms(window.gaps, sacks.first(count), now)
             batch = window.advance(count)
             self._probes = 0
-            self.probe_at = now + self._rtt.probe_timeout + self._turn_patience
+            self.probe_at = now + self._rtt.probe_timeout + self._quota_wait
             if self._congestion.in_use:
                 self._congestion.handle_delivered(count, window.acked_psn, now)
             if self._mtu.probe_psn is not None and self._mtu.probe_psn < window.acked_psn:
                 self._mtu.handle_probe_acked()
             if batch is not None:
                 sample = now - batch.sent_at
-                # A patient datagram's ACK may have waited, and then only bounds the round trip.
-                if timeable and (not self._patient or sample < self._rtt.smoothed):
+                # An ACK that was allowed to wait only bounds the round trip.
+                if timeable and (not self._ack_delayed or sample < self._rtt.smoothed):
                     self._sample_at = now + GRANULARITY
                     self._rtt.handle_sample(sample)
                     if self._congestion.in_use:
                         self._congestion.handle_sample(sample, window.acked_psn, window.next_psn)
-                source, self._patient = self._source, False
+                source, self._ack_delayed = self._source, False
                 if source.acked < source.awaited:
                     source.handle_acked(batch.end_offset)
                 else:
@@ -276,7 +275,7 @@ class SendStream:
     def handle_report(self, ping: int, bitmap: Buffer, now: float) -> None:
         """Take the rest of an ACK datagram whose cumulative ACK was believed."""
         window, lost = self.window, 0
-        self._lease.contended, self._turn_patience = False, 0.0
+        self._lease.contended, self._quota_wait = False, 0.0
         if bitmap and (arrived := sacks.unpack(bitmap, window.next_psn - window.acked_psn)):
             lost = self._handle_sack(window.open_gaps(), arrived, now)
         if ping == self._ping & WRAP and self._ping_sent_at is not None:
@@ -286,8 +285,8 @@ class SendStream:
             if self._path.gauge is not None:
                 self._path.gauge.handle_answer(self._ping, now)
             if self._ping_psn > window.acked_psn:
-                gaps, patience = window.open_gaps(), self._path.patience
-                lost |= gaps.handle_ping_answer(self._ping, self._ping_psn, patience, now)
+                gaps, grace = window.open_gaps(), self._path.reorder_window
+                lost |= gaps.handle_ping_answer(self._ping, self._ping_psn, grace, now)
         if lost:
             self._handle_lost(lost, now)
 
@@ -299,7 +298,7 @@ class SendStream:
             self.ping(now)
         else:  # others are asking the same peer, so wait as long again
             waited = min(now - self.window.batches[0].sent_at, MAX_PROBE_INTERVAL)
-            self.probe_at = (now + waited + PATIENT_GRID) // PATIENT_GRID * PATIENT_GRID
+            self.probe_at = (now + waited + ACK_GRID) // ACK_GRID * ACK_GRID
 
     def _handle_sack(self, gaps: Scoreboard, arrived: int, now: float) -> int:
         self._check_alarms(gaps, arrived, now)
@@ -309,7 +308,7 @@ class SendStream:
             if psn is not None:
                 self._sample_at = now + GRANULARITY
                 self._rtt.handle_sample(now - self.window.batch_of(psn).sent_at)
-        return gaps.handle_sack(arrived, self.window.next_psn, self._path.patience, now)
+        return gaps.handle_sack(arrived, self.window.next_psn, self._path.reorder_window, now)
 
     def _handle_lost(self, lost: int, now: float) -> None:
         window, probe_psn = self.window, self._mtu.probe_psn
@@ -342,7 +341,7 @@ class SendStream:
         unused = lease.size - window.charge
         wanted = min(HEADER_SIZE + backlog, mtu.candidate(now))
         stride = wanted if charge(wanted) <= unused else largest_within(unused)
-        # No ACK will add to a turn, so that is used up.
+        # No ACK will add to a quota, so that is used up.
         worthwhile = stride and (unused >= lease.size // 4 or lease.contended)
         if stride < wanted and not worthwhile:
             return self._ask_for_lease(now)
@@ -395,7 +394,7 @@ class SendStream:
         )
         self._lease.handle_sent(flags & WANT_LEASE != 0, now)
         if not self._probes:
-            self.probe_at = now + self._rtt.probe_timeout + self._turn_patience
+            self.probe_at = now + self._rtt.probe_timeout + self._quota_wait
         if psn == self._mtu.probe_psn:
             self._mtu.handle_probe_sent(psn, max(HEADER_SIZE + size, self._mtu.size))
 

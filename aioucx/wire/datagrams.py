@@ -33,7 +33,7 @@ KIND_MASK = 0x0F
 ACK_NOW = 0x10
 WANT_LEASE = 0x20  # the sender is short of socket room
 CONTENDED = 0x40  # on an ACK: others wait for socket room, so release what is idle
-PATIENT = 0x80  # on DATA: an answer is likely, so the ACK may wait longer to ride on that
+ACK_LATER = 0x80  # on DATA: an answer is likely, so the ACK may wait longer to ride on that
 
 PIECE_HEADER = struct.Struct("<BB")
 """Which piece, and of how many."""

@@ -241,7 +241,7 @@ async def test_a_receive_is_not_logged_while_other_tags_flow_past(long_waits, ma
 async def test_calls_that_wait_for_the_path_hide_none_that_waits_for_the_program(
     long_waits, make_relayed_pair, make_worker, start, monkeypatch
 ):
-    monkeypatch.setattr(waits, "SWEEP_SIZE", 2)
+    monkeypatch.setattr(waits, "MAX_ITEMS", 2)
     client, _, relay = await make_relayed_pair()
     other = await client.worker.connect("127.0.0.1", make_worker().listen().port)
     relay.partition()

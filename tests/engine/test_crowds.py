@@ -1,7 +1,7 @@
 """Many connections between two workers, and conversations that need no ACK of their own."""
 
 from aioucx.testing.faults import Faults
-from aioucx.transport.rtt import PATIENT_DELAY
+from aioucx.transport.rtt import MAX_ACK_DELAY
 from aioucx.wire import datagrams
 from tests.simulation.scene import Scene, command, post, send, take
 
@@ -78,7 +78,7 @@ def test_the_last_word_is_acknowledged_before_it_is_asked_for():
     scene = Scene()
     scene.exchange()
     scene.exchange()
-    scene.run(PATIENT_DELAY + 0.001)
+    scene.run(MAX_ACK_DELAY + 0.001)
     assert not scene.far.session.holds_accepted
     assert count(scene, datagrams.PING) == 0
 

@@ -1,6 +1,7 @@
 import math
 
-from aioucx.engine.timers import MAX_FIRED, Timeout, Timer, Timers
+from aioucx.engine.timers import Timeout, Timer, Timers
+from aioucx.transport.work import MAX_ITEMS
 
 
 def test_a_timer_moves_only_earlier_and_fires_once():
@@ -27,7 +28,7 @@ def test_a_crowd_of_timers_fires_in_order_over_several_calls():
     for at in reversed(range(2000)):
         timers.arm(Timer(lambda now, at=at: fired.append(at)), at)
     timers.fire(2000)
-    assert len(fired) == MAX_FIRED
+    assert len(fired) == MAX_ITEMS
     while timers.deadline < math.inf:
         timers.fire(2000)
     assert fired == list(range(2000))

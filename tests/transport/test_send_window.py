@@ -23,7 +23,7 @@ def test_a_run_is_freed_only_by_the_ack_of_its_last_psn():
 def test_the_scoreboard_lasts_only_until_its_gap_closes():
     window = window_of(b"aabbc")
     assert window.gaps is None
-    window.open_gaps().handle_sack(0b110, window.next_psn, patience=0, now=0)
+    window.open_gaps().handle_sack(0b110, window.next_psn, grace=0, now=0)
     assert (window.in_flight, window.beyond_gap) == (0, 2)
     assert [window.payload_of(psn) for psn in (FIRST, FIRST + 2)] == [b"aa", b"c"]
     window.advance(3)

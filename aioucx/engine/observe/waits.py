@@ -8,16 +8,18 @@ from typing import Any, NamedTuple, TypeVar
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.dial import Dial
+from aioucx.engine.state import CLOSING
 from aioucx.engine.timers import Timer
 from aioucx.inspection import WaitingCall, counted
 from aioucx.protocol.flow import MESSAGE_OVERHEAD
 from aioucx.protocol.matching.inbox import Inbox
 from aioucx.protocol.matching.receive import Receive
-from aioucx.protocol.operations import EndWatch, Operation
+from aioucx.protocol.operations import EndWatch, Flush, Operation
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.sender import Send
 from aioucx.protocol.window import WindowSendCredit
 from aioucx.transport.link import format_address
+from aioucx.transport.work import MAX_ITEMS
 from aioucx.units import about_size
 from aioucx.wire.frames import ALL_BITS, AM_CHANNEL, AM_DATA_CHANNEL, STREAM_CHANNEL, TAG_CHANNEL
 
@@ -27,7 +29,6 @@ _Item = TypeVar("_Item")
 
 LONG_WAIT = 5.0  # seconds
 SWEEP_INTERVAL = 2.0  # seconds
-SWEEP_SIZE = 200  # calls, and inboxes, that one sweep looks into
 SILENCE = 0.1  # seconds without an answer, beyond two probe time-outs, that are worth a mention
 _FEW = 4  # tags that are named as examples
 
@@ -74,10 +75,10 @@ def describe(
         call = operation.name if operation.name in ("put", "get") else "atomic"
         need, size = Need("the peer's worker to carry it out"), operation.size
     else:
-        call = connection.call_of(operation)
+        call = _call_of(operation, connection)
         need = _need_of_other(call, connection)
     if operation.done:
-        need = Need("its turn to run, as it has its result")
+        need = Need("its task to run, as it has its result")
     elif connection is not None and silence(context, connection, now):
         need = Need("the peer, which does not answer")
     waiting = WaitingCall(call=call, tag=tag, mask=mask, size=size, age=age, waits_for=need.what)
@@ -139,7 +140,7 @@ class LongWaits:
             return
         self.watch(now)
         self._logged = {each for each in self._logged if each in waits}
-        unread = inboxes_with_unread(context, SWEEP_SIZE)
+        unread = inboxes_with_unread(context, MAX_ITEMS)
         suspects = [*self._passed_over(waits, unread, now), *busy_operations(waits)]
         due = [
             each
@@ -148,8 +149,8 @@ class LongWaits:
             and each not in self._logged
             and each not in self._passed
         ]
-        self._passed = self._passed.union(due[:SWEEP_SIZE]) if len(due) > SWEEP_SIZE else set()
-        for operation in due[:SWEEP_SIZE]:
+        self._passed = self._passed.union(due[:MAX_ITEMS]) if len(due) > MAX_ITEMS else set()
+        for operation in due[:MAX_ITEMS]:
             call, from_program = describe(context, operation, unread, now)
             if from_program:
                 self._logged.add(operation)
@@ -196,6 +197,17 @@ def _describe_receive(
         return call, Need("the peer to send" if connection else "a peer to send"), None
     tags = ", ".join(f"{tag:#x}" for tag in islice(others, _FEW))
     return call, Need(f"a message that matches: what is unread has tag {tags}", True), None
+
+
+def _call_of(operation: Operation, connection: Connection) -> str:
+    """The name of the call that waits for an operation which carries no data."""
+    if isinstance(operation, Flush):
+        return "flush"
+    if operation in connection.resets.waiting:
+        return "reset"
+    if operation in (connection.session.eof or ()):
+        return "send_eof"
+    return "close" if connection.state in CLOSING else "wait_closed"
 
 
 def _need_of_send(send: Send, connection: Connection) -> Need:

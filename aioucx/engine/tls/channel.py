@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from aioucx.credentials import Credentials
 from aioucx.engine.context import Context
+from aioucx.engine.state import Trigger
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.engine.tls.session import TlsSession
@@ -58,6 +59,7 @@ class TlsChannel:
         "_parameters",
         "_secret",
         "_timer",
+        "cipher",
         "credentials",
         "peer_certificate",
         "session",
@@ -75,6 +77,7 @@ class TlsChannel:
         self.credentials = credentials
         self.sponsor: Sponsor | None = sponsor
         self.peer_certificate: dict[str, Any] | None = None
+        self.cipher: tuple[str, str, int] | None = None
         self.session: TlsSession | None = None
         self._context = context
         self._handshakes = handshakes
@@ -137,11 +140,12 @@ class TlsChannel:
     def let_in(self) -> None:
         """Give the connection to the application."""
         session, accepted = self._session, self.credentials.server_side
-        self.peer_certificate = session.tls.getpeercert()
+        self.peer_certificate, self.cipher = session.tls.getpeercert(), session.tls.cipher()
         if accepted:
             session.greet(self._parameters)
         self._handshakes.forget(self._connection)
         self.sponsor = None
+        self._connection.change_state(Trigger.SECURED)
         self._context.announce(self._connection, accepted)
         session.open()
 

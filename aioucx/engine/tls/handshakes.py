@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 MAX_UNFINISHED = 256  # handshakes of clients that have not been let in
 MAX_TIME = 60.0  # seconds for one of those, if `connect_timeout` is longer
 SAFE_TIME = 1.0  # seconds in which it does not lose its place to a newcomer
-MAX_EXPIRED = 4  # that one loop turn ends, which takes about as long as a step
+MAX_EXPIRED = 4  # that one loop iteration ends, which takes about as long as a step
 BUSY = Refusal(RefusalCode.BUSY, "it has too many unfinished TLS handshakes")
 
 
 class Handshakes:
-    """A step of a handshake takes about a millisecond, so each gets a loop turn of its own.
+    """A step of a handshake takes about a millisecond, so each gets a loop iteration of its own.
 
     Attributes:
         unopened: How many connections, in or out, the application has yet to be given.
@@ -70,12 +70,12 @@ class Handshakes:
 
     def request_step(self, session: "TlsSession") -> None:
         self._steps[session] = None
-        self._ask_for_turn()
+        self._schedule_step()
 
     def cancel_step(self, session: "TlsSession") -> None:
         self._steps.pop(session, None)
 
-    def _ask_for_turn(self) -> None:
+    def _schedule_step(self) -> None:
         self._context.timers.arm(self._step_timer, math.nextafter(self._context.now, math.inf))
 
     def _start_step(self, now: float) -> None:
@@ -89,7 +89,7 @@ class Handshakes:
                 session.step()
                 session.end_step()
         if self._steps:
-            self._ask_for_turn()
+            self._schedule_step()
 
     def _expire(self, now: float) -> None:
         clients, timers, limit = self._clients, self._context.timers, self._time_limit

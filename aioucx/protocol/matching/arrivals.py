@@ -3,13 +3,12 @@
 from typing import TYPE_CHECKING
 
 from aioucx.errors import Error
+from aioucx.transport.work import MAX_BYTES
 from aioucx.wire.frames import DEFERRED, PUSHED, BrokenStreamError
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
     from aioucx.protocol.matching.receive import Receive
-
-MAX_MOVED = 1024 * 1024  # bytes worth moving, so that the rest goes straight to a caller's buffer
 
 
 class IncomingTransfer:
@@ -93,8 +92,8 @@ class IncomingTransfer:
         self.received = end
 
     def borrow(self, buffer: memoryview) -> None:
-        """Go on in a caller's buffer, unless too much has come to move it in one loop turn."""
-        if self.received <= MAX_MOVED:
+        """Go on in a caller's buffer, unless too much has come to move it in one loop iteration."""
+        if self.received <= MAX_BYTES:
             buffer[: self.received] = self.data
             self.data, self.target = bytearray(), buffer
 

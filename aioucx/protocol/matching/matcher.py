@@ -10,14 +10,15 @@ from aioucx.errors import EndpointClosedError, EndpointResetError, Error, PeerLo
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, Whole
 from aioucx.protocol.matching.posted import PostedReceives
 from aioucx.protocol.matching.receive import Receive
+from aioucx.transport.work import MAX_ITEMS
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
 
 ALL_PEERS = 2**62
 SWEEP_INTERVAL = 0.05  # seconds, and the least that a transfer may stand still for
-PATIENCE = 4  # round trips that it may, on a longer path; twice as long after each setting aside
-SWEEP_SIZE = 32  # receives, and inboxes for each, that one sweep looks at
+STILL_ROUND_TRIPS = 4  # for which it may, on a longer path; twice as many after each setting aside
+SWEEP_SIZE = MAX_ITEMS // 4  # receives, and inboxes for each, that one sweep looks at
 
 
 class Matcher:
@@ -173,8 +174,8 @@ class Matcher:
 
 
 def _is_overdue(transfer: IncomingTransfer) -> bool:
-    patience = max(PATIENCE * transfer.inbox.connection.round_trip, SWEEP_INTERVAL)
-    return transfer.still_looks * SWEEP_INTERVAL >= patience * (1 << transfer.times_set_aside)
+    grace = max(STILL_ROUND_TRIPS * transfer.inbox.connection.round_trip, SWEEP_INTERVAL)
+    return transfer.still_looks * SWEEP_INTERVAL >= grace * (1 << transfer.times_set_aside)
 
 
 def _all_read_out() -> Error:

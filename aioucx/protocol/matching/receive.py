@@ -6,13 +6,14 @@ from aioucx.errors import TruncatedError
 from aioucx.protocol.matching.arrivals import Arrival, IncomingTransfer, size_of
 from aioucx.protocol.operations import Operation
 from aioucx.protocol.upcalls import Upcalls
+from aioucx.transport.work import MAX_BYTES
 from aioucx.wire.frames import AM_DATA_CHANNEL, CHANNEL_MASK
 
 if TYPE_CHECKING:
     from aioucx.protocol.matching.inbox import Inbox
     from aioucx.protocol.matching.matcher import Matcher
 
-COPY_STEP = 1024 * 1024  # bytes copied by one command
+COPY_STEP = MAX_BYTES  # bytes copied by one command
 
 
 class Receive(Operation):

@@ -4,7 +4,7 @@ import pytest
 
 from aioucx.config import Config
 from aioucx.engine.keepalive_group import MAX_WATCHERS
-from aioucx.engine.move import LIFETIME
+from aioucx.engine.migration import LIFETIME
 from aioucx.errors import EndpointClosedError, EndpointResetError
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Packet
@@ -163,7 +163,7 @@ def test_a_replay_from_elsewhere_draws_no_more_than_it_had_and_leaves_nothing():
         scene.deliver(from_stranger(packet))
         scene.run(LIFETIME + 0.1)
         assert sum(len(each.data) for each in sent_to(scene, STRANGER)) <= len(packet.data)
-        assert scene.far.move is None
+        assert scene.far.migration is None
     assert scene.far.address == scene.client.address
 
 
@@ -187,7 +187,7 @@ def test_a_stall_of_our_own_is_not_the_old_address_s_silence():
     answer_challenges(scene)
     scene.network.partition(scene.client.address, scene.server.address)
     scene.deliver(from_stranger(scene.forge(datagrams.PING)))
-    assert scene.far.move.is_answered
+    assert scene.far.migration.is_answered
     scene.server.freeze()
     scene.run(1)
     scene.network.heal()

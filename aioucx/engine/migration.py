@@ -16,7 +16,7 @@ LEAST_SILENCE = 0.1  # seconds; a busy loop may take nearly that long to answer
 ASKS = 10  # challenges to the old address in that time, so that loss does not pass for silence
 
 
-class Move:
+class Migration:
     """It exists from the first datagram of a stranger until the connection moves, or stays.
 
     Each address is challenged with a keyed hash of itself. So nothing is kept for one until it has
@@ -70,7 +70,7 @@ class Move:
 
     def cancel(self) -> None:
         self._timer.cancel()
-        self._connection.move = None
+        self._connection.migration = None
 
     def _number(self, address: Address) -> int:
         digest = hashlib.blake2s(repr(address).encode(), key=self._secret, digest_size=4).digest()
@@ -95,6 +95,21 @@ class Move:
             self._ask_old(now)
         else:
             self.cancel()
-            address, source, generation = self._candidate
-            route = self._context.link.route(address, source)
-            connection.follow_move(route, generation, self._answered_at - self._started_at, now)
+            self._follow(*self._candidate, now)
+
+    def _follow(self, address: Address, source: Any, generation: int, now: float) -> None:
+        """Go on at the address where the peer has answered, in its epoch if that is a later one."""
+        connection, old_name = self._connection, self._connection.name
+        if (address, connection.peer.connection_id) in self._context.by_peer:
+            return  # no honest peer uses an id twice
+        route = self._context.link.route(address, source)
+        connection.path.neighbour.handle_move(route, now)
+        connection.relocate(route, self._answered_at - self._started_at, now)
+        if connection.port_check is not None:
+            connection.port_check.cancel()
+        connection.log("info", "moved", previous=old_name)
+        connection.resets.follow(generation)
+        if connection.resets.waiting:
+            connection.resets.repeat_now(now)
+        else:
+            connection.epoch.send_stream.ping(now)  # its answer tells what went to the old address
