@@ -63,9 +63,16 @@ class Comm(distributed.comm.core.Comm):
         except EOFError as error:
             self.abort()
             raise CommClosedError(f"in {self!r}: aborted on truncated data") from error
+        except asyncio.CancelledError:  # while a thread deserialises the message, which is lost
+            self.abort()
+            raise
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
-        """Serialise and queue a message, and return its size. This never waits for the peer."""
+        """Send or queue a message as it is now, and return its size.
+
+        A very large one is sent in place if the peer is reading, and this waits for that transfer.
+        Cancelling it then aborts. For a peer that is not reading, the message is copied.
+        """
         self._check_writable()
         frames = await to_frames(  # type: ignore[no-untyped-call]
             msg,

@@ -11,12 +11,20 @@ from typing import Any
 
 import aioucx
 from aioucx.integrations.dask.addresses import format_address
-from aioucx.integrations.dask.frames import Frame, Packed, recv_frames, start_sending
+from aioucx.integrations.dask.frames import (
+    Frame,
+    Packed,
+    recv_frames,
+    send_when_read,
+    start_sending,
+)
 from aioucx.integrations.dask.log import log
 from aioucx.integrations.dask.workers import SharedWorker
 
 CLOSE_WAIT = 1.0  # seconds that `close` waits for acknowledgement, which then goes on without it
-ABORT_GRACE = 2.0  # seconds that `abort` leaves for what was written to arrive
+ABORT_GRACE = 2.0  # seconds that `abort` leaves for sends that wait for the peer
+IN_PLACE_SIZE = 8 * 1024 * 1024  # bytes; below this, a copy costs less than asking for the reader
+READER_WAIT = 0.1  # seconds that such a message waits for its reader, before it is copied
 
 Entry = Packed | asyncio.Future[Any]  # a message that waits, or the sending of one
 
@@ -45,9 +53,15 @@ class Connection:
         return frames
 
     async def write(self, message: Packed) -> None:
-        """As with a socket, it is under way on return, unless it must wait for an earlier one."""
+        """As with a socket, it is under way on return, unless it must wait for an earlier one.
+
+        However this ends, the writer may then change its arrays.
+        """
         if self._queued:
+            message.copy_frames()
             self._enqueue(message)
+        elif message.borrowed_size >= IN_PLACE_SIZE:
+            await self._write_in_place(message)
         elif (sending := start_sending(self._endpoint, message)) is not None:
             self._enqueue(sending)
             await asyncio.sleep(0)  # in which its tasks begin, before the caller may block the loop
@@ -67,10 +81,29 @@ class Connection:
             self._report_undelivered()
 
     def abort(self) -> None:
-        """Close in the background, and give up on what takes longer than the grace period."""
+        """Close in the background, but give up if a send outlasts the grace period."""
         self._outbox.put_nowait(None)
-        timer = self._task.get_loop().call_later(ABORT_GRACE, self._endpoint.abort)
+        timer = self._task.get_loop().call_later(ABORT_GRACE, self._give_up_sending)
         self._task.add_done_callback(lambda _: timer.cancel())
+
+    async def _write_in_place(self, message: Packed) -> None:
+        """A peer that is reading gets the frames from the writer's memory, and any other a copy."""
+        reading = asyncio.get_running_loop().create_future()
+        sending = asyncio.create_task(send_when_read(self._endpoint, message, reading))
+        self._enqueue(sending)
+        try:
+            await asyncio.wait([reading], timeout=READER_WAIT)
+            if reading.done():
+                await asyncio.wait([sending])
+        finally:
+            if not reading.done():
+                message.copy_frames()
+            elif not sending.done():  # cancelled in mid-transfer, and half a message is of no use
+                self._endpoint.abort()
+
+    def _give_up_sending(self) -> None:
+        if not self._all_sent.is_set():
+            self._endpoint.abort()
 
     def _enqueue(self, entry: Entry) -> None:
         self._queued += 1

@@ -1,8 +1,8 @@
 """How the frames of one Dask message travel as aioucx messages.
 
 The head lists every frame and carries the small ones. Each large frame follows as a message of
-its own, tagged with its index. A huge one waits to be read, and then goes from the sender's memory
-straight into the array that will keep it.
+its own, tagged with its index. A huge one waits to be read, and then goes straight into the array
+that will keep it.
 """
 
 import asyncio
@@ -35,18 +35,35 @@ _SMALL, _LARGE, _NEXT_SHARD = range(3)
 
 
 class Packed(NamedTuple):
-    """One Dask message, ready to send."""
+    """One Dask message, ready to send. Its large frames may be views of the writer's arrays."""
 
     head: bytes
-    large: dict[int, Frame]  # by index
+    large: dict[int, memoryview]  # by index
     size: int
+
+    @property
+    def borrowed_size(self) -> int:
+        return sum(len(frame) for frame in self.large.values() if _may_change(frame))
+
+    def copy_frames(self) -> None:
+        """Stop borrowing the writer's arrays."""
+        for index, frame in self.large.items():
+            self.large[index] = _unchanging(frame)
+
+
+def _may_change(frame: memoryview) -> bool:
+    return not isinstance(frame.obj, bytes)  # a read-only view may be of a writable array
+
+
+def _unchanging(frame: memoryview) -> memoryview:
+    return memoryview(bytes(frame)) if _may_change(frame) else frame
 
 
 def pack_frames(frames: Sequence[Frame]) -> Packed:
-    """Copy what a socket's buffer would take at once. The other frames must stay as they are."""
+    """Copy the small frames into the head, and borrow the large ones."""
     entries = [_PREFIX.pack(_VERSION, len(frames))]
     small = []
-    large: dict[int, Frame] = {}
+    large: dict[int, memoryview] = {}
     large_size = 0
     last_buffer = None
     for index, frame in enumerate(frames):
@@ -55,8 +72,7 @@ def pack_frames(frames: Sequence[Frame]) -> Packed:
         if buffer is last_buffer or size >= LARGE_FRAME:
             entries.append(_ENTRY.pack(_NEXT_SHARD if buffer is last_buffer else _LARGE, size))
             large_size += size
-            view = ensure_memoryview(view)
-            large[index] = bytes(view) if large_size < HUGE_FRAME else view
+            large[index] = ensure_memoryview(view)
         else:
             entries.append(_ENTRY.pack(_SMALL, size))
             small.append(frame if type(frame) is bytes else ensure_memoryview(view))
@@ -66,13 +82,27 @@ def pack_frames(frames: Sequence[Frame]) -> Packed:
 
 
 def start_sending(endpoint: aioucx.Endpoint, message: Packed) -> asyncio.Future[Any] | None:
-    """Send what needs no waiting, and make tasks for the rest. A huge frame waits to be read."""
+    """Send what needs no waiting, and make tasks that send copies of the rest."""
     parts = deque[tuple[Frame, int]]([(message.head, _HEAD_TAG)])
     parts.extend((frame, index) for index, frame in message.large.items())
     with suppress(ConnectionError):  # a task meets it again
         while parts and endpoint.try_send(*parts[0]):
             parts.popleft()
-    return asyncio.gather(*(endpoint.send(*part) for part in parts)) if parts else None
+    if not parts:
+        return None
+    copies = [(_unchanging(memoryview(part)), tag) for part, tag in parts]
+    return asyncio.gather(*(endpoint.send(*copy) for copy in copies))
+
+
+async def send_when_read(
+    endpoint: aioucx.Endpoint, message: Packed, reading: asyncio.Future[None]
+) -> None:
+    """Send the head, and the frames once the peer has read it. `reading` is done from then on."""
+    try:
+        await endpoint.send_sync(message.head, _HEAD_TAG)
+    finally:
+        reading.set_result(None)
+    await _together([endpoint.send(frame, index) for index, frame in message.large.items()])
 
 
 async def recv_frames(endpoint: aioucx.Endpoint) -> list[Frame]:

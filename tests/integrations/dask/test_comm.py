@@ -3,7 +3,7 @@ import gc
 import threading
 import tracemalloc
 import weakref
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import dask
 import numpy as np
@@ -13,6 +13,7 @@ from distributed.protocol import Serialized, ToPickle, to_serialize
 
 import aioucx
 from aioucx.integrations.dask import connection
+from aioucx.integrations.dask.connection import IN_PLACE_SIZE
 from aioucx.integrations.dask.frames import (
     HUGE_FRAME,
     LARGE_FRAME,
@@ -33,6 +34,19 @@ async def until(condition):
     async with asyncio.timeout(10):
         while not condition():
             await asyncio.sleep(0.001)
+
+
+@asynccontextmanager
+async def relayed_pair():
+    accepted = asyncio.Queue()
+    async with (
+        listen("aioucx://127.0.0.1", accepted.put) as listener,
+        Relay(*listener.get_host_port()) as relay,
+    ):
+        comms = await connect(f"aioucx://127.0.0.1:{relay.port}"), await accepted.get()
+        yield *comms, relay
+        await asyncio.gather(*(comm.close() for comm in comms))
+        await asyncio.wait([comm._connection._task for comm in comms])
 
 
 @pytest.mark.parametrize("size", [0, 1, 70_000, LARGE_FRAME - 1, LARGE_FRAME, HUGE_FRAME])
@@ -76,16 +90,17 @@ async def test_a_message_may_have_hundreds_of_large_frames(pair):
     assert np.array_equal(await server.read(), arrays)
 
 
-async def test_a_sharded_array_is_not_copied_even_when_forwarded(comm_pair):
+async def test_a_sharded_array_is_not_copied_even_when_forwarded(comm_pair, monkeypatch):
+    monkeypatch.setattr(connection, "READER_WAIT", 60)  # however busy this machine is
     array = noise(32 * MIB + 8)
     with dask.config.set({"distributed.comm.shard": "4MiB"}):
         async with comm_pair(deserialize=False) as (client, scheduler):
             tracemalloc.start()
             try:
-                await client.write([to_serialize(array)])
-                [held] = await scheduler.read()
-                await scheduler.write([held])
-                [back] = await client.read()
+                [held], _ = await asyncio.gather(
+                    scheduler.read(), client.write([to_serialize(array)])
+                )
+                [back], _ = await asyncio.gather(client.read(), scheduler.write([held]))
                 _, peak = tracemalloc.get_traced_memory()
             finally:
                 tracemalloc.stop()
@@ -94,7 +109,7 @@ async def test_a_sharded_array_is_not_copied_even_when_forwarded(comm_pair):
     assert peak < 2.25 * array.nbytes  # one for each of the two receivers
 
 
-@pytest.mark.parametrize("size", [MIB, HUGE_FRAME])
+@pytest.mark.parametrize("size", [MIB, HUGE_FRAME, IN_PLACE_SIZE])
 async def test_an_idle_comm_holds_on_to_no_array(pair, size):
     client, server = pair
     array = noise(size)
@@ -131,13 +146,68 @@ async def test_close_returns_with_frames_unread_which_can_then_be_read(pair, siz
     assert not caplog.records
 
 
-@pytest.mark.parametrize("size", [80, 100_000, MIB])
-async def test_an_array_may_be_changed_once_it_is_written(pair, size):
+@pytest.mark.parametrize("reading", [True, False], ids=["read at once", "read later"])
+@pytest.mark.parametrize(
+    "sizes", [[80], [100_000], [MIB], [MIB] * 12, [HUGE_FRAME], [9 * MIB, MIB]]
+)
+async def test_arrays_may_be_changed_once_they_are_written(pair, sizes, reading):
+    async def read_twice():
+        return await server.read(), await server.read()
+
     client, server = pair
-    array = noise(size)
-    await client.write([to_serialize(array)])
+    reader = asyncio.create_task(read_twice()) if reading else read_twice()
+    for seed in range(2):  # the second may have to wait for the first
+        arrays = [noise(size, seed) for size in sizes]
+        await client.write([to_serialize(array) for array in arrays])
+        for array in arrays:
+            array[:] = 0
+    for seed, message in enumerate(await reader):
+        for array, size in zip(message, sizes, strict=True):
+            assert np.array_equal(array, noise(size, seed))
+
+
+async def test_a_write_that_is_cancelled_before_its_reader_comes_arrives_as_it_was(
+    pair, monkeypatch
+):
+    monkeypatch.setattr(connection, "READER_WAIT", 60)
+    client, server = pair
+    writing = asyncio.create_task(client.write([to_serialize(array := noise(IN_PLACE_SIZE))]))
+    await until(server._connection._endpoint.probe)
+    writing.cancel()
+    await asyncio.wait([writing])
     array[:] = 0
-    assert np.array_equal(await server.read(), [noise(size)])
+    assert np.array_equal(await server.read(), [noise(IN_PLACE_SIZE)])
+
+
+async def test_a_write_that_is_cancelled_in_mid_transfer_ends_the_comm(pair, monkeypatch):
+    monkeypatch.setattr(connection, "READER_WAIT", 60)
+    client, server = pair
+    writing = asyncio.create_task(client.write([to_serialize(noise(IN_PLACE_SIZE))]))
+    await (endpoint := server._connection._endpoint).recv()  # the head
+    await until(endpoint.probe)
+    writing.cancel()
+    await until(client.closed)
+    with pytest.raises(CommClosedError):
+        await server.read()
+
+
+async def test_a_read_that_is_cancelled_while_it_deserialises_leaves_no_hole(pair, monkeypatch):
+    async def from_frames(*_):
+        begun.set()
+        await asyncio.Event().wait()
+
+    client, server = pair
+    begun = asyncio.Event()
+    with monkeypatch.context() as patch:
+        patch.setattr("aioucx.integrations.dask.comm.from_frames", from_frames)
+        await client.write("first")
+        await client.write("second")
+        reading = asyncio.create_task(server.read())
+        await begun.wait()
+        reading.cancel()
+        await asyncio.wait([reading])
+    with pytest.raises(CommClosedError):
+        await server.read()
 
 
 def raise_eof():
@@ -232,13 +302,37 @@ async def test_abort_delivers_the_reply_written_before_it(pair):
 
 async def test_abort_gives_up_on_a_large_message_that_is_not_read(pair, monkeypatch):
     monkeypatch.setattr(connection, "ABORT_GRACE", 0.01)
-    client, _ = pair
-    array = noise(HUGE_FRAME)
-    await client.write([to_serialize(array)])
-    reference = weakref.ref(array)
-    del array
+    client, server = pair
+    await client.write([to_serialize(noise(HUGE_FRAME))])
     client.abort()
-    await until(lambda: reference() is None)
+    await until(client._connection._task.done)
+    with pytest.raises(CommClosedError):
+        await server.read()
+
+
+async def test_abort_delivers_a_small_reply_however_long_the_path_is_cut(no_leaks, monkeypatch):
+    monkeypatch.setattr(connection, "ABORT_GRACE", 0.01)
+    async with relayed_pair() as (client, server, relay):
+        relay.partition()
+        await server.write("reply")
+        server.abort()
+        await asyncio.sleep(10 * connection.ABORT_GRACE)
+        relay.heal()
+        assert await client.read() == "reply"
+
+
+@pytest.mark.parametrize("ending", ["close", "abort"])
+async def test_a_clean_end_and_a_lost_peer_look_alike(pair, ending, caplog):
+    client, server = pair
+    await server.write("last")
+    await (endpoint := server._connection._endpoint).flush()
+    await endpoint.close() if ending == "close" else endpoint.abort()
+    assert await client.read() == "last"
+    for call in client.read(), client.write("late"):
+        with pytest.raises(CommClosedError):
+            await call
+    await client.close()
+    assert "Messages to" not in caplog.text
 
 
 @pytest.mark.parametrize("who", [0, 1], ids=["this end", "the peer"])
