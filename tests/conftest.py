@@ -14,7 +14,7 @@ from aioucx.testing import Relay
 
 # The async tests of these directories run with eager tasks where Python has them (3.12 and later).
 # That is in place of ordinary tasks, which CI's run on Python 3.11 covers, at no cost in time.
-EAGER_DIRECTORIES = ["services"]
+EAGER_DIRECTORIES = ["integrations", "services"]
 
 
 def pytest_configure():

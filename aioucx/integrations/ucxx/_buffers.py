@@ -32,7 +32,7 @@ def readable(buffer: Any) -> memoryview:
     if view.c_contiguous:
         return view
     if view.f_contiguous:
-        return np.asarray(view).T.data
+        return np.asarray(buffer).T.data
     raise ValueError("the buffer is not contiguous: use numpy.ascontiguousarray")
 
 

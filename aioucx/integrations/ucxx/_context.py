@@ -121,8 +121,7 @@ class Context:
     async def _welcome(self, endpoint: aioucx.Endpoint) -> None:
         try:
             port = await _read_greeting(endpoint)
-            # A client that came by address does not wait for this, and may have closed by now.
-            with contextlib.suppress(ConnectionError):
+            if port != _NO_DOOR:  # a client that came by address waits for no answer
                 await _greet(endpoint, port)
         except (ConnectionError, UCXNotConnectedError):
             endpoint.abort()

@@ -116,9 +116,11 @@ class Endpoint:
         return TagProbeResult(scope.probe(self._tag(tag, force_tag), remove=remove), remove)
 
     async def recv_with_handle(self, buffer: Any, probe_result: TagProbeResult) -> None:
-        """Receive the message that `tag_probe(remove=True)` found. The handle serves once."""
-        view = writable(buffer)
-        await self._receive(probe_result.claim().recv_into, view)
+        """Receive the message that `tag_probe(remove=True)` found.
+
+        The handle serves once. If this is cancelled, it loses nothing: call it again.
+        """
+        await self._receive(probe_result.recv_into, writable(buffer))
 
     async def close(self, period: int = _PERIOD, max_attempts: int = 1) -> None:
         """Deliver what was sent, and close.

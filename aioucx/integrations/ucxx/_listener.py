@@ -1,6 +1,5 @@
 """ucxx's `Listener`."""
 
-import asyncio
 import functools
 import inspect
 import traceback
@@ -20,7 +19,7 @@ class Listener:
 
     def __init__(self, context: Context, handler: Handler, port: int) -> None:
         self._context = context
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: set[int] = set()  # the ids of the connections whose handlers run
         # Nothing that the context holds may refer to the listener itself.
         admit = functools.partial(_admit, context, handler, self._running)
         self._port = context.open_door(port, admit)
@@ -53,11 +52,11 @@ class Listener:
 
 
 def _admit(
-    context: Context, handler: Handler, running: set[asyncio.Task[None]], endpoint: aioucx.Endpoint
+    context: Context, handler: Handler, running: set[int], endpoint: aioucx.Endpoint
 ) -> None:
+    running.add(uid := endpoint.uid)  # first, as an eager task starts the handler at once
     task = context.spawn(_handle(handler, Endpoint(context, endpoint)))
-    running.add(task)
-    task.add_done_callback(running.discard)
+    task.add_done_callback(lambda _: running.discard(uid))
 
 
 async def _handle(handler: Handler, endpoint: Endpoint) -> None:

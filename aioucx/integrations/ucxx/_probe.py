@@ -1,5 +1,7 @@
 """What `tag_probe` gives."""
 
+import asyncio
+
 import aioucx
 from aioucx.integrations.ucxx.types import Tag
 
@@ -32,12 +34,16 @@ class TagProbeResult:
         probe = self._found()
         return id(probe) if self._claimable else None
 
-    def claim(self) -> aioucx.Probe:
-        """Spend the handle."""
+    async def recv_into(self, buffer: memoryview) -> aioucx.Message[memoryview]:
+        """Spend the handle, unless this is cancelled."""
         if not self._claimable:
             raise RuntimeError("a handle comes from a tag_probe(remove=True) that matched, once")
         self._claimable = False
-        return self._found()
+        try:
+            return await self._found().recv_into(buffer)
+        except asyncio.CancelledError:
+            self._claimable = True
+            raise
 
     def _found(self) -> aioucx.Probe:
         if self._probe is None:

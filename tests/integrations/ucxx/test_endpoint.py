@@ -39,6 +39,25 @@ async def test_unfit_buffers_are_refused_and_consume_nothing(connect):
     assert await b.recv_obj() == b"kept"
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("fields", [["id", "name"], ["id"]])
+async def test_a_view_of_some_fields_neither_sends_nor_overwrites_the_others(
+    connect, order, fields
+):
+    a, b = await connect()
+    users = np.empty((2, 3), [("id", "u8"), ("password", "S8"), ("name", "S8")], order)
+    users[...] = 7, b"hunter2", b"Ada"
+    view = users[fields]
+    await a.send(view)
+    await a.am_send(view)
+    await a.send_multi([view])
+    with pytest.raises(ValueError, match="other fields"):
+        await b.recv(view)
+    for data in await b.recv_obj(), await b.am_recv(), *await b.recv_multi():
+        assert b"hunter2" not in bytes(data)
+        assert np.frombuffer(data, view.dtype).tolist() == view.ravel().tolist()
+
+
 async def test_use_after_close_raises_close_error(connect):
     a, _ = await connect()
     uid = a.uid
@@ -61,6 +80,54 @@ async def test_cancelled_receive_loses_nothing(connect, tag):
     await a.send(b"late", **tag)
     await b.recv(buffer, **tag)
     assert (abandoned, buffer) == (bytes(4), b"late")
+
+
+async def test_cancelled_receive_by_handle_keeps_the_handle(connect):
+    a, b = await connect()
+    send = await started(a.send(b"x" * LARGE))
+    while not (found := b.tag_probe(remove=True)):
+        await asyncio.sleep(0.001)
+    receive = await started(b.recv_with_handle(bytearray(LARGE), found))
+    assert receive.cancel()
+    await asyncio.wait([receive])
+    await b.recv_with_handle(buffer := bytearray(LARGE), found)
+    assert buffer == b"x" * LARGE
+    await send
+
+
+async def test_handler_counts_as_active_from_its_first_line():
+    counts = asyncio.Queue()
+    listener = ucxx.create_listener(lambda _: counts.put_nowait(listener.active_clients))
+    endpoint = await ucxx.create_endpoint("127.0.0.1", listener.port)
+    assert await counts.get() == 1
+    await endpoint.close()
+
+
+async def test_client_by_address_is_sent_nothing_that_its_death_could_lose():
+    endpoint = await ucxx.create_endpoint_from_worker_address(ucxx.get_worker_address())
+    await endpoint.send(b"x", 1, force_tag=True)
+    await ucxx.recv(bytearray(1), 1)
+    await endpoint._endpoint.flush()
+    [accepted] = set(endpoint._endpoint.worker.endpoints) - {endpoint._endpoint}
+    assert accepted.stats().eager_sends == 0
+    await endpoint.close()
+
+
+@pytest.mark.parametrize("end", ["close", "abort"])
+async def test_clean_end_and_lost_peer_give_the_same_errors(connect, end):
+    a, b = await connect()
+    waiting = [b.recv(bytearray(1), 1), b.recv(bytearray(1), 1, force_tag=True), b.am_recv()]
+    waiting = [await started(receive) for receive in waiting]
+    await a.send(b"last")
+    await a._endpoint.flush()
+    await a._endpoint.close() if end == "close" else a._endpoint.abort()
+    for receive in waiting:
+        with pytest.raises(exceptions.UCXCanceledError):
+            await receive
+    assert await b.recv_obj() == b"last"
+    for call in b.recv_obj(), b.am_recv(), b.send(b"late"):
+        with pytest.raises(exceptions.UCXConnectionResetError):
+            await call
 
 
 async def test_concurrent_objects_and_frames_do_not_mix(connect):

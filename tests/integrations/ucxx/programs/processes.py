@@ -39,6 +39,7 @@ async def parent():
         endpoint = await server.accepted.get()
         waiting = asyncio.create_task(text(endpoint))
         print("the child says:", await text(endpoint, tag=4))
+        await back.close()  # the child may not have acknowledged "hello" yet
     finally:
         process.kill()
         await process.wait()
