@@ -8,6 +8,8 @@ import inspect
 import json
 import logging
 import pkgutil
+import typing
+from collections.abc import Coroutine
 
 import typer
 
@@ -33,6 +35,8 @@ PROTOCOLS = {
         *("enter", "exit", "getitem", "iter", "len", "next"),
     )
 }
+# No underscore marks these, but no release's manual shows them.
+INTERNAL = {"aioucx.Config.rndv_threshold", "ucxx's TagProbeResult.claim"}
 LITERAL = type(None) | int | float | str | bytes
 
 
@@ -52,6 +56,7 @@ def describe_all():
         for attribute in filter(is_public, dir(instance)):
             if not hasattr(type(instance), attribute):
                 surface[f"{name}.{attribute}"] = {}
+    surface = {name: facts for name, facts in surface.items() if name not in INTERNAL}
     return surface | dict(describe_command("aioucx", typer.main.get_command(app)))
 
 
@@ -63,6 +68,12 @@ def is_ours(thing):
     return getattr(thing, "__module__", "").partition(".")[0] == "aioucx"
 
 
+def gives_coroutine(function):
+    """A plain function that returns a coroutine serves `await` and `create_task` as well."""
+    returned = typing.get_origin(inspect.signature(function).return_annotation)
+    return inspect.iscoroutinefunction(function) or returned is Coroutine
+
+
 def describe(name, thing):
     if inspect.ismodule(thing):
         yield name, {}
@@ -72,7 +83,7 @@ def describe(name, thing):
     elif inspect.isclass(thing):
         yield from describe_class(name, thing)
     elif callable(thing):
-        yield name, {"async": inspect.iscoroutinefunction(thing), "parameters": parameters(thing)}
+        yield name, {"async": gives_coroutine(thing), "parameters": parameters(thing)}
     elif isinstance(thing, enum.Enum):
         yield name, {"value": repr(thing.value)}
     else:
