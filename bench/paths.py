@@ -9,9 +9,12 @@ import ctypes
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -43,11 +46,13 @@ class Case:
 
     Attributes:
         busy: The seconds that another task takes of each turn of the sender's loop.
+        stock_loop: Whether that loop is asyncio's own, which notices events later than uvloop.
     """
 
     round_trip: float
     size: int = BULK
     busy: float = 0.0
+    stock_loop: bool = False
     faults: dict[str, float] = field(default_factory=dict)
     settings: dict[str, int] = field(default_factory=dict)
 
@@ -55,6 +60,7 @@ class Case:
 CASES = {
     "clean": Case(0.02),
     "busy-loop": Case(0.02, busy=0.01),
+    "busy-asyncio": Case(0.02, size=MIB, busy=0.01, stock_loop=True),
     "reordering": Case(0.02, faults={"reorder": 0.01, "reorder_delay": 0.006}),
     "small-buffer": Case(0.1, settings={"socket_buffer": 212_992}),
     "1m-messages": Case(0.1, size=MIB),
@@ -134,7 +140,8 @@ async def _share_of(case: Case, seconds: float) -> float:
         port = await receiver.receive()
         async with Relay(HOST, port, bandwidth=BOTTLENECK_RATE, **link | case.faults) as relay:
             load = {"size": case.size, "busy": case.busy, **case.settings}
-            sender = await _start(children, send, host=HOST, port=relay.port, **load)
+            job = send_on_stock_loop if case.stock_loop else send
+            sender = await _start(children, job, host=HOST, port=relay.port, **load)
             await sender.receive()
             return (await _rates([receiver], seconds))[0] / BOTTLENECK_RATE
 
@@ -209,6 +216,15 @@ async def send(
         message = payload(size)
         while True:
             await endpoint.send(message)
+
+
+async def send_on_stock_loop(parent: Pipe, **arguments: Any) -> None:
+    """The child's own loop is uvloop, so this one gets a thread."""
+    loop = asyncio.get_running_loop()
+    relayed: Any = SimpleNamespace(send=partial(loop.call_soon_threadsafe, parent.send))
+    work = send(relayed, **arguments)
+    threading.Thread(target=asyncio.run, args=(work,), daemon=True).start()
+    await asyncio.Future()
 
 
 async def receive_tcp(parent: Pipe, host: str, side: int) -> None:

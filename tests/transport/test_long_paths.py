@@ -19,6 +19,21 @@ def test_a_sender_whose_loop_turns_every_10_ms_fills_the_link(scale):
     assert share(flow.start()) >= 0.75
 
 
+def test_a_busy_loop_that_notices_events_an_iteration_late_fills_the_link():
+    """As asyncio's does: it looks for due timers and input before it runs the busy task."""
+    flow = flow_over(wide_area(0.02), size=MIB).start()
+    sender, network, delivered = flow.client, flow.network, []
+    for _ in range(400):
+        noticed = sender.engine.deadline <= network.now or bool(sender.socket.batches)
+        sender.freeze()
+        network.run(0.01)
+        if noticed:
+            sender.thaw()
+            network.run(15e-6)
+        delivered.append(flow.delivered)
+    assert (delivered[-1] - delivered[-201]) / 2 >= 0.8 * network.faults.bandwidth
+
+
 @at_scale
 def test_datagrams_that_come_late_are_hardly_repeated_and_do_not_slow_the_rest(scale):
     flow = flow_over(wide_area(0.02, scale * 100 * MBIT, reorder=0.01, reorder_delay=0.006))
