@@ -629,6 +629,8 @@ class Connection:
         except BrokenStreamError as error:
             self.give_up(error)
             return False
+        if self._context.link.unsent:
+            self._context.blocked.add(self, now)
         if deadline == AT_ONCE:
             self.wake()
             return True

@@ -17,7 +17,7 @@ cdef class Context:
     cdef public double now
     cdef public dict connections
     cdef readonly object config, tracer, link, host, driver, random_bytes, keepalive_groups, dirty
-    cdef readonly object domain
+    cdef readonly object domain, blocked
     cdef readonly Counters counters
     cdef readonly Timers timers
     cdef readonly TrainWriter trains

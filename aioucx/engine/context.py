@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from aioucx.config import Config
 from aioucx.counters import Counters
+from aioucx.engine.blocked import BlockedSenders
 from aioucx.engine.guard import Event
 from aioucx.engine.keepalive_group import KeepaliveGroup
 from aioucx.engine.observe.tracer import Recorder, Tracer
@@ -89,6 +90,7 @@ class Context:
         self.first_psn = first_psn
         self.now = 0.0  # as last told
         self.timers = Timers(driver.set_deadline)
+        self.blocked = BlockedSenders(self.link, self.timers)
         self.trains = TrainWriter()
         self.bundler = Bundler(self.link)
         self.connections: dict[int, Connection] = {}

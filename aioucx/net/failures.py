@@ -13,9 +13,12 @@ from aioucx.transport.link import Address
 from aioucx.wire.datagrams import Buffer
 
 MAX_REFUSALS = 1024  # kept until they are read
+MAX_UNSENT = 1024  # datagrams and trains that wait for room in the send buffer; more are lost
 _FORBIDDEN = (errno.EPERM, errno.EACCES)  # by a firewall or a route of this host
 _BAD_SOURCE = (errno.EINVAL, errno.ENETUNREACH, errno.EADDRNOTAVAIL)
 _NO_GSO = (errno.EIO, errno.EINVAL, errno.EMSGSIZE, errno.ENOPROTOOPT, errno.EOPNOTSUPP)
+
+Unsent = tuple[bytes, int, Address, Source]
 
 
 class Sender(Protocol):
@@ -24,24 +27,47 @@ class Sender(Protocol):
     gso: bool
     on_error: Callable[[], None]
     refusals: deque[QueuedError]
+    unsent: deque[Unsent]
 
 
 def resend(
     sender: Sender, sock: socket.socket, data: Buffer, stride: int, address: Address, source: Source
 ) -> None:
-    """Try again, as one peer's ICMP error surfaces on a call for another, and then in other ways.
+    """Take what a send has failed to send, or what must not pass those that are `unsent`.
 
-    `stride` is 0 unless `data` is a train. What still fails is lost, as if on the way.
+    `stride` is 0 unless `data` is a train.
+    """
+    if sender.unsent:
+        send_unsent(sender, sock)
+    else:
+        sender.on_error()
+    keep = bool(sender.unsent) or not _try_again(sender, sock, data, stride, address, source)
+    if keep and len(sender.unsent) < MAX_UNSENT:
+        sender.unsent.append((bytes(data), stride, address, source))
+
+
+def send_unsent(sender: Sender, sock: socket.socket) -> None:
+    while sender.unsent and _try_again(sender, sock, *sender.unsent[0]):
+        sender.unsent.popleft()
+
+
+def _try_again(
+    sender: Sender, sock: socket.socket, data: Buffer, stride: int, address: Address, source: Source
+) -> bool:
+    """One peer's ICMP error surfaces on a call for another, so try again, and then in other ways.
+
+    Return false if the send buffer is full. What fails otherwise is lost, as if on the way.
     """
 
     def attempt(data: Buffer, ancillary: Source) -> int:
         try:
             sock.sendmsg((data,), ancillary, 0, address)
         except OSError as error:
+            if error.errno != errno.EAGAIN:
+                sender.on_error()
             return error.errno or errno.EIO
         return 0
 
-    sender.on_error()
     segmenting = (linux.segment_size(stride),) if stride else ()
     failure = attempt(data, source + segmenting)
     if failure in _FORBIDDEN:  # once more, to be sure that this is not news of another peer
@@ -58,3 +84,4 @@ def resend(
             sender.gso = False
         for start in range(0, len(data), stride):
             attempt(data[start : start + stride], source)
+    return failure != errno.EAGAIN

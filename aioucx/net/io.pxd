@@ -69,7 +69,7 @@ cdef class DatagramIO:
     cdef readonly bint drained
     cdef public bint gso
     cdef public object on_error
-    cdef readonly object refusals
+    cdef readonly object refusals, unsent
 
     cdef object _socket
     cdef tuple _address

@@ -7,7 +7,7 @@ import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from aioucx.net.failures import MAX_REFUSALS, resend
+from aioucx.net.failures import MAX_REFUSALS, Unsent, resend, send_unsent
 from aioucx.net.linux import QueuedError, segment_size
 from aioucx.net.routes import Source, answer_from, route_back
 from aioucx.transport.link import Address, Route
@@ -31,6 +31,7 @@ class DatagramIO:
         on_error: Called when the socket's error queue, or `refusals`, may hold something.
         refusals: The datagrams that this host's firewall or routes forbade, or whose source
             address it has lost.
+        unsent: What found the send buffer full, and all that was sent after it.
     """
 
     __slots__ = (
@@ -46,6 +47,7 @@ class DatagramIO:
         "sender",
         "size",
         "source",
+        "unsent",
     )
 
     def __init__(self, sock: socket.socket, gso: bool, pktinfo: bool) -> None:
@@ -57,6 +59,7 @@ class DatagramIO:
         self.gso = gso
         self.on_error: Callable[[], None] = lambda: None
         self.refusals: deque[QueuedError] = deque(maxlen=MAX_REFUSALS)
+        self.unsent: deque[Unsent] = deque()
         self._socket = sock
         self._address: Address = sock.getsockname()
         self._pktinfo = pktinfo
@@ -88,6 +91,8 @@ class DatagramIO:
 
     def send(self, datagram: Buffer, address: Address, source: Source) -> None:
         try:
+            if self.unsent:
+                raise BlockingIOError
             if source:
                 self._socket.sendmsg((datagram,), source, 0, address)
             else:
@@ -97,6 +102,8 @@ class DatagramIO:
 
     def send_parts(self, parts: Sequence[Buffer], address: Address, source: Source) -> None:
         try:
+            if self.unsent:
+                raise BlockingIOError
             self._socket.sendmsg(parts, source, 0, address)
         except OSError:
             resend(self, self._socket, b"".join(parts), 0, address, source)
@@ -104,6 +111,8 @@ class DatagramIO:
     def send_train(self, train: bytearray, stride: int, address: Address, source: Source) -> None:
         if self.gso:
             try:
+                if self.unsent:
+                    raise BlockingIOError
                 self._socket.sendmsg((train,), (*source, segment_size(stride)), 0, address)
             except OSError:
                 resend(self, self._socket, train, stride, address, source)
@@ -111,6 +120,9 @@ class DatagramIO:
         view = memoryview(train)
         for start in range(0, len(train), stride):
             self.send(view[start : start + stride], address, source)
+
+    def send_unsent(self) -> None:
+        send_unsent(self, self._socket)
 
     def cork(self) -> None:
         """Until `uncork`, small datagrams may be held back, to leave in order by one call."""

@@ -13,7 +13,7 @@ from libc.stdint cimport uint16_t, uint32_t
 from libc.string cimport memcmp, memcpy, memset
 
 from aioucx.net import linux
-from aioucx.net.failures import MAX_REFUSALS, resend
+from aioucx.net.failures import MAX_REFUSALS, resend, send_unsent
 from aioucx.net.routes import answer_from, route_back
 
 
@@ -147,6 +147,7 @@ cdef class DatagramIO:
         self.gso = gso
         self.on_error = lambda: None
         self.refusals = deque(maxlen=MAX_REFUSALS)
+        self.unsent = deque()
 
     def __dealloc__(self):
         PyMem_Free(self._incoming)
@@ -287,6 +288,9 @@ cdef class DatagramIO:
             self._corked = corked
             PyBuffer_Release(&view)
 
+    def send_unsent(self):
+        send_unsent(self, self._socket)
+
     cpdef cork(self):
         """Until `uncork`, small datagrams are held back, to leave in order by one call."""
         self._corked = True
@@ -313,7 +317,7 @@ cdef class DatagramIO:
             return True
         if self._held:
             self._flush()
-        if not self._book.name_of(address, &envelope.name):
+        if self.unsent or not self._book.name_of(address, &envelope.name):
             return False
         point_at(&message, &envelope, self._book.name_size)
         message.msg_iov, message.msg_iovlen = parts, count
@@ -356,14 +360,15 @@ cdef class DatagramIO:
         cdef Envelope *envelope
         cdef int count = self._held, done = 0, sent
         cdef bint corked = self._corked
-        if count == 1 and send_message(self._fd, &messages[0].msg_hdr) >= 0:
+        if count == 1 and not self.unsent and send_message(self._fd, &messages[0].msg_hdr) >= 0:
             self._held = 0
             return
         self._held, self._corked = 0, False  # nothing that `resend` calls may write to the batch
         try:
             while done < count:
-                sent = sendmmsg(self._fd, messages + done, count - done, 0) if count > 1 else 0
-                done += max(sent, 0)
+                if count > 1 and not self.unsent:
+                    sent = sendmmsg(self._fd, messages + done, count - done, 0)
+                    done += max(sent, 0)
                 if done < count:  # the call stopped at a datagram that failed
                     envelope = &self._outgoing.envelopes[done]
                     datagram = (<char *>envelope.data.iov_base)[:envelope.data.iov_len]

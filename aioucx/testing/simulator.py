@@ -281,6 +281,11 @@ class Node:
     def drained(self) -> bool:
         return not self.socket.batches
 
+    unsent: Sequence[object] = ()  # its send buffer is never full
+
+    def send_unsent(self) -> None:
+        pass
+
     def route(self, address: Address, source: Any) -> Route:
         return Route(address, self.address[0], self.network.mtu, OVERHEAD, same_host=False)
 

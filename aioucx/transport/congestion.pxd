@@ -10,6 +10,7 @@ cdef double GRANULARITY, LONG_RTT
 cdef class Congestion:
     cdef public double window
     cdef readonly bint in_use
+    cdef double _threshold
     cdef RoundTrip _rtt
     cdef object _cubic, _slow_start, _pacer, _cut
     cdef Py_ssize_t _recovery_end

@@ -48,6 +48,7 @@ class Congestion:
         "_recovery_end",
         "_rtt",
         "_slow_start",
+        "_threshold",
         "in_use",
         "window",
     )
@@ -62,6 +63,7 @@ class Congestion:
         self.in_use = False  # a window that is not being filled must not grow
         self._cubic: Cubic | None = None  # in slow start
         self._slow_start: SlowStart | None = None
+        self._threshold = 0.0  # up to which the window doubles again, after an outage
         self._pacer: Pacer | None = None
         self._recovery_end = next_psn
         self._cut: Cut | None = None
@@ -84,9 +86,9 @@ class Congestion:
 
     def resume_at(self, in_flight: int, now: float) -> float:
         """When to try again after an allowance of none. Never, if it takes an ACK."""
-        if self._pacer is None or in_flight >= int(self.window):
+        if self._pacer is None:
             return math.inf
-        return self._pacer.hold(self._interval(), now)
+        return self._pacer.hold(self._interval(), in_flight >= int(self.window), now)
 
     def handle_demand(self, in_flight: int, count: int, ready: int) -> None:
         """`count` of `ready` datagrams leave. Those that only pacing holds use the window too.
@@ -109,6 +111,9 @@ class Congestion:
                 self._cubic = Cubic(self.window, self.window, self.window)
 
     def handle_delivered(self, count: int, acked_psn: int, now: float) -> None:
+        if self.window < self._threshold:
+            self.window = min(self.window + count, self._threshold)
+            return
         if acked_psn < self._recovery_end:
             return
         window, rtt = self.window, self._rtt
@@ -127,7 +132,7 @@ class Congestion:
             return False
         prior = plateau = self.window
         self._cut = Cut(prior, self._cubic, self._recovery_end, count)
-        self._recovery_end = next_psn
+        self._recovery_end, self._threshold = next_psn, 0.0
         if self._cubic is not None and prior < self._cubic.plateau:
             plateau *= (1 + LOSS_FACTOR) / 2  # another flow has come (RFC 9438, section 4.7)
         self.window = max(
@@ -135,6 +140,11 @@ class Congestion:
         )
         self._cubic = Cubic(self.window, prior, plateau)
         return True
+
+    def handle_outage(self) -> None:
+        """After `handle_loss`: nothing got through for a while (RFC 9002, section 7.6)."""
+        self._threshold = max(self._threshold, self.window)
+        self.window, self.in_use = MIN_WINDOW, True
 
     def handle_false_alarm(self, psn: int) -> None:
         """A datagram was only late. If all were, undo the cut (RFC 9438, section 4.9.2)."""
@@ -148,7 +158,8 @@ class Congestion:
                 self.window, self._cubic = cut.window, cut.cubic
 
     def _interval(self) -> float:
-        gain = SLOW_START_GAIN if self._cubic is None else STEADY_GAIN
+        doubles = self._cubic is None or self.window < self._threshold
+        gain = SLOW_START_GAIN if doubles else STEADY_GAIN
         return self._rtt.smoothed / (gain * self.window)
 
 

@@ -1,6 +1,6 @@
 """What the transport needs of a network, be it a socket or a simulation."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -33,6 +33,13 @@ class Link(Protocol):
     @property
     def drained(self) -> bool:
         """Whether the last look at the socket left it empty."""
+
+    @property
+    def unsent(self) -> Sized:
+        """What it keeps because the send buffer is full. Senders wait while there is any."""
+
+    def send_unsent(self) -> None:
+        """Send as much of that as the socket takes."""
 
     def route(self, address: Address, source: Any) -> Route:
         """The way to a peer whose datagram came with `source`. `None` picks a new source."""

@@ -29,8 +29,8 @@ cdef class SendStream:
     cdef Counters _counters
     cdef Congestion _congestion
     cdef SendLease _lease
-    cdef double _resume_at, _sample_at, _quota_wait
-    cdef Py_ssize_t _acks_asked, _probes, _heard, _ping, _ping_psn
+    cdef double _resume_at, _sample_at, _probing_since, _quota_wait
+    cdef Py_ssize_t _acks_asked, _probes, _heard, _ping, _ping_psn, _outage_end
     cdef bint _ack_delayed
     cdef object _ping_sent_at
 

@@ -48,6 +48,7 @@ LATE_ACK_WAIT = MAX_ACK_DELAY + ACK_GRID  # seconds more before a probe, less th
 ACK_INTERVAL = 480 * 1024  # bytes between requests for an ACK
 BATCH_TRAINS = 8  # trains that share one decision, and one entry in the send window
 MAX_UNLEASED = 3  # small datagrams in flight up to which control frames need no lease
+OUTAGE_TIMEOUTS = 3  # probe time-outs of silence that make a loss persistent congestion (RFC 9002)
 TOO_SOON = 3 / 4  # of the least round trip: an ACK this soon after a repair is for the first try
 
 
@@ -55,7 +56,7 @@ class SendStream:
     """Gets every byte of `source` to the peer's `ReceiveStream`.
 
     Attributes:
-        held: Whether the last `transmit` left bytes that only an ACK can free.
+        held: Whether the last `transmit` left bytes that only an ACK, or the socket, can free.
     """
 
     __slots__ = (
@@ -67,11 +68,13 @@ class SendStream:
         "_heard",
         "_lease",
         "_mtu",
+        "_outage_end",
         "_path",
         "_ping",
         "_ping_psn",
         "_ping_sent_at",
         "_probes",
+        "_probing_since",
         "_quota_wait",
         "_resume_at",
         "_rtt",
@@ -105,6 +108,8 @@ class SendStream:
         self._acks_asked = 0  # the stream offset up to which we have asked for an ACK
         self._sample_at = AT_ONCE
         self._probes = 0  # unanswered in a row
+        self._probing_since = 0.0  # when the first of those left
+        self._outage_end = 0  # the PSNs below this were in flight while the peer was long silent
         self._quota_wait = 0.0  # seconds more before a probe, while senders wait for quotas
         self._heard = emitter.receive_stream.expected  # when our last lone datagram left
         self._ack_delayed = False  # whether the oldest batch's ACK may be
@@ -130,6 +135,9 @@ class SendStream:
         while source.backlog >= least or (gaps is not None and gaps.lost):
             if (batches := batches + 1) > MAX_ITEMS or source.pulled > burst_end:
                 return AT_ONCE
+            if self._emitter.link.unsent:  # our caller waits for room in the socket
+                self.held = True
+                break
             in_flight = window.in_flight
             slots = self._congestion.allowance(in_flight, now)
             if slots <= 0:
@@ -291,6 +299,11 @@ class SendStream:
             self._handle_lost(lost, now)
 
     def _probe(self, now: float) -> None:
+        outage = OUTAGE_TIMEOUTS * (self._rtt.probe_timeout + MAX_ACK_DELAY)
+        if not self._probes:
+            self._probing_since = now
+        elif now > self._probing_since + outage:
+            self._outage_end = self.window.next_psn
         if self._path.neighbour.poll_probe(self._rtt.probe_timeout, now):
             self._probes += 1
             self._counters["probes_sent"] += 1
@@ -319,6 +332,9 @@ class SendStream:
             self._path.neighbour.handle_loss(now)
             newest = window.acked_psn + lost.bit_length() - 1
             self._path.handle_loss(newest, lost.bit_count(), window.next_psn)
+            if window.acked_psn < self._outage_end:  # a peer that was only blocked loses nothing
+                self._outage_end = 0
+                self._congestion.handle_outage()
 
     def _check_alarms(self, gaps: Scoreboard, arrived: int, now: float) -> None:
         for psn in gaps.only_late(arrived, now - TOO_SOON * self._rtt.least):

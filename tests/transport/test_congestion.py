@@ -5,7 +5,9 @@ import pytest
 from aioucx.testing.faults import Faults
 from aioucx.transport.congestion import INITIAL_WINDOW, MIN_WINDOW, Congestion
 from aioucx.transport.rtt import MAX_PROBE_INTERVAL, RoundTrip
+from aioucx.wire import datagrams
 from tests.simulation.scene import Scene, post, send
+from tests.transport.flows import MBIT, flow_over, share, wide_area
 
 RATE = 100e6 / 8
 LINK = Faults(delay=0.010, bandwidth=RATE, queue=int(RATE * 0.020 / 4))
@@ -72,3 +74,30 @@ def test_a_first_sample_that_spans_a_blocked_loop_hardly_slows_the_pace():
     rtt.handle_sample(60)
     assert rtt.least == 0.02
     assert rtt.smoothed < 0.15
+
+
+@pytest.mark.parametrize("rtt", [0.001, 0.02])
+def test_after_an_outage_the_window_restarts_small_and_then_recovers(rtt):
+    flow = flow_over(wide_area(rtt, 200 * MBIT)).start()
+    network, sent = flow.network, []
+    network.run(0.7)
+    before = flow.near.path.congestion.window
+    network.partition(flow.client.address, flow.server.address)
+    network.run(3)
+    network.heal()
+    network.tap = lambda packet: packet.kind != datagrams.DATA or not sent.append(packet)
+    assert network.run(2, until=lambda: sent)
+    network.run(0.9 * rtt)
+    assert len(sent) <= MIN_WINDOW < before / 4
+    network.tap = None
+    assert share(flow, warm_up=30 * rtt, seconds=0.3) >= 0.6
+
+
+def test_a_receiver_that_was_only_blocked_does_not_shrink_the_window():
+    flow = flow_over(Faults(delay=1e-3), socket_buffer=212_992).start()
+    flow.network.run(0.1)
+    before = flow.near.path.congestion.window
+    flow.server.freeze()
+    flow.network.run(0.4)
+    flow.server.thaw()
+    assert not flow.network.run(0.05, until=lambda: flow.near.path.congestion.window < before)

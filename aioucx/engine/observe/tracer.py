@@ -4,7 +4,7 @@ It watches from outside: it stands in for the link, and decodes datagrams for it
 keys, cookies and connection ids are never recorded, and under TLS neither are frames.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Protocol
 
 from aioucx.transport.link import Address, Link, Route, format_address
@@ -126,6 +126,13 @@ class Tracer:
     @property
     def drained(self) -> bool:
         return self._link.drained
+
+    @property
+    def unsent(self) -> Sized:
+        return self._link.unsent
+
+    def send_unsent(self) -> None:
+        self._link.send_unsent()
 
     def route(self, address: Address, source: Any) -> Route:
         return self._link.route(address, source)
