@@ -4,14 +4,14 @@ The names here are public, and so are the modules `rpc`, `pubsub`, `objects`, `t
 `integrations`. Every other module is internal, and may change in any release.
 """
 
-from aioucx.api.active import ActiveMessage
-from aioucx.api.endpoint import Endpoint
-from aioucx.api.listener import Listener
-from aioucx.api.message import Message
-from aioucx.api.probe import Probe
-from aioucx.api.rma import Region
-from aioucx.api.shortcuts import connect, listen
-from aioucx.api.worker import Worker
+from aioucx.aio.active import ActiveMessage
+from aioucx.aio.endpoint import Endpoint
+from aioucx.aio.listener import Listener
+from aioucx.aio.probe import Probe
+from aioucx.aio.shortcuts import connect, listen
+from aioucx.aio.worker import Worker
+from aioucx.base.message import Message
+from aioucx.base.rma import Region
 from aioucx.config import Config
 from aioucx.errors import (
     ConfigError,

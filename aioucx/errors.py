@@ -1,10 +1,22 @@
 """Every exception that aioucx defines."""
 
+from typing import Any
+
 
 class Error(Exception):
-    """The base of all of aioucx's exceptions."""
+    """The base of all of aioucx's exceptions.
+
+    Attributes:
+        endpoint: The endpoint that the error is about, or `None`. A copy or a pickle lacks it.
+    """
+
+    endpoint: Any = None
 
     end_of: int | None = None  # internal: the id of the connection whose end it reports
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "endpoint"}
+        return type(self), self.args, state
 
 
 class ConnectError(Error, ConnectionError):

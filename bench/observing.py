@@ -106,7 +106,7 @@ async def _time_tracing() -> bool:
             rounds = [[await _seconds_each(step) for step in steps] for _ in range(ROUNDS)]
     off, on = map(statistics.median, zip(*rounds, strict=True))
     # Too small to show in a race, so it is timed by itself, as Python runs it.
-    asking = timeit.Timer("if worker._listener is not None: pass", globals={"worker": plain})
+    asking = timeit.Timer("if worker._first_lost is not None: pass", globals={"worker": plain})
     cost = READS * min(asking.repeat(ROUNDS, 100_000)) / 100_000 / off
     print(f"A round trip takes {off * 1e6:.1f} us, and {on * 1e6:.1f} us with one side traced.")
     print(f"Asking whether to trace is {cost:.2%} of the first.")

@@ -3,12 +3,16 @@
 These names are all that its users need: the asyncio API, the blocking one, and the simulator.
 """
 
-from aioucx.engine.admission import CLOSING, NOT_LISTENING, WORKER_ID_SIZE, ConnectionRequest
+from aioucx.engine.admission import SCREEN_FAILED, WORKER_ID_SIZE
+from aioucx.engine.attempt import Attempt
 from aioucx.engine.connection import Connection
-from aioucx.engine.dial import Dial
 from aioucx.engine.engine import Engine
-from aioucx.engine.guard import EngineGuard, Event
+from aioucx.engine.guard import REENTERED, EngineGuard, Event
+from aioucx.engine.lifecycle.dial import Dial
+from aioucx.engine.lifecycle.jobs import GRACE, Job
+from aioucx.engine.lifecycle.listener import Listener
 from aioucx.engine.sending import BATCH_SIZE, HELD_UP, NOT_SENT, SENT
+from aioucx.engine.wait import Wait
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.matcher import ALL_PEERS
 from aioucx.protocol.matching.probe_result import ProbeResult
@@ -22,42 +26,43 @@ from aioucx.protocol.upcalls import Upcalls
 from aioucx.transport.link import Address, Route, format_address
 from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import ALL_BITS, KEY_SIZE, RMA_OPERATIONS, STREAM_CHANNEL, TAG_CHANNEL
-from aioucx.wire.handshake import Refusal, RefusalCode
 
 __all__ = [
     "ALL_BITS",
     "ALL_PEERS",
     "ATOMIC_WIDTHS",
     "BATCH_SIZE",
-    "CLOSING",
     "COPY_STEP",
+    "GRACE",
     "HELD_UP",
     "KEY_SIZE",
-    "NOT_LISTENING",
     "NOT_SENT",
+    "REENTERED",
     "RMA_OPERATIONS",
+    "SCREEN_FAILED",
     "SENT",
     "STREAM_CHANNEL",
     "TAG_CHANNEL",
     "WORKER_ID_SIZE",
     "Access",
     "Address",
+    "Attempt",
     "Buffer",
     "Connection",
-    "ConnectionRequest",
     "Dial",
     "Engine",
     "EngineGuard",
     "Event",
+    "Job",
+    "Listener",
     "Operation",
     "ProbeResult",
     "ProtocolRange",
     "Receive",
-    "Refusal",
-    "RefusalCode",
     "Route",
     "Send",
     "Upcalls",
+    "Wait",
     "Waiter",
     "Whole",
     "format_address",

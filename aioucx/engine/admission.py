@@ -1,12 +1,14 @@
 """The listener's side of the handshake: who gets a connection."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from aioucx.credentials import Credentials
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
+from aioucx.engine.lifecycle.listener import Listener, Screen
 from aioucx.engine.tls.channel import TlsChannel
 from aioucx.engine.tls.handshakes import Handshakes
 from aioucx.transport.cookies import Cookies
@@ -28,6 +30,7 @@ WRONG_WORKER = Refusal(
     RefusalCode.WRONG_WORKER,
     "the packed address is that of another worker, which had this port before",
 )
+SCREEN_FAILED = Refusal(RefusalCode.SCREENED, "its listener's screen failed")
 REPLAYED = Refusal(RefusalCode.OTHER, "that connection is already over")
 
 
@@ -37,7 +40,6 @@ class ConnectionRequest:
 
     Attributes:
         packed: Its parameters as they came.
-        secured: It was let in once, for a TLS handshake, and asks again as that has succeeded.
     """
 
     peer: Parameters
@@ -45,7 +47,6 @@ class ConnectionRequest:
     address: Address
     source: Any
     round_trip: float
-    secured: bool = False
 
     @property
     def by_packed_address(self) -> bool:
@@ -53,14 +54,38 @@ class ConnectionRequest:
 
 
 class Admission:
-    """Keeps nothing, and sends no more than it received, until a client echoes its cookie."""
+    """Keeps nothing, and sends no more than it received, until a client echoes its cookie.
 
-    def __init__(self, context: Context, handshakes: Handshakes) -> None:
+    Attributes:
+        listener: Without one, only those who have the worker's packed address get in.
+        closing: Nobody does.
+        lent: A standby thread stands in, so the program cannot empty a full backlog.
+    """
+
+    def __init__(
+        self, context: Context, handshakes: Handshakes, key_file: Credentials | None
+    ) -> None:
         self.worker_id = context.random_bytes(WORKER_ID_SIZE)
-        self.credentials: Credentials | None = None  # with these, every client needs TLS
+        self.listener: Listener | None = None
+        self.closing = self.lent = False
+        self.credentials = self._key_file = key_file  # with these, every client needs TLS
         self._handshakes = handshakes
         self._context = context
         self._cookies = Cookies(context.random_bytes)
+        self._screening: set[int] = set()  # the clients that wait for the screen, by their ids
+
+    def listen(self, listener: Listener, credentials: Credentials | None) -> None:
+        """No credentials means those of `key_file`. They outlast the listener."""
+        credentials = credentials or self._key_file
+        if credentials != self.credentials:
+            self.credentials = credentials
+            self._handshakes.reject_all(Refusal(RefusalCode.OTHER, "its listener has changed"))
+        self.listener = listener
+
+    def stop_listening(self, refusal: Refusal) -> None:
+        """That turns away the clients that are in their TLS handshake, too."""
+        self.listener = None
+        self._handshakes.reject_all(refusal)
 
     def handle_request(
         self,
@@ -88,9 +113,7 @@ class Admission:
             peer = Parameters.unpack(body[COOKIE_SIZE:])
             if peer.connection_id != client_id:
                 raise MalformedError("a handshake with two ids")
-            self._handle_request(
-                ConnectionRequest(peer, body[COOKIE_SIZE:], address, source, round_trip), now
-            )
+            self._judge(ConnectionRequest(peer, body[COOKIE_SIZE:], address, source, round_trip))
             return
         else:
             cookie = self._cookies.make(address, client_id, now)
@@ -99,20 +122,15 @@ class Admission:
             raise MalformedError("a handshake without its padding")
         self._context.link.send(answer, address, source)
 
-    def answer(
-        self,
-        request: ConnectionRequest,
-        refusal: Refusal | None,
-        now: float,
-        screened: bool = False,
+    def _answer(
+        self, request: ConnectionRequest, refusal: Refusal | None, screened: bool = False
     ) -> None:
-        """Refuse a client, or let it in if there is credit for it. Only a first answer counts."""
-        context, client_id = self._context, request.peer.connection_id
-        known = context.by_peer.get((request.address, client_id))
-        if known is not None or request.secured:
-            sponsor = known.tls.sponsor if request.secured and known and known.tls else None
-            if isinstance(sponsor, Applicant):
-                sponsor.answer(refusal)
+        """Refuse a client, or let it in if there is credit for it. Only a first answer counts.
+
+        One that was `screened` may not move to another host.
+        """
+        context, client_id, now = self._context, request.peer.connection_id, self._context.now
+        if (request.address, client_id) in context.by_peer:
             return
         if (verdict := self._cookies.verdict(client_id)) is None:
             verdict = refusal or self._mismatch(request.peer)
@@ -144,9 +162,9 @@ class Admission:
         local = context.parameters(route, tls=self.credentials is not None)
         if self.credentials is None:
             connection = Connection(context, route, local, peer, request.round_trip, now)
-            context.announce(connection, accepted=True)
+            context.lifecycle.handle_opened(connection, accepted=True)
             return connection
-        applicant = Applicant(context, request)
+        applicant = Applicant(context, partial(self._refusal, request))
         parameters = Greeting(client=request.packed, server=local.pack())
         channel = TlsChannel(context, self._handshakes, self.credentials, applicant, parameters)
         connection = Connection(context, route, local, peer, request.round_trip, now, channel)
@@ -154,44 +172,75 @@ class Admission:
         self._handshakes.add(connection, now)
         return connection
 
-    def _handle_request(self, request: ConnectionRequest, now: float) -> None:
-        refusal = self._cookies.verdict(request.peer.connection_id)
+    def _judge(self, request: ConnectionRequest) -> None:
+        client_id, listener = request.peer.connection_id, self.listener
+        refusal = self._cookies.verdict(client_id) or self._refusal(request)
+        if refusal is not None:
+            if not (self.lent and refusal.code == RefusalCode.BACKLOG_FULL):  # else it asks again
+                self._answer(request, refusal)
+        elif listener is None or listener.screen is None:
+            self._answer(request, None)
+        elif client_id not in self._screening:
+            self._screening.add(client_id)
+            screening = Screening(listener.screen, request.address)
+            answer = partial(self._handle_screened, request, listener, screening)
+            self._context.call_aside(screening.ask, answer)
+
+    def _handle_screened(
+        self, request: ConnectionRequest, listener: Listener, screening: "Screening"
+    ) -> None:
+        self._screening.remove(request.peer.connection_id)
+        if listener is self.listener:  # else the client asks again
+            self._answer(request, self._refusal(request) or screening.refusal, screened=True)
+
+    def _refusal(self, request: ConnectionRequest) -> Refusal | None:
+        """Why the worker cannot take this client now, if it cannot."""
         if request.peer.worker_id not in (b"", self.worker_id):
-            refusal = WRONG_WORKER
-        if refusal is None:
-            self._context.events.append(
-                (partial(self._context.host.handle_request, request), False)
-            )
+            return WRONG_WORKER
+        if self.closing:
+            return CLOSING
+        if self.listener is None:
+            return None if request.by_packed_address else NOT_LISTENING
+        if self.listener.has_room(limit := self._context.config.accept_backlog):
+            return None
+        text = f"its listener's backlog is full (accept_backlog={limit})"
+        return Refusal(RefusalCode.BACKLOG_FULL, text)
+
+
+class Screening:
+    """One call of a listener's screen, which is made outside the engine."""
+
+    def __init__(self, screen: Screen, address: Address) -> None:
+        self.refusal: Refusal | None = SCREEN_FAILED
+        self._screen = screen
+        self._address = address
+
+    def ask(self) -> None:
+        if (reason := self._screen(self._address)) is None:
+            self.refusal = None
         else:
-            self.answer(request, refusal, now)
+            self.refusal = Refusal(RefusalCode.SCREENED, reason or "its listener gave no reason")
 
 
 class Applicant:
     """A client in its first TLS handshake, of whose connection the host knows nothing yet."""
 
-    __slots__ = ("_context", "_refused", "_request", "connection")
+    __slots__ = ("_context", "_find_refusal", "_refused", "connection")
     connection: Connection
 
-    def __init__(self, context: Context, request: ConnectionRequest) -> None:
+    def __init__(self, context: Context, find_refusal: Callable[[], Refusal | None]) -> None:
         self._context = context
-        self._request = request
+        self._find_refusal = find_refusal
         self._refused = False
 
     def handle_secured(self) -> None:
-        """The listener's backlog may have filled meanwhile, so the host is asked again."""
-        request = replace(self._request, address=self.connection.address, secured=True)
-        self._context.events.append((partial(self._context.host.handle_request, request), False))
-
-    def answer(self, refusal: Refusal | None) -> None:
+        """The listener's backlog may have filled meanwhile."""
         channel = self.connection.tls
         assert channel is not None
-        try:
-            if refusal is None:
-                channel.let_in()
-            else:
-                channel.turn_away(refusal)
-        except BrokenStreamError as error:
-            self.connection.give_up(error)
+        if (refusal := self._find_refusal()) is None:
+            channel.let_in()
+        else:
+            channel.turn_away(refusal)
 
     def handle_refusal(self, refusal: Refusal) -> None:
         raise BrokenStreamError(f"it refused: {refusal.text}")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 LINGER_PROBES = 128  # probe time-outs for the last ACK: with back-off, seven tries
 MAX_LINGER = 2.0  # seconds
 CUT_SHORT = "closed the endpoint before it had sent everything"
+_UNFLUSHED = (State.STOPPED, State.FLUSHING)
 
 
 class Closing:
@@ -28,7 +29,7 @@ class Closing:
     __slots__ = (
         "_connection",
         "_earlier_loss",
-        "_limit",
+        "_grace",
         "_progress",
         "_sending_ended",
         "_stalls_at",
@@ -48,13 +49,13 @@ class Closing:
         self._sending_ended: Error | None = None  # this and the next outlast a reset
         self._wants_eof = False
         self._earlier_loss: Error | None = None  # a reset that took unacknowledged data with it
-        self._limit = math.inf  # the caller's deadline, in real time
+        self._grace = math.inf  # seconds without progress, if fewer than `timeout`
         self._stalls_at = math.inf  # on the protocol clock
         self._progress: float | None = math.inf  # as last seen; `None` while it lingers
 
     @property
     def deadline(self) -> float:
-        return min(self._limit, self._timers.real_time(self._stalls_at))
+        return self._timers.real_time(self._stalls_at)
 
     def closed_here(self) -> Error:
         connection = self._connection
@@ -73,19 +74,28 @@ class Closing:
             self._wants_eof = True
             self._connection.session.outbox.write_control(frames.SHUTDOWN)
 
-    def start(self, deadline: float, fault: str) -> None:
+    def stop(self, trigger: Trigger, fault: str = "") -> None:
+        """Take no more work, and tell the peer."""
+        connection, error = self._connection, self.closed_here()
+        if connection.cause is None:
+            self._earlier_loss = connection.resets.untold_loss
+            connection.cause, connection.unreported_reset = error, None
+            connection.session.stop(error, fault)
+        connection.change_state(trigger)
+
+    def start(self, grace: float, fault: str) -> None:
         """Our program closes, perhaps not for the first time."""
         connection, error = self._connection, self.closed_here()
         connection.session.receiver.discard(error)
         if connection.ended:
             return
         if connection.state not in CLOSING:
-            self.fault, self._earlier_loss = fault, connection.resets.untold_loss
-            connection.cause, connection.unreported_reset = error, None
-            connection.change_state(Trigger.CLOSE)
-            connection.session.stop(error, fault)
-        if deadline < math.inf:
-            self._limit = min(self._limit, deadline)
+            self.fault = fault
+            self.stop(Trigger.CLOSE, fault)
+        if grace < self._grace:
+            self._grace = grace
+            if connection.state is State.FLUSHING:
+                self._progress = math.inf  # so that the deadline is set anew
             if connection.session.withdraw_pending(error):
                 self.fault = self.fault or fault or CUT_SHORT
             connection.copy_borrowed_buffers()
@@ -100,7 +110,7 @@ class Closing:
 
     def leave_epoch(self, error: Error) -> None:
         connection = self._connection
-        if connection.state is State.FLUSHING and not connection.session.is_flushed:
+        if connection.state in _UNFLUSHED and not connection.session.is_flushed:
             self._earlier_loss = error
 
     def enter_epoch(self) -> None:
@@ -110,7 +120,7 @@ class Closing:
             session.end_sending(self._sending_ended)
         if self._wants_eof:
             session.outbox.write_control(frames.SHUTDOWN)
-        if self._connection.state is State.FLUSHING:
+        if self._connection.state in _UNFLUSHED:
             self._progress = math.inf
             session.stop(self.closed_here(), self.fault)
 
@@ -122,8 +132,8 @@ class Closing:
             session.write_end(self.fault)
         progress, seconds = None, min(LINGER_PROBES * connection.path.rtt.probe_timeout, MAX_LINGER)
         if connection.state is State.FLUSHING:
-            progress = session.measure_progress(connection.epoch.send_stream.window.beyond_gap)
-            seconds = self._timeout
+            progress = connection.progress
+            seconds = min(self._timeout, self._grace)
         if progress != self._progress:
             self._progress, self._stalls_at = progress, self._timers.clock(now) + seconds
 
@@ -137,8 +147,8 @@ class Closing:
 
     def handle_timer(self, now: float) -> None:
         if now >= self.deadline:
-            limit = "the time that the close was given" if now >= self._limit else "close_timeout"
-            problem = f"{self._connection.name} did not take everything within {limit}"
+            limit = "close_timeout" if self._timeout <= self._grace else f"{self._grace:g} s"
+            problem = f"{self._connection.name} took nothing for {limit}"
             error = PeerTimeoutError(f"{problem}, so it may lack some of what was sent")
             self._connection.fail(error)
 
@@ -150,7 +160,7 @@ class Closing:
                 lost = False
             case State.PEER_ENDED:
                 lost, error = session.holds_accepted, connection.cause or error
-            case State.FLUSHING:
+            case State.STOPPED | State.FLUSHING:
                 lost = not session.is_flushed
             case _:
                 lost = session.holds_accepted

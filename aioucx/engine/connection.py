@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aioucx.counters import Counters
 from aioucx.engine.closing import Closing
@@ -41,6 +41,9 @@ from aioucx.wire.datagrams import Buffer
 from aioucx.wire.frames import TAG_CHANNEL, BrokenStreamError
 from aioucx.wire.handshake import Parameters, pack_reason, unpack_reason
 
+if TYPE_CHECKING:
+    from aioucx.engine.lifecycle.listener import Listener
+
 _OPEN = State.OPEN  # a global is found faster than a member
 
 
@@ -63,6 +66,8 @@ class Connection:
         screened: Whether the peer was let in by its address, so that only its port may change.
         migration: Set while another address claims to be the peer's.
         port_check: Set while the network says that the peer's port is closed.
+        listener: The one that it came through, if any.
+        cut_off: Whether a send of the application was refused, as it had ended.
         holder: For the host: what is to live for as long as this does.
     """
 
@@ -80,12 +85,14 @@ class Connection:
         "cause",
         "closing",
         "counters",
+        "cut_off",
         "dropped_unread",
         "end_reported",
         "epoch",
         "generation",
         "holder",
         "id",
+        "listener",
         "local",
         "loss",
         "migration",
@@ -129,7 +136,8 @@ class Connection:
         self.loss: Error | None = None
         self.unreported_reset: Error | None = None
         self.end_reported = self.aborted = self.dropped_unread = False
-        self.read_out = self.screened = False
+        self.read_out = self.screened = self.cut_off = False
+        self.listener: Listener | None = None
         self.resets = Resets(self)
         self.closing = Closing(self, context.timers, context.config.close_timeout)
         self.migration: Migration | None = None
@@ -157,6 +165,30 @@ class Connection:
     @property
     def peer_has_ended(self) -> bool:
         return self.state in (State.PEER_ENDED, State.BOTH_ENDED, State.CLOSED)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.state is State.STOPPED
+
+    @property
+    def is_flushed(self) -> bool:
+        return self.session.is_flushed
+
+    @property
+    def holds_accepted(self) -> bool:
+        """Whether the peer may lack a message whose `send` has returned."""
+        return self.session.holds_accepted
+
+    @property
+    def progress(self) -> int:
+        """A number that changes while the peer takes what we send."""
+        return self.session.measure_progress(self.epoch.send_stream.window.beyond_gap)
+
+    @property
+    def awaits_message(self) -> bool:
+        """Whether one of its own receives waits."""
+        inboxes = map(self.session.receiver.find_inbox, frames.CHANNELS)
+        return any(inbox is not None and inbox.posted.count for inbox in inboxes)
 
     @property
     def heard_at(self) -> float:
@@ -429,13 +461,20 @@ class Connection:
         """Start a new epoch. The operation is done when the peer has joined it."""
         return self.resets.start(now) if self.cause is None else self._refused(self.cause)
 
-    def close(self, deadline: float = math.inf, fault: str = "") -> None:
-        """Receive no more, flush, and end. With a deadline, only accepted messages are flushed.
+    def stop(self) -> None:
+        """Take no more work, but leave the end to a later `close`."""
+        self.closing.stop(Trigger.STOP)
+
+    def close(self, grace: float = math.inf, fault: str = "") -> None:
+        """Receive no more, flush, and end.
+
+        With a `grace`, only the messages whose sends have returned are flushed, and the peer is
+        given up if it takes nothing for that many seconds.
 
         A `fault`, such as "raised ValueError", tells the peer that the end is not clean. The first
         close decides that, unless a later one withdraws messages.
         """
-        self.closing.start(deadline, fault)
+        self.closing.start(grace, fault)
 
     def watch_end(self) -> Operation:
         """An operation that is done when the connection has ended."""
@@ -568,7 +607,9 @@ class Connection:
         """Go on at another address of the peer."""
         context = self._context
         context.leave_group(self, False)
-        self.address, self.name = route.address, format_address(route.address)
+        if self.name == format_address(self.address):  # else the application has chosen it
+            self.name = format_address(route.address)
+        self.address = route.address
         group = context.keepalive_groups[self.address]
         self._liveness = Liveness(context.config, self.id, group.add(self), now)
         context.by_peer[self.address, self.peer.connection_id] = self
@@ -641,7 +682,7 @@ class Connection:
     def wake(self) -> None:
         dirty = self._context.dirty
         if not dirty:
-            self._context.driver.request_transmit()
+            self._context.host.request_transmit()
         dirty[self] = None
 
     def watch_closely(self) -> None:

@@ -11,12 +11,12 @@ from aioucx.wire.trains cimport TrainWriter
 
 @cython.final
 cdef class Context:
-    cdef public object events
+    cdef public object events, lifecycle
     cdef public bint answer_due
     cdef public Py_ssize_t first_psn
     cdef public double now
     cdef public dict connections
-    cdef readonly object config, tracer, link, host, driver, random_bytes, keepalive_groups, dirty
+    cdef readonly object name, config, tracer, link, host, random_bytes, keepalive_groups, dirty
     cdef readonly object domain, blocked
     cdef readonly Counters counters
     cdef readonly Timers timers

@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from aioucx.config import Config
 from aioucx.counters import Counters
@@ -26,12 +26,17 @@ from aioucx.wire.handshake import Parameters
 from aioucx.wire.trains import TrainWriter
 
 if TYPE_CHECKING:
-    from aioucx.engine.admission import ConnectionRequest
     from aioucx.engine.connection import Connection
+    from aioucx.engine.lifecycle.jobs import Job
+    from aioucx.engine.lifecycle.worker import Lifecycle
 
 
-class Driver(Protocol):
-    """What an engine asks of an event loop, or of a simulator. Neither may enter the engine."""
+class Host(Protocol):
+    """Whoever runs an engine: the runtime's driver, or a simulator.
+
+    The first two methods are called from inside a command, and must give none. The guard calls
+    the others on its way out, so they may.
+    """
 
     def set_deadline(self, at: float) -> None:
         """Call `Engine.handle_timers` no later than this."""
@@ -39,24 +44,28 @@ class Driver(Protocol):
     def request_transmit(self) -> None:
         """Call `Engine.transmit` soon."""
 
-
-class Host(Protocol):
-    """Whoever runs an engine. The guard calls it from outside, so it may give commands."""
-
     def check_caller(self) -> bool:
         """Raise if this thread may not use the engine now. Say whether it always may."""
 
-    def handle_request(self, request: "ConnectionRequest") -> None:
-        """A client asks to come in. Call `Engine.answer`."""
-
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
-        """Make a call that runs users' code, and then, even if it raised, run the command."""
+        """Make a call that runs users' code, and then, even if it raised, `Engine.resume`."""
 
-    def handle_opened(self, connection: "Connection", accepted: bool) -> None: ...
+    def handle_opened(self, connection: "Connection") -> None: ...
 
     def handle_closed(self, connection: "Connection") -> None: ...
 
+    def handle_read_out(self, connection: "Connection") -> None: ...
+
     def handle_active_message(self, connection: "Connection") -> None: ...
+
+    def start_handler(self, job: "Job") -> None:
+        """Run the job's handler, and then call `Lifecycle.end_job`."""
+
+    def cancel_job(self, job: "Job") -> None:
+        """Have a job end soon."""
+
+    def stop(self) -> None:
+        """The worker is closed, and its last connection is gone. This may be said again."""
 
     def handle_failure(self, error: Error) -> None:
         """The engine has failed, and every operation that is awaited must end with this."""
@@ -67,29 +76,31 @@ class Host(Protocol):
 class Context:
     """One worker's pools, timers and tables."""
 
+    lifecycle: "Lifecycle"
+
     def __init__(
         self,
+        name: str,
         config: Config,
         link: Link,
         host: Host,
-        driver: Driver,
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int,
         recorder: Recorder | None,
     ) -> None:
+        self.name = name
         self.config = config
         self.counters = Counters()  # the worker's own, and the sums of its connections'
         self.tracer = None if recorder is None else Tracer(self, link, recorder)
         self.link: Link = link if self.tracer is None else self.tracer
         self.host = host
-        self.driver = driver
         self.events: deque[Event] = deque()  # for the host, when the guard is left
         self.answer_due = False  # a peer waits for something that the next transmit sends
         self.random_bytes = random_bytes
         self.first_psn = first_psn
         self.now = 0.0  # as last told
-        self.timers = Timers(driver.set_deadline)
+        self.timers = Timers(host.set_deadline)
         self.blocked = BlockedSenders(self.link, self.timers)
         self.trains = TrainWriter()
         self.bundler = Bundler(self.link)
@@ -107,7 +118,8 @@ class Context:
             self._report_stall,
         )
         self.matcher: matcher.Matcher = matcher.Matcher(
-            self._sweeper(matcher.SWEEP_INTERVAL, lambda: self.matcher.sweep())
+            self._sweeper(matcher.SWEEP_INTERVAL, lambda: self.matcher.sweep()),
+            lambda connection: self.lifecycle.handle_read_out(cast("Connection", connection)),
         )
         self.domain = Domain(config, self.pool, self.matcher, {}, lambda: self.now)
 
@@ -138,9 +150,12 @@ class Context:
     def log(self, level: str, event: str, **fields: object) -> None:
         self.events.append((partial(self.host.log, level, event, **fields), False))
 
-    def announce(self, connection: "Connection", accepted: bool) -> None:
-        # Ahead of other requests, whose answer may depend on how many connections there are.
-        self.events.appendleft((partial(self.host.handle_opened, connection, accepted), True))
+    def post(self, call: Callable[[], object]) -> None:
+        """Call the host once the command is over. If that call raises, the worker fails."""
+        self.events.append((call, True))
+
+    def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
+        self.events.append((partial(self.host.call_aside, call, command), False))
 
     def retire(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Forget a connection that has ended, all but its counts."""
@@ -151,8 +166,7 @@ class Context:
             self.tracer.handle_closed(connection)
         if connection.counters["fc_wnd"]:
             connection.counters["fc_wnd"] = 0
-        if connection.is_known:
-            self.events.append((partial(self.host.handle_closed, connection), True))
+        self.lifecycle.handle_closed(connection)
 
     def leave_group(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Take a connection out of the tables that go by its peer's address."""

@@ -17,12 +17,12 @@ cdef Py_ssize_t DATA, HEADER_SIZE, KIND_MASK, MAX_ITEMS, WRAP
 cdef class Engine:
     cdef readonly Context _context
     cdef readonly EngineGuard guard
-    cdef readonly object _handshakes, _admission, _postponed, dirty, unread
+    cdef readonly object lifecycle, _handshakes, _admission, _attempts, _postponed, dirty, unread
     cdef readonly dict waits
     cdef readonly bytes worker_id
     cdef readonly Py_ssize_t batch_size
-    cdef object _keys, _tracer, _long_waits, _events
-    cdef dict _dials, _connections
+    cdef object _client_key, _tracer, _events
+    cdef dict _connections
     cdef Counters _counters
     cdef Matcher _matcher
     cdef Bundler _bundler

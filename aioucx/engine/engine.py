@@ -9,16 +9,18 @@ from typing import Any
 
 from aioucx.config import Config
 from aioucx.credentials import Credentials, load_key_file
-from aioucx.engine.admission import CLOSING, Admission, ConnectionRequest
+from aioucx.engine.admission import Admission
+from aioucx.engine.attempt import Attempt, Attempts
 from aioucx.engine.connection import Connection
-from aioucx.engine.context import Context, Driver, Host
-from aioucx.engine.dial import Dial
+from aioucx.engine.context import Context, Host
 from aioucx.engine.guard import EngineGuard, Event
+from aioucx.engine.lifecycle.worker import Lifecycle
 from aioucx.engine.observe.inspector import Inspector
 from aioucx.engine.observe.snapshots import worker_stats
 from aioucx.engine.observe.tracer import Recorder
 from aioucx.engine.observe.waits import LongWaits, Waits
 from aioucx.engine.tls.handshakes import Handshakes
+from aioucx.engine.wait import Wait
 from aioucx.errors import Error, PeerLostError
 from aioucx.inspection import EndpointSnapshot, WorkerSnapshot
 from aioucx.protocol.matching.arrivals import Whole
@@ -35,7 +37,6 @@ from aioucx.transport.work import MAX_ITEMS
 from aioucx.wire import codec, datagrams, handshake
 from aioucx.wire.datagrams import DATA, HEADER, HEADER_SIZE, KIND_MASK, WRAP, MalformedError
 from aioucx.wire.frames import KEY_SIZE, BrokenStreamError
-from aioucx.wire.handshake import Refusal, RefusalCode
 from aioucx.wire.trains import TrainReader
 
 NOTICE_INTERVAL = 0.001  # seconds between notices of an unknown id, on average
@@ -49,6 +50,7 @@ class Engine:
     `stats` and the `inspect` methods only look, and need no guard.
 
     Attributes:
+        lifecycle: Has the commands that listen, close and shut down.
         dirty: True whenever `transmit` has anything to look at.
         unread: True, at least, whenever `try_recv` may succeed.
         waits: The host keeps here what its callers wait for, each with its `owner` and `since`.
@@ -59,32 +61,35 @@ class Engine:
 
     def __init__(
         self,
+        name: str,
         config: Config,
         link: Link,
         host: Host,
-        driver: Driver,
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int = 1,
         recorder: Recorder | None = None,
     ) -> None:
         context = Context(
-            config, link, host, driver, receive_buffer, random_bytes, first_psn, recorder
+            name, config, link, host, receive_buffer, random_bytes, first_psn, recorder
         )
         self._context = context
         self.guard = EngineGuard(context.events, host.check_caller, self._fail)
         self._handshakes = Handshakes(context)
-        self._admission = Admission(context, self._handshakes)
-        self._keys = (None, None) if config.key_file is None else load_key_file(config.key_file)
-        self._admission.credentials = self._keys[1]
-        self._dials: dict[int, Dial] = {}
+        self._client_key, server_key = None, None
+        if config.key_file is not None:
+            self._client_key, server_key = load_key_file(config.key_file)
+        self._admission = Admission(context, self._handshakes, server_key)
+        self._attempts = Attempts(context, self._handshakes)
         self._connections = context.connections
         self._counters = context.counters
         self._matcher = context.matcher
         self._bundler = context.bundler
         self._tracer = context.tracer
         self.waits: Waits = {}
-        self._long_waits = LongWaits(context, self.waits)
+        long_waits = LongWaits(context, self.waits)
+        self.lifecycle = Lifecycle(context, self._admission, self._attempts, long_waits)
+        context.lifecycle = self.lifecycle
         self._trains = TrainReader()
         self._noticed_at = -math.inf
         self._events = context.events
@@ -97,21 +102,12 @@ class Engine:
     @property
     def is_idle(self) -> bool:
         """Whether it has no connection, and is making none."""
-        return not (self._connections or self._dials)
-
-    @property
-    def is_receiving(self) -> bool:
-        """Whether a worker's receive waits."""
-        return self._matcher.posted.count > 0
+        return not (self._connections or self._attempts)
 
     @property
     def deadline(self) -> float:
         """No timer is due before this."""
         return self._context.timers.earliest
-
-    @property
-    def unread_bytes(self) -> int:
-        return self._context.pool.queued
 
     @property
     def first_loss(self) -> Error | None:
@@ -130,58 +126,34 @@ class Engine:
     def stats(self, socket_drops: int) -> Stats:
         return worker_stats(self._context, self._handshakes.unopened, socket_drops)
 
-    def inspect(self, name: str, socket_drops: int, now: float) -> WorkerSnapshot:
-        return Inspector(self._context, self.waits).worker(name, self.stats(socket_drops), now)
+    def inspect(self, socket_drops: int, now: float) -> WorkerSnapshot:
+        inspector = Inspector(self._context, self.waits)
+        return inspector.worker(self._context.name, self.stats(socket_drops), now)
 
     def inspect_connection(self, connection: Connection, now: float) -> EndpointSnapshot:
         return Inspector(self._context, self.waits).endpoint(connection, now)
 
     # Commands.
 
-    def watch_waits(self, now: float) -> None:
-        """Log the calls that wait long for a program, until there is no connection."""
-        self._long_waits.watch(now)
-
     def connect(
         self,
         route: Route,
+        since: float,
         now: float,
         worker_id: bytes = b"",
-        waited: float = 0,
         credentials: Credentials | None = None,
-    ) -> Dial:
-        """Start a handshake, whose `connect_timeout` began `waited` seconds ago.
+    ) -> Attempt:
+        """Start a handshake, whose `connect_timeout` began at `since`.
 
-        Here and in `require_tls`, no credentials means those of `key_file`, if that is set.
+        No credentials means those of `key_file`, if that is set.
         """
-        context, credentials = self._context, credentials or self._keys[0]
-        dial = Dial(
-            context, route, worker_id, self._forget_dial, self._handshakes, credentials, now
-        )
-        self._dials[dial.local.connection_id] = dial
-        dial.start(now, waited)
-        return dial
+        self._context.now = now
+        return self._attempts.add(route, worker_id, credentials or self._client_key, since, now)
 
-    def require_tls(self, credentials: Credentials | None) -> None:
-        """Say what clients need from now on."""
-        credentials = credentials or self._keys[1]
-        if credentials != self._admission.credentials:
-            self._admission.credentials = credentials
-            self.reject_unfinished(Refusal(RefusalCode.OTHER, "its listener has changed"))
-
-    def reject_unfinished(self, refusal: Refusal) -> None:
-        """Turn away the clients that are in their TLS handshake."""
-        self._handshakes.reject_all(refusal)
-
-    def answer(
-        self,
-        request: ConnectionRequest,
-        refusal: Refusal | None,
-        now: float,
-        screened: bool = False,
-    ) -> None:
-        """Refuse a client or let it in. One that was `screened` may not move to another host."""
-        self._admission.answer(request, refusal, now, screened)
+    def resume(self, command: Callable[[], None], now: float) -> None:
+        """Go on after `Host.call_aside`."""
+        self._context.now = now
+        command()
 
     def try_recv(
         self, tag: int | None, limit: int, peers: int = ALL_PEERS
@@ -207,8 +179,8 @@ class Engine:
         return ProbeResult(inbox, arrival, claim)
 
     def cancel(self, operation: Operation) -> None:
-        """Take back a receive or a dial, even if it is done."""
-        assert isinstance(operation, Receive | Dial)
+        """Take back a receive, an attempt or a wait, even if it is done."""
+        assert isinstance(operation, Receive | Attempt | Wait)
         operation.cancel()
 
     def map(self, memory: memoryview, readable: bool, writable: bool, guard: bool = False) -> bytes:
@@ -225,33 +197,14 @@ class Engine:
         if mapping := self._context.domain.mappings.pop(secret, None):
             mapping.end()
 
-    def refuse_more(self, error: Error) -> None:
-        """End the worker's receives, once nothing is left for them, and its dials."""
-        self._matcher.finish(error)
-        self.reject_unfinished(CLOSING)
-        for dial in list(self._dials.values()):
-            dial.fail("the worker was closed")
-
-    def close(self, deadline: float = math.inf) -> None:
-        """Start to close every connection."""
-        for connection in list(self._connections.values()):
-            connection.close(deadline)
-
-    def discard_unread(self) -> None:
-        """Drop the messages that ended connections left for the worker's receives."""
-        for inbox in list(self._matcher.ready):
-            inbox.connection.abort()
-
-    def unmap_all(self) -> None:
-        for secret in list(self._context.domain.mappings):
-            self.unmap(secret)
-
     def lend(self, events: deque[Event]) -> None:
         """A standby thread takes over, and collects the host's events in a queue of its own."""
-        self._context.events, self._postponed.away = events, True
+        self._context.events = events
+        self._postponed.away = self._admission.lent = True
 
     def take_back(self, untold: list[Event]) -> None:
-        self._context.events, self._postponed.away = self._events, False
+        self._context.events = self._events
+        self._postponed.away = self._admission.lent = False
         self._events.extend(untold)
 
     def serve_postponed(self) -> None:
@@ -276,7 +229,7 @@ class Engine:
         if self._bundler.open:
             self._bundler.finish()
         if dirty:
-            context.driver.request_transmit()
+            context.host.request_transmit()
 
     def handle_timers(self, now: float) -> None:
         self._context.now = now
@@ -342,9 +295,9 @@ class Engine:
             return
         self._context.now = now
         _, _, kind, _, id, psn, _, _ = HEADER.unpack_from(quote)
-        dial = self._dials.get(id)
-        if dial is not None and dial.route.address == address:
-            dial.handle_unreachable(code, cause)
+        attempt = self._attempts.running.get(id)
+        if attempt is not None and attempt.route.address == address:
+            attempt.handle_unreachable(code, cause)
         elif code == errno.ECONNREFUSED and (connection := self._quoted(quote, address)):
             connection.handle_refusal(kind, psn, cause, now)
 
@@ -381,7 +334,9 @@ class Engine:
         elif kind & KIND_MASK == datagrams.UNKNOWN:
             self._handle_notice(address, id, generation)
         elif connection is None:
-            if id not in self._dials:  # else its ACCEPT is late, and this will be sent again
+            if (
+                id not in self._attempts.running
+            ):  # else its ACCEPT is late, and this will be sent again
                 self._counters["stale_epoch_drops"] += 1
                 if kind != datagrams.ABORT and self._may_notify(now):
                     notice = datagrams.pack(datagrams.UNKNOWN, generation, id)
@@ -412,12 +367,12 @@ class Engine:
     ) -> None:
         if kind in (datagrams.HELLO, datagrams.CONFIRM):
             self._admission.handle_request(kind, version, client_id, body, address, source, now)
-        elif (dial := self._dials.get(client_id)) is None:
+        elif (attempt := self._attempts.running.get(client_id)) is None:
             self._counters["stale_epoch_drops"] += 1
-        elif dial.route.address != address:
+        elif attempt.route.address != address:
             self._counters["wrong_address_drops"] += 1
         else:
-            dial.handle_answer(kind, version, code, body, now)
+            attempt.handle_answer(kind, version, code, body, now)
 
     def _handle_notice(self, address: Address, peer_id: int, generation: int) -> None:
         if connection := self._named_by_peer(address, peer_id, generation):
@@ -432,9 +387,6 @@ class Engine:
             self._noticed_at = earliest
         return earliest <= now
 
-    def _forget_dial(self, dial: Dial) -> None:
-        del self._dials[dial.local.connection_id]
-
     def _fail(self, error: Error) -> None:
         """Something was thrown in here, so nothing that is shared can be trusted any more."""
         self._bundler.open = False  # what it holds is dropped
@@ -443,6 +395,6 @@ class Engine:
         for mapping in self._context.domain.mappings.values():
             mapping.memory = memoryview(b"")
         self._connections.clear()
-        self._dials.clear()
+        self.lifecycle.closing = True
         self._context.dirty.clear()
         self._context.host.handle_failure(error)

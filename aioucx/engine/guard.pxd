@@ -6,7 +6,7 @@ from aioucx.engine cimport threads as threading
 @cython.final
 cdef class EngineGuard:
     cdef public bint lent
-    cdef public object recall
+    cdef public object recall, on_reentry
     cdef public unsigned long thread
     cdef readonly bint busy
     cdef readonly object failure

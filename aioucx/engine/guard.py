@@ -11,6 +11,11 @@ from aioucx.errors import Error, PeerLostError
 Event = tuple[Callable[[], object], bool]
 """A call of the host, and whether the worker is unsound if that call does not return."""
 
+REENTERED = (
+    "a finaliser or a signal handler has broken into aioucx, and there it can only call abort, "
+    "close, shutdown, cancel or try_send"
+)
+
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -22,11 +27,13 @@ class EngineGuard:
     So the whole worker fails: peers are told, and nothing more is acknowledged, sent or delivered.
 
     Attributes:
-        busy: Set on entry, and cleared only by a normal exit. An interrupt can land in our own
-            `except` too, and then the next entry finds this still set.
+        busy: Set on entry, and cleared only by a normal exit. A finaliser or a signal handler that
+            finds it set is kept out. An exception can land in our own `except` too, and leave it
+            set, so the host calls `check_at_rest` where it knows that no command is under way.
         thread: The one that is known to be allowed in.
         failure: What every command raises, once the worker has failed.
         lent: A standby thread may be at work in the engine, without passing through here.
+        on_reentry: Called when a caller is kept out, so that the host checks the mark later.
         recall: Takes the engine back from that thread, and returns what was thrown there, if any.
     """
 
@@ -38,6 +45,7 @@ class EngineGuard:
         "busy",
         "failure",
         "lent",
+        "on_reentry",
         "recall",
         "thread",
     )
@@ -50,6 +58,7 @@ class EngineGuard:
     ) -> None:
         self.busy = self.lent = False
         self.recall: Callable[[], str | None] = lambda: None
+        self.on_reentry: Callable[[], None] = _nothing
         self.thread = threading.get_ident()
         self.failure: Error | None = None
         self._events = events
@@ -93,10 +102,17 @@ class EngineGuard:
     def admit(self) -> None:
         """Raise, unless the caller may enter."""
         belongs = threading.get_ident() == self.thread or self._check_caller()
-        if self.busy or self.failure is not None:
+        if self.failure is not None:
             raise copy(self.fail("an interrupt"))
+        if self.busy:
+            self.on_reentry()
+            raise RuntimeError(REENTERED)
         if belongs:
             self.thread = threading.get_ident()
+
+    def check_at_rest(self) -> None:
+        if self.busy:
+            self.fail("an interrupt")
 
     def fail(self, cause: str) -> Error:
         self.busy, self.thread = True, 0  # no thread's, as a command may yet return normally

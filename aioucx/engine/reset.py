@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING
 
-from aioucx.engine.state import CLOSING
 from aioucx.errors import EndpointResetError, Error
 from aioucx.protocol.operations import Operation
 from aioucx.wire import datagrams
@@ -56,7 +55,7 @@ class Resets:
         error = EndpointResetError(f"{connection.name} reset the endpoint")
         self._lost_messages = connection.session.holds_accepted or self.untold_loss is not None
         connection.replace_epoch(generation, error)
-        connection.unreported_reset = None if connection.state in CLOSING else error
+        connection.unreported_reset = error if connection.cause is None else None
         return True
 
     def repeat_now(self, now: float) -> None:

@@ -8,6 +8,7 @@ class State(Enum):
 
     HANDSHAKE = auto()  # TLS has yet to accept both sides, so the application does not have it
     OPEN = auto()
+    STOPPED = auto()  # it takes no more work, and whether its end is clean is yet to be seen
     FLUSHING = auto()  # we have closed, and what was sent is not all acknowledged
     END_SENT = auto()  # it is, and our end marker waits for its own ACK
     PEER_ENDED = auto()  # the peer's end marker has come, so ours is not needed
@@ -17,6 +18,7 @@ class State(Enum):
 
 class Trigger(Enum):
     SECURED = auto()
+    STOP = auto()
     CLOSE = auto()
     FLUSHED = auto()
     PEER_END = auto()
@@ -28,6 +30,9 @@ TRANSITIONS = {
     (State.HANDSHAKE, Trigger.CLOSE): State.FLUSHING,
     (State.OPEN, Trigger.CLOSE): State.FLUSHING,
     (State.OPEN, Trigger.PEER_END): State.PEER_ENDED,
+    (State.OPEN, Trigger.STOP): State.STOPPED,
+    (State.STOPPED, Trigger.CLOSE): State.FLUSHING,
+    (State.STOPPED, Trigger.PEER_END): State.PEER_ENDED,
     (State.FLUSHING, Trigger.FLUSHED): State.END_SENT,
     (State.FLUSHING, Trigger.PEER_END): State.PEER_ENDED,
     (State.END_SENT, Trigger.PEER_END): State.BOTH_ENDED,

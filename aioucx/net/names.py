@@ -1,11 +1,9 @@
 """From hosts and ports, as people give them, to socket addresses.
 
-Python would import two modules at the first look-up, which fails if no descriptor is left then.
-So they are imported here.
+Python would import the IDNA codec at the first look-up, which fails if no descriptor is left then.
+So it is imported here.
 """
 
-import asyncio
-import concurrent.futures.thread  # noqa: F401
 import contextlib
 import encodings.idna  # noqa: F401
 import errno
@@ -21,7 +19,7 @@ Candidate = tuple[socket.AddressFamily, Address]
 _LINK_LOCAL = ipaddress.IPv6Network("fe80::/10")
 
 
-def resolve_now(host: str, port: int) -> list[Candidate]:
+def resolve(host: str, port: int) -> list[Candidate]:
     """A host's addresses, IPv4 first. This blocks if it has to look a name up."""
     host, port = _clean(host, port)
     try:
@@ -36,22 +34,17 @@ def resolve_now(host: str, port: int) -> list[Candidate]:
         raise ConnectError(f"unknown host {host!r}: {error}") from error
 
 
-async def resolve(host: str, port: int) -> list[Candidate]:
-    """As `resolve_now`, but a name is looked up in a thread."""
-    return _literal(*_clean(host, port)) or await asyncio.to_thread(resolve_now, host, port)
-
-
-async def resolve_on_any_link(host: str, port: int) -> list[Candidate]:
-    """As `resolve`, for an address that another machine wrote down.
-
-    The scope of a link-local one names an interface of that machine. So it is tried on each of
-    ours, first on the one of the same name.
-    """
-    return on_any_link(host, port) or await resolve(host, port)
+def literal(host: str, port: int) -> list[Candidate]:
+    """A host's addresses, if they take no look-up."""
+    return _literal(*_clean(host, port))
 
 
 def on_any_link(host: str, port: int) -> list[Candidate]:
-    """A link-local address on each of our interfaces. For any other host, nothing."""
+    """A link-local address that another machine wrote down. For any other host, nothing.
+
+    Its scope names an interface of that machine. So it is tried on each of ours, first on the one
+    of the same name.
+    """
     host, port = _clean(host, port)
     bare, _, scope = host.partition("%")
     if not is_link_local(bare):

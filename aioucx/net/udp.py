@@ -34,7 +34,7 @@ class UdpSocket:
 
     def __init__(self, family: socket.AddressFamily, address: Address, size: int, plain: bool):
         self.family = family
-        self._socket = sock = socket.socket(family, socket.SOCK_DGRAM)
+        self.raw = sock = socket.socket(family, socket.SOCK_DGRAM)
         try:
             sock.setblocking(False)
             if family == socket.AF_INET6:
@@ -67,8 +67,8 @@ class UdpSocket:
             self.io.gso,
             self._gro,
             self._error_queue,
-            self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
-            self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
+            self.raw.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
+            self.raw.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
         )
 
     @property
@@ -76,11 +76,11 @@ class UdpSocket:
         """How many datagrams the kernel has dropped here, as of the close if it is closed."""
         if self._on_linux:
             with contextlib.suppress(OSError):
-                self._drops = linux.socket_drops(self._socket)
+                self._drops = linux.socket_drops(self.raw)
         return self._drops
 
     def fileno(self) -> int:
-        return self._socket.fileno()
+        return self.raw.fileno()
 
     def close(self) -> None:
         self._drops = self.drops
@@ -90,7 +90,7 @@ class UdpSocket:
 
     def add_reader(self) -> DatagramIO:
         """Another `io` with buffers of its own, for another thread to read by."""
-        self._readers.append(DatagramIO(self._socket, False, self._pktinfo))
+        self._readers.append(DatagramIO(self.raw, False, self._pktinfo))
         return self._readers[-1]
 
     def find_route(self, address: Address) -> Route:
@@ -103,7 +103,7 @@ class UdpSocket:
 
     def read_errors(self) -> list[QueuedError]:
         """Take what the network, or this host, has said of our datagrams."""
-        errors = linux.read_errors(self._socket) if self._error_queue else []
+        errors = linux.read_errors(self.raw) if self._error_queue else []
         errors += self.io.refusals
         self.io.refusals.clear()
         return errors
@@ -111,14 +111,14 @@ class UdpSocket:
     def _has_gso(self) -> bool:
         """Read the option, as gVisor lets any be set, and ignores it. GRO is newer than GSO."""
         try:
-            self._socket.getsockopt(socket.IPPROTO_UDP, linux.UDP_SEGMENT)
+            self.raw.getsockopt(socket.IPPROTO_UDP, linux.UDP_SEGMENT)
         except OSError:
             return False
         return True
 
     def _enable(self, level: int, option: int, value: int) -> bool:
         try:
-            self._socket.setsockopt(level, option, value)
+            self.raw.setsockopt(level, option, value)
         except OSError:
             return False
         return True

@@ -1,44 +1,39 @@
-"""The futures of `isend` and `irecv`."""
+"""The futures of `isend` and `irecv`: a call whose steps the engine's events take."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from copy import copy
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from aioucx.base.steps import Steps
 from aioucx.engine import Connection, Engine, Operation
 from aioucx.errors import Error
-from aioucx.sync.host import Host, deadline_after
+from aioucx.sync.driver import BlockingDriver
 
 _Result = TypeVar("_Result")
 
 
 class Pending(Future[_Result]):
-    """Waiting for its result drives the engine, and cancelling it takes its operation back."""
+    """Waiting for its result drives the engine, and cancelling it takes its operation back.
+
+    A wrong argument is raised at once, by the first step. Any later error is the future's.
+    """
 
     def __init__(
-        self,
-        host: Host,
-        owner: Connection | Engine,
-        start: Callable[[], Operation],
-        conclude: Callable[[Any], _Result],
-        view: memoryview | None,
+        self, driver: BlockingDriver, owner: Connection | Engine, steps: Steps[_Result]
     ) -> None:
-        """`conclude` turns the finished operation into the result, and then `view` is let go."""
         super().__init__()
-        self._host = host
+        self._driver = driver
+        self._owner = owner
+        self._steps = steps
         self._watchers: set[Operation] = set()
-        self._view = view
-        with host.driver.lock:
-            operation = host.run(start)
-            self._work: tuple[Operation, Callable[[Any], _Result]] | None = operation, conclude
-            self._owner = owner
-            host.pending.add(self)
-            operation.waiter = self
-            if operation.done:
-                self._settle()
-            else:
-                host.note_wait(operation, owner)
+        with driver.begin_call():
+            self._operation: Operation | None = next(steps)
+            driver.pending[self] = None
+            self._advance()
+            driver.transmit()
 
     def result(self, timeout: float | None = None) -> _Result:
         self._drive(timeout)
@@ -49,14 +44,12 @@ class Pending(Future[_Result]):
         return super().exception(0)
 
     def cancel(self) -> bool:
-        with self._host.driver.lock:
-            if self._work is not None and not self._work[0].done:
-                operation = self._work[0]
-                operation.waiter = None
-                self._host.tidy(self._owner.cancel, operation)
-                self._end()
-                if super().cancel():
-                    self.set_running_or_notify_cancel()
+        driver = self._driver
+        if driver.is_reentered:
+            driver.defer(driver.guard.post, self._cancel)
+        else:
+            with driver.lock:
+                self._cancel()
         return self.cancelled()
 
     def add_done_callback(self, fn: Callable[[Future[_Result]], object]) -> None:
@@ -64,60 +57,72 @@ class Pending(Future[_Result]):
         if self.done():
             super().add_done_callback(fn)
         else:
-            submit, call = self._host.callbacks.submit, super().add_done_callback
+            submit, call = self._driver.callbacks.submit, super().add_done_callback
             call(lambda _: submit(partial(call, fn)))
 
-    # For the engine and its host.
+    # For the engine and its driver.
 
     def wake(self, operation: Operation) -> None:
-        self._host.guard.post(self._settle)
+        self._driver.guard.post(self._advance)
 
     def has_left(self, operation: Operation) -> bool:
         return False
 
     def fail(self, error: Error) -> None:
-        self._view = None  # a failed engine may still refer to it
         self._end()
         if not self.done():
             self.set_exception(copy(error))
 
-    def _settle(self) -> None:
-        if self._work is None:
-            return
-        operation, conclude = self._work
-        while operation.needs_copy:
-            self._host.guard.run(operation.collect)
-        try:
-            result = conclude(operation)
-        except Error as error:
+    def _advance(self) -> None:
+        driver = self._driver
+        while (operation := self._operation) is not None and operation.done:
+            while operation.needs_copy:
+                driver.guard.run(operation.collect)
+            self._leave(operation)
+            try:
+                self._operation = next(self._steps)
+            except StopIteration as stop:
+                self._end()
+                self.set_result(stop.value)
+            except Exception as error:
+                self._end()
+                self.set_exception(error.with_traceback(None))
+        if operation is not None:
+            operation.waiter = self
+            driver.note_wait(operation, self._owner)
+
+    def _cancel(self) -> None:
+        if (operation := self._operation) is not None and not operation.done:
+            operation.waiter = None
+            self._driver.run_cleanup(self._owner.cancel, operation)
             self._end()
-            self.set_exception(error.with_traceback(None))
-        else:
-            self._end()
-            self.set_result(result)
+            if super().cancel():
+                self.set_running_or_notify_cancel()
+
+    def _leave(self, operation: Operation) -> None:
+        self._driver.engine.waits.pop(operation, None)
+        operation.waiter = None
 
     def _end(self) -> None:
-        if self._work is not None:
-            self._host.engine.waits.pop(self._work[0], None)
-            self._work[0].waiter = None
-            self._work = None
-        self._host.pending.discard(self)
-        if self._view is not None:
-            self._view.release()
+        if self._operation is not None:
+            self._leave(self._operation)
+            self._operation = None
+        self._steps.close()
+        self._driver.pending.pop(self, None)
         for watcher in self._watchers:
             watcher.finish()
 
     def _drive(self, timeout: float | None) -> None:
         if self.done():
             return
-        driver, watcher = self._host.driver, Operation()
-        deadline = deadline_after(timeout and max(timeout, 0))
+        driver, watcher = self._driver, Operation()
+        deadline = driver.deadline_after(math.inf if timeout is None else max(timeout, 0))
         try:
             with driver.lock:
-                if self._work is None:
+                if self._operation is None:
                     return
                 self._watchers.add(watcher)
-            driver.wait(watcher, deadline)
+            driver.wait(watcher, None, deadline)
         finally:
             with driver.lock:
                 self._watchers.discard(watcher)

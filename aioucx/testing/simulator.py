@@ -11,12 +11,12 @@ from random import Random
 from typing import Any, NamedTuple
 
 from aioucx.config import Config
-from aioucx.engine import Connection, ConnectionRequest, Dial, Engine, Operation
+from aioucx.engine import Attempt, Connection, Engine, Job, Listener, Operation
 from aioucx.errors import Error
 from aioucx.stats import Stats
 from aioucx.testing.faults import Faults, Link
 from aioucx.transport.leases import charge
-from aioucx.transport.link import Address, Route
+from aioucx.transport.link import Address, Route, format_address
 from aioucx.wire.datagrams import HEADER, KIND_MASK, MAX_SIZE, Buffer
 from aioucx.wire.trains import MAX_SEGMENTS
 
@@ -222,13 +222,15 @@ class Node:
         self._turn_is_due = False
         self._deadline = self._alarm_at = math.inf
         random_bytes = network.random.randbytes
-        size = self.socket.size
-        self.engine = Engine(self.config, self, self, self, size, random_bytes, first_psn)
+        name, size = format_address(self.address), self.socket.size
+        self.engine = Engine(name, self.config, self, self, size, random_bytes, first_psn)
         self.run = self.engine.guard.run
+        self.run(self.engine.lifecycle.listen, Listener(None, None, auto_accept=True), None)
         network.nodes[self.address] = self
 
-    def connect(self, address: Address, worker_id: bytes = b"") -> Dial:
-        return self.run(self.engine.connect, self.route(address, None), self.network.now, worker_id)
+    def connect(self, address: Address, worker_id: bytes = b"") -> Attempt:
+        now = self.network.now
+        return self.run(self.engine.connect, self.route(address, None), now, now, worker_id)
 
     def stats(self) -> Stats:
         return self.engine.stats(self.socket.drops)
@@ -319,21 +321,30 @@ class Node:
     def check_caller(self) -> bool:
         return True
 
-    def handle_request(self, request: ConnectionRequest) -> None:
-        self.run(self.engine.answer, request, None, self.network.now)
-
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
         call()
-        self.run(command)
+        self.run(self.engine.resume, command, self.network.now)
 
     def handle_failure(self, error: Error) -> None:
         self.kill()
 
-    def handle_opened(self, connection: Connection, accepted: bool) -> None:
+    def handle_opened(self, connection: Connection) -> None:
         self.opened.append(connection)
 
     def handle_closed(self, connection: Connection) -> None:
         pass
+
+    def handle_read_out(self, connection: Connection) -> None:
+        pass
+
+    def start_handler(self, job: Job) -> None:
+        pass
+
+    def cancel_job(self, job: Job) -> None:
+        pass
+
+    def stop(self) -> None:
+        self.kill()
 
     def handle_active_message(self, connection: Connection) -> None:
         pass

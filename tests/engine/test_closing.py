@@ -16,7 +16,7 @@ def scene(request):
 
 
 def close(scene, seconds=float("inf"), fault=""):
-    command(scene.near.close, scene.network.now + seconds, fault)
+    command(scene.near.close, seconds, fault)
 
 
 def test_after_a_fault_the_peer_reads_everything_and_then_learns_of_it(scene):

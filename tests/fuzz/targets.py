@@ -9,7 +9,7 @@ import io
 from functools import partial
 from itertools import count
 
-from aioucx.api import address, rma
+from aioucx.base import address, rma
 from aioucx.errors import DecodeError
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.rma_target import Mapping

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from aioucx.integrations.prometheus import Collector
-from tests.api.waiting import cancel, started
+from tests.aio.waiting import cancel, started
 
 
 def scrape(registry):

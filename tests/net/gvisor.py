@@ -3,7 +3,7 @@
 import asyncio
 
 import aioucx
-from tests.api.messages import LARGE, payload, transfer
+from tests.aio.messages import LARGE, payload, transfer
 
 
 async def main():

@@ -12,7 +12,7 @@ import pytest
 
 import aioucx
 from aioucx.net import io, routes, udp
-from tests.api.messages import payload
+from tests.aio.messages import payload
 from tests.twins import compiled_only, plain_twin
 
 STRIDE = 1000
@@ -149,7 +149,7 @@ def test_closing_sends_what_is_held_and_lets_go_of_the_descriptor(make_socket):
 def test_packet_info_gives_the_source_to_answer_from(make_socket, twin):
     client, server = make_socket(plain=True), make_socket()
     assert server._ask_for_pktinfo()
-    server.io = TWINS[twin](server._socket, True, True)
+    server.io = TWINS[twin](server.raw, True, True)
     client.io.send(b"hello", server.address, ())
     read(server)
     sender, source = server.io.sender, server.io.source

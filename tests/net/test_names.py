@@ -1,5 +1,6 @@
 """Hosts as people write them."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import threading
 
 import pytest
 
+import aioucx
 from aioucx.net import names
 
 
@@ -19,25 +21,28 @@ from aioucx.net import names
         ("LocalHost", ["127.0.0.1", "::1"]),
     ],
 )
-async def test_a_literal_needs_no_thread(host, expected):
-    threads = set(threading.enumerate())
-    assert [address[:2] for _, address in await names.resolve(host, 7)] == [
+def test_a_literal_needs_no_look_up(host, expected):
+    assert [address[:2] for _, address in names.literal(host, 7)] == [
         (each, 7) for each in expected
     ]
-    assert set(threading.enumerate()) <= threads
 
 
-async def test_a_name_is_looked_up_off_the_loop_and_gives_ipv4_first(monkeypatch):
-    six, four = (socket.AF_INET6, ("::1", 7, 0, 0)), (socket.AF_INET, ("127.0.0.1", 7))
+async def test_a_name_is_looked_up_off_the_loop_and_gives_ipv4_first(monkeypatch, make_worker):
+    port = make_worker().listen().port
+    six, four = (socket.AF_INET6, ("::1", port, 0, 0)), (socket.AF_INET, ("127.0.0.1", port))
 
-    def look_up(*_, flags=0, **__):
+    def look_up(host, *given, flags=0, real=socket.getaddrinfo, **named):
+        if host != "both.invalid":
+            return real(host, *given, flags=flags, **named)
         if flags & socket.AI_NUMERICHOST:
             raise socket.gaierror
         assert threading.current_thread() is not threading.main_thread()
         return [(family, 0, 0, "", address) for family, address in (six, four, six)]
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    assert await names.resolve("both.invalid", 7) == [four, six]
+    assert await asyncio.to_thread(names.resolve, "both.invalid", 7) == [four, six]
+    async with await aioucx.connect("both.invalid", port) as ep:
+        assert ep.peer_address == four[1]
 
 
 def test_an_ipv4_peer_of_an_ipv6_socket_is_shown_as_ipv4():
@@ -47,14 +52,14 @@ def test_an_ipv4_peer_of_an_ipv6_socket_is_shown_as_ipv4():
 
 NO_DESCRIPTOR_LEFT = """
 import asyncio, resource
-from aioucx import ConnectError
+from aioucx import ConnectError, connect
 from aioucx.net import names
 
 async def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
-    print(await names.resolve("127.0.0.1", 7) == [(2, ("127.0.0.1", 7))])
+    print(names.resolve("127.0.0.1", 7) == [(2, ("127.0.0.1", 7))])
     try:
-        await names.resolve("example.invalid", 7)
+        await connect("example.invalid", 7)
     except ConnectError as error:
         print(error)
 

@@ -13,7 +13,7 @@ import pytest
 import aioucx
 from aioucx.net import linux, udp
 from aioucx.net.udp import UdpSocket
-from tests.api.messages import LARGE, assert_works, each_size, payload, transfer
+from tests.aio.messages import LARGE, assert_works, each_size, payload, transfer
 
 plain_only = pytest.mark.skipif(aioucx.COMPILED, reason="C does not call Python's socket methods")
 

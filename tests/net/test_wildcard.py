@@ -14,7 +14,7 @@ import aioucx
 from aioucx.net import names
 from aioucx.net.udp import UdpSocket
 from bench.namespace import ENVIRONMENT, NamespaceError, namespace
-from tests.api.messages import LARGE, assert_works, payload, transfer
+from tests.aio.messages import LARGE, assert_works, payload, transfer
 
 
 def shell(*commands):
@@ -27,7 +27,7 @@ def firewall(hook, rule):
 
 
 def open_socket(host):
-    [(family, address)] = names.resolve_now(host, 0)
+    [(family, address)] = names.resolve(host, 0)
     return contextlib.closing(UdpSocket(family, address, 65536, False))
 
 
@@ -94,7 +94,7 @@ async def a_dialling_wildcard_keeps_its_source_address_while_the_host_has_it():
             server = await listener.accept()
             assert server.peer_address[0] == old
             shell(f"{prefer} {new}")
-            assert names.source_for(names.resolve_now(peer, listener.port)[0]) == new
+            assert names.source_for(names.resolve(peer, listener.port)[0]) == new
             async with asyncio.timeout(10):
                 assert await transfer(client, server, payload(LARGE)) == payload(LARGE)
                 assert server.stats().wrong_address_drops == 0
@@ -182,9 +182,9 @@ async def a_route_that_cannot_be_taken_is_explained():
 
 async def a_link_local_address_is_tried_on_each_interface():
     shell("ip link add one type veth peer name two")
-    candidates = await names.resolve_on_any_link("fe80::1%one", 7)
+    candidates = names.on_any_link("fe80::1%one", 7)
     assert [socket.if_indextoname(each[3]) for _, each in candidates] == ["one", "lo", "two"]
-    assert len(await names.resolve_on_any_link("fe80::1%elsewhere", 7)) == 3
+    assert len(names.on_any_link("fe80::1%elsewhere", 7)) == 3
 
 
 async def a_packed_link_local_address_connects():

@@ -34,7 +34,7 @@ def test_a_lone_sender_gets_a_large_share_then_waits_and_reading_resumes_it():
     scene.run(10)
     assert BUDGET / 4 <= scene.server.stats().unexpected_peak < BUDGET
     assert not sends[-1].done
-    assert [level for level, _ in scene.server.logged] == ["warning"]
+    assert [level for level, _ in scene.server.logged] == ["info", "warning"]
     assert all(scene.read(scene.far) == bytes(1000) for _ in sends)
     assert scene.server.stats().rnr_naks == 0
 

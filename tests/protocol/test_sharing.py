@@ -10,8 +10,8 @@ from aioucx.protocol.sender import MAX_COPIED, MAX_QUEUED
 from aioucx.testing.faults import Faults
 from aioucx.testing.simulator import Task
 from aioucx.units import KIB, MIB
-from tests.api.messages import payload
-from tests.api.waiting import PATIENCE, cancel, started, until
+from tests.aio.messages import payload
+from tests.aio.waiting import PATIENCE, cancel, started, until
 from tests.simulation.scene import Scene, post, send, take
 
 RATE = 12.5e6  # bytes a second: 100 Mbit/s

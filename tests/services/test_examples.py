@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.api.test_examples import run
+from tests.aio.test_examples import run
 from tests.test_docs import PROGRAM
 
 ROOT = Path(__file__).parents[2]

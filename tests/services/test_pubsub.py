@@ -11,7 +11,7 @@ import aioucx
 from aioucx import pubsub, service
 from aioucx.pubsub import wire
 from tests import certificates
-from tests.api.waiting import cancel, started, until
+from tests.aio.waiting import cancel, started, until
 from tests.services.ways import each_way, each_way_slowly
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import aioucx
 from aioucx import rpc
-from tests.api.waiting import cancel, started, until
+from tests.aio.waiting import cancel, started, until
 from tests.services.test_rpc import add, count, echo
 from tests.test_docs import PROGRAM
 

@@ -12,7 +12,7 @@ import pytest
 from aioucx import rpc
 from aioucx.rpc import wire
 from aioucx.testing import Relay
-from tests.api.waiting import cancel, started, until
+from tests.aio.waiting import cancel, started, until
 from tests.services.ways import each_way, each_way_slowly
 
 

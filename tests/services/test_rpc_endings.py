@@ -6,7 +6,7 @@ import pytest
 
 import aioucx
 from aioucx import rpc
-from tests.api.waiting import cancel, started, until
+from tests.aio.waiting import cancel, started, until
 from tests.services.test_rpc import Gate, add, count
 from tests.services.ways import each_way, each_way_slowly
 

@@ -8,7 +8,7 @@ import pytest
 import aioucx
 from aioucx import rpc, service
 from aioucx.rpc import wire
-from tests.api.waiting import started, until
+from tests.aio.waiting import started, until
 from tests.services.test_rpc import Gate, add, count, echo
 from tests.services.ways import each_way
 

@@ -5,7 +5,7 @@ import pytest
 import aioucx
 from aioucx import pubsub, rpc
 from tests import certificates
-from tests.api.waiting import until
+from tests.aio.waiting import until
 from tests.services.test_rpc import add
 
 HOST = "127.0.0.1"

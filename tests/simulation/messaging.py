@@ -202,7 +202,7 @@ def close(world, end, grace=math.inf):
         end.pair.events.add("rough close")
     if grace < math.inf:
         end.pair.events.add("hurried close")
-    end.node.run(connection.close, world.network.now + grace)
+    end.node.run(connection.close, grace)
     try:
         yield from finish(world, end, connection.watch_end)
     except Cancelled:

@@ -90,7 +90,8 @@ class Process(Node):
     def alive(self):
         return self.network.nodes.get(self.address) is self
 
-    def handle_opened(self, connection, accepted):
+    def handle_opened(self, connection):
+        accepted = connection.listener is not None
         self.ends.append(end := self.world.model.opened(self, connection, accepted))
         end.pair.events |= self.world.moves  # one may have come in mid-handshake
         if self.world.model.draining:

@@ -8,7 +8,7 @@ import pytest
 
 import aioucx
 from aioucx import sync
-from tests.api.waiting import block_until
+from tests.aio.waiting import block_until
 
 
 @pytest.fixture(autouse=True)

@@ -8,14 +8,14 @@ import pytest
 
 import aioucx
 from aioucx import sync
-from tests.api.waiting import block_until
+from tests.aio.waiting import block_until
 
 MIB = 1024 * 1024
 
 
 def waiting_calls(endpoint):
-    driver = endpoint._host.driver
-    return bool(driver._leader) + len(driver._followers) + len(endpoint._host.pending)
+    driver = endpoint._driver
+    return bool(driver._leader) + len(driver._followers) + len(endpoint._driver.pending)
 
 
 @pytest.mark.parametrize("size", [0, 8, 60_000, 3 * MIB])
@@ -168,8 +168,8 @@ def test_a_close_that_times_out_aborts(pair):
 
 def test_a_dead_peer_ends_a_wait(make_pair):
     client, server = make_pair(keepalive="10ms")
-    with server._host.driver.lock:
-        server._host.driver.stop()
+    with server._driver.lock:
+        server._driver.stop()
     with pytest.raises(aioucx.PeerLostError, match="port is closed"):
         client.recv()
 
@@ -179,7 +179,7 @@ def test_what_is_thrown_in_the_engine_fails_every_wait(pair, aside):
     waiting, pending = [aside(client.recv) for _ in range(2)], client.irecv()
     block_until(lambda: waiting_calls(client) == 3)
     with pytest.raises(ZeroDivisionError):
-        client._host.run(lambda: 1 / 0)
+        client._driver.run_cleanup(lambda: 1 / 0)
     for future in *waiting, pending:
         assert "ZeroDivisionError" in str(future.exception())
     assert "aborted" in str(server.wait_closed())

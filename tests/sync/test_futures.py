@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import aioucx
-from tests.api.waiting import block_until
+from tests.aio.waiting import block_until
 
 MIB = 1024 * 1024
 
@@ -81,4 +81,4 @@ def test_a_callback_may_block_and_call_back_in_without_stopping_anything(pair):
         client.send(b"", tag)
     block_until(third.done)
     client.send(b"at last", 4)
-    assert answers.get() == (f"aioucx {server._host.name} callbacks", b"at last")
+    assert answers.get() == (f"aioucx {server._driver.name} callbacks", b"at last")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from aioucx.engine.observe import waits
-from tests.api.waiting import block_until
+from tests.aio.waiting import block_until
 
 
 def test_a_wrong_tag_shows_for_a_blocked_call_and_for_a_future(pair, aside):

@@ -5,7 +5,7 @@ import pytest
 import aioucx
 from aioucx import sync
 from aioucx.engine.tls import handshakes
-from tests.api.waiting import block_until
+from tests.aio.waiting import block_until
 from tests.certificates import client_context, issue, key_file, server_context
 
 HOST = "127.0.0.1"

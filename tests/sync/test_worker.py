@@ -4,6 +4,7 @@ import gc
 import logging
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import pytest
 
 import aioucx
 from aioucx import sync
-from tests.api.waiting import PATIENCE, block_until
+from tests.aio.waiting import PATIENCE, block_until
 
 
 def echo(endpoint):
@@ -54,10 +55,10 @@ def test_each_handler_has_a_thread_of_its_own(make_worker):
         assert all(list(client) == [] for client in clients)
 
 
-def test_a_handler_s_crash_is_logged_and_aborts_its_endpoint(make_worker, caplog):
+def test_a_handler_s_crash_is_logged_and_ends_its_endpoint(make_worker, caplog):
     with sync.listen(lambda _: 1 / 0) as listener:
         client = make_worker().connect("127.0.0.1", listener.port)
-        assert "aborted" in str(client.wait_closed())
+        assert "raised ZeroDivisionError" in str(client.wait_closed())
     assert "ZeroDivisionError" in caplog.text
 
 
@@ -93,7 +94,7 @@ def test_accept_times_out_loses_nobody_and_ends_with_the_listener(make_worker, a
         listener.accept(timeout=0.01)
     assert make_worker().connect("127.0.0.1", listener.port).uid == listener.accept().uid
     accepting, serving = aside(listener.accept), aside(listener.serve_forever)
-    block_until(lambda: len(listener._watchers) == 2)
+    block_until(lambda: len(listener._driver._idlers) == 2)
     listener.close()
     assert isinstance(accepting.exception(), aioucx.EndpointClosedError) and not serving.result()
 
@@ -114,10 +115,11 @@ def test_connect_is_refused_at_once_or_waits_for_a_listener(make_worker, aside):
 
 
 def test_a_name_s_second_address_is_tried_while_the_first_is_silent(make_worker):
-    silent = make_worker()
-    listener = make_worker("::1", silent.port).listen()
-    with silent._host.driver.lock, sync.connect("localhost", listener.port) as endpoint:
-        assert endpoint.peer_address[0] == "::1"
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        listener = make_worker("::1", silent.getsockname()[1]).listen()
+        with sync.connect("localhost", listener.port) as endpoint:
+            assert endpoint.peer_address[0] == "::1"
 
 
 def test_a_worker_s_messages_end_with_its_peers_and_outlive_a_time_out(make_worker):
@@ -170,7 +172,7 @@ def test_a_shutdown_waits_for_a_sink_to_read_what_departed_peers_left(make_worke
 @pytest.mark.parametrize("wait", [sync.Listener.serve_forever, repr])
 def test_a_shutdown_in_another_thread_is_not_cut_short_by_leaving_with(make_worker, aside, wait):
     def answer(endpoint):
-        block_until(lambda: listener._closed)
+        block_until(lambda: listener._state.is_closed)
         time.sleep(0.05)
         echo(endpoint)
 
@@ -178,7 +180,7 @@ def test_a_shutdown_in_another_thread_is_not_cut_short_by_leaving_with(make_work
         client = make_worker().connect("127.0.0.1", listener.port)
         client.send(b"asked")
         aside(listener.shutdown)
-        block_until(lambda: listener._closed)
+        block_until(lambda: listener._state.is_closed)
         wait(listener)
     assert [message.data for message in client] == [b"asked"]
 
@@ -186,11 +188,11 @@ def test_a_shutdown_in_another_thread_is_not_cut_short_by_leaving_with(make_work
 def test_serve_forever_outlasts_new_clients_and_leaves_the_driving_to_others(make_worker, aside):
     listener = make_worker().listen()
     serving = aside(listener.serve_forever)
-    block_until(lambda: listener._watchers)
+    block_until(lambda: listener._driver._idlers)
     for _ in range(2):
         assert make_worker().connect("127.0.0.1", listener.port).uid == listener.accept().uid
-        block_until(lambda: listener._watchers)
-    assert not (serving.done() or listener._host.driver._leader)
+        block_until(lambda: listener._driver._idlers)
+    assert not (serving.done() or listener._driver._leader)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +208,7 @@ def test_an_ending_that_breaks_into_a_command_is_clean_all_the_same(make_worker,
     listener = make_worker().listen(lambda endpoint: (accepted.put(endpoint), echo(endpoint)))
     client, server = make_worker().connect("127.0.0.1", listener.port), accepted.get()
     server.send(b"last words")
-    server._host.run(end, listener, server)  # as a signal handler or a finaliser may
+    server._driver.run_cleanup(end, listener, server)  # as a signal handler or a finaliser may
     assert [message.data for message in client] == [b"last words"]
 
 
@@ -223,13 +225,19 @@ def test_a_dropped_worker_warns_and_still_delivers(make_worker):
     with pytest.warns(ResourceWarning):
         sync.connect("127.0.0.1", listener.port).send(b"last words")
         gc.collect()
-    assert [message.data for message in listener.accept()] == [b"last words"]
+    endpoint = listener.accept()
+    assert endpoint.recv().data == b"last words"
+    with pytest.raises(aioucx.PeerLostError, match="dropped the endpoint"):
+        endpoint.recv()
 
 
 def test_a_program_that_ends_without_closing_still_delivers(make_worker, start):
     listener = make_worker().listen()
     process = start("leave", listener.port)
-    assert len(list(listener.accept())) == 1000 and process.wait() == 0
+    endpoint = listener.accept()
+    assert {len(endpoint.recv().data) for _ in range(1000)} == {5000} and process.wait() == 0
+    with pytest.raises(aioucx.PeerLostError, match="exited without closing"):
+        endpoint.recv()
 
 
 def test_ctrl_c_cancels_a_wait_and_a_signal_handler_may_close(make_worker, start):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aioucx.cli.errors import CommandError
-from aioucx.progress.trace_file import FORMAT, VERSION
+from aioucx.runtime.trace_file import FORMAT, VERSION
 
 Event = dict[str, Any]
 

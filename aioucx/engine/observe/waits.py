@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+from aioucx.engine.attempt import Attempt
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
-from aioucx.engine.dial import Dial
 from aioucx.engine.state import CLOSING
 from aioucx.engine.timers import Timer
+from aioucx.engine.wait import Wait
 from aioucx.inspection import WaitingCall, counted
 from aioucx.protocol.flow import MESSAGE_OVERHEAD
 from aioucx.protocol.matching.inbox import Inbox
@@ -63,8 +64,10 @@ def describe(
         call, need, size = _describe_receive(operation, connection, unread)
         if operation.mask:
             tag, mask = operation.wanted, operation.mask
+    elif isinstance(operation, Wait):
+        call, need = operation.call, Need(operation.waits_for)
     elif connection is None:
-        assert isinstance(operation, Dial)
+        assert isinstance(operation, Attempt)
         what = "an answer from" if operation.connection is None else "the TLS handshake with"
         call, need = "connect", Need(f"{what} {format_address(operation.route.address)}")
     elif isinstance(operation, Send):

@@ -146,7 +146,7 @@ class TlsChannel:
         self._handshakes.forget(self._connection)
         self.sponsor = None
         self._connection.change_state(Trigger.SECURED)
-        self._context.announce(self._connection, accepted)
+        self._context.lifecycle.handle_opened(self._connection, accepted)
         session.open()
 
     def turn_away(self, refusal: Refusal) -> None:

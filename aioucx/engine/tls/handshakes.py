@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -83,8 +83,7 @@ class Handshakes:
             session, _ = self._steps.popitem(last=False)
             session.begin_step()
             if session.runs_users_code:
-                aside = partial(self._context.host.call_aside, session.step, session.end_step)
-                self._context.events.append((aside, False))
+                self._context.call_aside(session.step, session.end_step)
             else:  # so that a standby thread can, too
                 session.step()
                 session.end_step()

@@ -11,7 +11,7 @@ cdef class Matcher:
     cdef public Py_ssize_t serial, read_out
     cdef readonly PostedReceives posted
     cdef readonly object ready, loss
-    cdef object _fewest_peers, _schedule_sweep
+    cdef object _fewest_peers, _schedule_sweep, _on_read_out
     cdef dict _fetching
 
     @cython.locals(inbox=Inbox)

@@ -24,7 +24,9 @@ SWEEP_SIZE = MAX_ITEMS // 4  # receives, and inboxes for each, that one sweep lo
 class Matcher:
     """A worker's matching domain. It serves the endpoints in turn, so that none can crowd it."""
 
-    def __init__(self, schedule_sweep: Callable[[], None]) -> None:
+    def __init__(
+        self, schedule_sweep: Callable[[], None], on_read_out: Callable[[object], None]
+    ) -> None:
         self.posted = PostedReceives()
         self.ready: OrderedDict[Inbox, None] = OrderedDict()  # those that may hold a message
         self.end: Error | None = None
@@ -34,6 +36,7 @@ class Matcher:
         self._fewest_peers = ALL_PEERS  # no waiting receive ends with fewer read out
         self._fetching: dict[Receive, int] = {}  # with how much their peer had sent at last look
         self._schedule_sweep = schedule_sweep
+        self._on_read_out = on_read_out
 
     def find(self, tag: int, mask: int) -> "tuple[Inbox, Arrival] | None":
         """The next message. An eager one that is on its way gives way to one that is here."""
@@ -147,6 +150,7 @@ class Matcher:
             return
         inbox.connection.read_out = True
         self.read_out += 1
+        self._on_read_out(inbox.connection)
         if self.read_out >= self._fewest_peers:
             self._fewest_peers = ALL_PEERS
             for receive in list(self.posted):

@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -19,8 +20,9 @@ def abandon(scene, count):
     scene.drop = lambda packet: (
         packet.kind in (datagrams.ACCEPT, datagrams.REJECT) and packet.destination == client.address
     )
-    for _ in range(count):
-        client.connect(scene.server.address)
+    with mock.patch("aioucx.engine.attempt.MAX_HANDSHAKES", count):  # as from many clients
+        for _ in range(count):
+            client.connect(scene.server.address)
     scene.run(0.01)
     client.kill()
 
@@ -68,7 +70,7 @@ def test_recorded_records_open_nothing_behind_a_fresh_handshake():
             data = datagrams.pack(datagrams.DATA, 0, fresh, each.header.psn, 1, 0, body)
             scene.deliver(each._replace(data=data))
             scene.run(0.001)
-    assert scene.server.logged == [("info", "refused")]
+    assert scene.server.logged == [("info", "accepted"), ("info", "refused")]
     assert scene.server.opened == [scene.far]
 
 

@@ -14,7 +14,7 @@ import pytest
 from distributed import Scheduler, Worker
 
 from bench.namespace import SETUP, namespace
-from tests.api.waiting import until
+from tests.aio.waiting import until
 
 ROOT = Path(__file__).parents[3]
 GIB = 2**30

@@ -8,7 +8,7 @@ import time
 
 import aioucx
 from aioucx import sync
-from aioucx.progress import bell
+from aioucx.runtime import waker
 from aioucx.sync import driver
 
 
@@ -19,7 +19,7 @@ def leave(endpoint):
 
 def interrupt(endpoint):
     def announce():
-        while not endpoint._host.driver._leader_sleeps:
+        while not endpoint._driver._leader_sleeps:
             time.sleep(0.001)
         print("waiting")
 
@@ -39,7 +39,7 @@ def interrupt(endpoint):
 
 def linger_in_a_signal_handler(endpoint):
     def signal_the_leader():
-        while not endpoint._host.driver._leader_sleeps:
+        while not endpoint._driver._leader_sleeps:
             time.sleep(0.001)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
 
@@ -47,7 +47,7 @@ def linger_in_a_signal_handler(endpoint):
         print("lingering")
         sys.stdin.readline()
 
-    driver.ABSENCE, bell.LONGEST_SLEEP = 0.02, 0.01
+    driver.ABSENCE, waker.LONGEST_SLEEP = 0.02, 0.01
     signal.signal(signal.SIGTERM, linger)
     threading.Thread(target=signal_the_leader).start()
     with endpoint:
@@ -58,7 +58,7 @@ def fork(endpoint):
     holding, forked, receive = threading.Event(), threading.Event(), endpoint.irecv()
 
     def hold_the_lock():
-        with endpoint._host.driver.lock:
+        with endpoint._driver.lock:
             holding.set()
             forked.wait()
 

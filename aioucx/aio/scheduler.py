@@ -1,0 +1,420 @@
+"""The path of every message on an event loop: sending, waiting, reading, and yielding in time."""
+
+import asyncio
+from typing import TYPE_CHECKING, TypeVar
+
+from aioucx.base.steps import Steps
+from aioucx.config import Config
+from aioucx.engine import (
+    ALL_BITS,
+    BATCH_SIZE,
+    HELD_UP,
+    NOT_SENT,
+    SENT,
+    TAG_CHANNEL,
+    Buffer,
+    Connection,
+    Engine,
+    Operation,
+    Receive,
+    Waiter,
+    Whole,
+)
+from aioucx.errors import Error
+from aioucx.runtime.driver import BURST_GAP, BUSY_TIME
+from aioucx.runtime.polling import AUTO_POLL_TIME, Polling
+from aioucx.runtime.pump import ALL
+
+if TYPE_CHECKING:
+    from aioucx.aio.driver import LoopDriver
+
+_Result = TypeVar("_Result")
+
+UNWATCHED_TIME = 0.0001  # seconds of a slice before we ask to be told of its end
+LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
+MAX_POLLED = 1024 * 1024  # bytes in one wait; a longer transfer gains nothing from polling
+
+MUST_PAUSE = 3  # besides `NOT_SENT` and `SENT`: it is sent, and the slice is over
+
+# How far a slice has come.
+_FRESH = 0  # the loop has just had control
+_UNWATCHED = 1  # it has only just begun
+_WATCHED = 2  # `_end_slice` is scheduled, so the loop has not had control since
+
+
+class Scheduler:
+    """A *slice* runs from a task's first call until the loop gets control back.
+
+    Most slices are short, and end in a wait. They cost no callback.
+
+    Attributes:
+        slice_ends: A call after this time asks `slice_is_over`, and if so awaits `pause`. It does
+            that after its work, so that calls take effect in their order.
+        burst_ends: A send before this time follows another, and is packed with it.
+        runnable: Tasks that we know to be waiting for the loop. Sends are packed meanwhile too.
+        woke_at: When the loop last called us.
+        defers_sends: Whether each send is to take the long way, on which it can wait.
+        waiter: Whom operations tell of their end: this, or a standby thread that stands between.
+    """
+
+    __slots__ = (
+        "_clock",
+        "_create_future",
+        "_driver",
+        "_engine",
+        "_guard",
+        "_heard_at",
+        "_io",
+        "_lone_reads",
+        "_loop",
+        "_missed",
+        "_polled",
+        "_polling",
+        "_pump",
+        "_read_due",
+        "_reading",
+        "_sleepers",
+        "_stage",
+        "_transmit_due",
+        "_unanswered",
+        "burst_ends",
+        "defers_sends",
+        "runnable",
+        "slice_ends",
+        "stopped",
+        "waiter",
+        "woke_at",
+    )
+
+    def __init__(self, driver: "LoopDriver", config: Config) -> None:
+        self.slice_ends = self.burst_ends = self.woke_at = 0.0
+        self.runnable = 0
+        self.stopped = self.defers_sends = False
+        self.waiter: Waiter = self
+        self._driver = driver
+        self._loop = driver.loop
+        self._clock = driver.now
+        self._engine = driver.engine
+        self._guard = driver.guard
+        self._pump = driver.pump
+        self._io = driver.socket.io
+        self._create_future = driver.loop.create_future
+        self._sleepers = driver.engine.waits
+        self._stage = _FRESH
+        self._transmit_due = self._read_due = self._reading = False
+        self._lone_reads = 0
+        self._polling = Polling(config, driver.system.is_real)
+        self._heard_at = 0.0
+        self._missed = False  # one poll in a slice may miss
+        self._polled = 0  # bytes that polling has read
+        self._unanswered = 0  # and those since the last transmit
+
+    # The commands of a small message.
+
+    def send(self, connection: Connection, tag: int, data: Buffer, awaited: bool) -> int:
+        """Send a message if that takes no waiting. An `awaited` call may be told to pause."""
+        if self.defers_sends and awaited:
+            return NOT_SENT
+        guard, now = self._guard, self._clock()
+        overdue = awaited and now > self.slice_ends and self.slice_is_over(now)
+        packed = now < self.burst_ends or self.runnable > 0
+        guard.enter()
+        try:
+            outcome = connection.try_send(tag, data, packed, now)
+        except BaseException as error:
+            guard.fail(repr(error))
+            raise
+        guard.leave()
+        if outcome == NOT_SENT:
+            return NOT_SENT
+        if outcome == HELD_UP and awaited:
+            self.read(True)
+            now = self._clock()
+        self.burst_ends = now + BURST_GAP
+        return MUST_PAUSE if overdue else SENT
+
+    def recv(self, connection: Connection, tag: int | None, limit: int) -> Whole | Receive:
+        """Take the next message if it is here, or else post a receive, to `wait` for."""
+        guard, found = self._guard, None
+        may_take = bool(connection.unread) and not self.must_pause()
+        guard.enter()
+        try:
+            if may_take:
+                found = connection.try_recv(TAG_CHANNEL, tag, limit)
+            if found is None:
+                mask = 0 if tag is None else ALL_BITS
+                receive = connection.recv(TAG_CHANNEL, tag or 0, mask, limit, None)
+        except BaseException as error:
+            guard.fail(repr(error))
+            raise
+        guard.leave()
+        return receive if found is None else found
+
+    # The socket.
+
+    def read(self, thorough: bool = False) -> None:
+        """Read for one iteration of the loop."""
+        if self.stopped:
+            return
+        io, engine = self._io, self._engine
+        self.woke_at = now = self._clock()
+        self.burst_ends, self._missed, self._reading = 0.0, False, True
+        try:
+            is_lone = self._lone_reads > 0 and not thorough
+            reads = self._read(now, 1 if is_lone else ALL)
+            if is_lone and self.runnable and not io.buffered:
+                self._lone_reads -= 1  # the loop calls again if there is more
+            elif reads:
+                if is_lone and not (io.drained or self.stopped):
+                    reads += self._read(now, ALL)
+                self._lone_reads = LONE_READS if reads == 1 else 0
+            if reads > 1:
+                self.woke_at = self._heard_at = self._clock()
+            if io.buffered:
+                self._read_soon()
+            if engine.dirty and (self._pump.answer_due or not self.runnable) and not self.stopped:
+                self._transmit(self._clock())
+        finally:
+            self._reading = False
+            if engine.dirty:  # it can leave with what the woken tasks send
+                self.request_transmit()
+
+    def _read(self, now: float, most: int) -> int:
+        guard = self._guard
+        guard.enter()
+        try:
+            reads = self._pump.read(now, most)
+        except BaseException as error:
+            guard.fail(repr(error))
+            raise
+        guard.leave()
+        if reads:
+            self._heard_at = now
+        return reads
+
+    def _read_soon(self) -> None:
+        """Datagrams have left the socket, so the loop will not call us for them."""
+        if self.waiter is not self:  # a standby thread cannot reach them, if the loop blocks
+            while self._io.buffered and not self.stopped:
+                self._read(self._clock(), self._io.buffered)
+        elif not self._read_due:
+            self._read_due = True
+            self._loop.call_soon(self._read_buffered)
+
+    def _read_buffered(self) -> None:
+        self._read_due = False
+        if self._io.buffered:
+            self.read()
+
+    def _transmit(self, now: float) -> None:
+        guard, self._unanswered = self._guard, 0
+        guard.enter()
+        try:
+            self._pump.transmit(now)
+        except BaseException as error:
+            guard.fail(repr(error))
+            raise
+        guard.leave()
+
+    # Slices.
+
+    def slice_is_over(self, now: float) -> bool:
+        """Call this when the time is past `slice_ends`. It starts a slice if none is running."""
+        if self._stage != _FRESH or self._guard.lent or not self._loop.is_running():
+            self._driver.check_caller()
+        if self._stage == _WATCHED:
+            return True
+        if self._stage == _FRESH:
+            self._stage, self.slice_ends = _UNWATCHED, now + UNWATCHED_TIME
+        else:
+            self._watch_slice(now + BUSY_TIME)
+        return False
+
+    def must_pause(self) -> bool:
+        now = self._clock()
+        return now > self.slice_ends and self.slice_is_over(now)
+
+    async def pause(self) -> None:
+        """Let the loop run. Tasks that all keep pausing share one slice's time."""
+        self.runnable += 1
+        try:
+            await asyncio.sleep(0)
+            self._watch_slice(self._clock() + BUSY_TIME / self.runnable)
+        finally:
+            self.runnable -= 1
+
+    def packs(self, now: float) -> bool:
+        """Whether what is sent now should wait for the end of the slice, as more will follow."""
+        packed = self.runnable > 0 or now < self.burst_ends
+        self.burst_ends = now + BURST_GAP
+        return packed
+
+    def request_transmit(self) -> None:
+        if not (self._transmit_due or self._reading or self._loop.is_closed()):
+            self._transmit_due = True
+            self._loop.call_soon(self._end_slice)
+
+    def note_runnable(self) -> None:
+        """A task has become runnable, which polling must not keep waiting."""
+        self.runnable += 1
+        self._loop.call_soon(self._note_run)
+
+    # Waiting.
+
+    async def run(self, steps: Steps[_Result], owner: Connection | Engine) -> _Result:
+        """Wait for each operation of a call, and return its result."""
+        try:
+            operation = next(steps)
+            while True:
+                try:
+                    await self.wait(operation, owner)
+                except BaseException as error:
+                    operation = steps.throw(error)
+                else:
+                    operation = next(steps)
+        except StopIteration as stop:
+            result: _Result = stop.value
+            return result
+
+    async def finish(self, steps: Steps[None] | None, owner: Connection | Engine) -> None:
+        """`run` for an ending. One that a finaliser has asked for has no steps."""
+        if steps is not None:
+            await self.run(steps, owner)
+
+    async def wait(self, operation: Operation, owner: Connection | Engine) -> None:
+        """Return when an operation has its result. On any exception, its owner takes it back."""
+        try:
+            if operation.done:
+                if self.must_pause():
+                    await self.pause()
+            elif not self.runnable and self.woke_at >= self._polling.rests_until:
+                polled_end, until = self._polled + MAX_POLLED, 0.0
+                while not operation.done and self._polled < polled_end:
+                    until = self._poll(until)
+                    if until < 0:
+                        break
+                    if until and not operation.done:
+                        await self.pause()
+            if not operation.done:
+                if (failure := self._guard.failure) is not None:
+                    operation.finish(failure)
+                    return
+                future = self._create_future()
+                self.add_sleeper(operation, owner, future)
+                try:
+                    if not operation.done:  # as it may be by now, with a standby thread
+                        await future
+                finally:
+                    self.remove_sleeper(operation)
+            if self._guard.lent:
+                self._guard.settle()
+            while operation.needs_copy:
+                self._guard.run(operation.collect)
+                if operation.needs_copy and self.must_pause():
+                    await self.pause()
+        except BaseException as error:
+            try:
+                while isinstance(error, asyncio.CancelledError) and self._evacuate(operation):
+                    await self.pause()
+            finally:
+                self._driver.run_cleanup(owner.cancel, operation)
+            raise
+
+    def add_sleeper(
+        self, operation: Operation, owner: Connection | Engine, future: asyncio.Future[None]
+    ) -> None:
+        operation.owner, operation.since, operation.future = owner, self._clock(), future
+        self._sleepers[operation], operation.waiter = None, self.waiter
+
+    def remove_sleeper(self, operation: Operation) -> None:
+        if operation.future is None:  # `wake` has counted it
+            self.runnable -= 1
+        operation.future = None
+        del self._sleepers[operation]
+        self._stage, self.slice_ends = _FRESH, self.woke_at + UNWATCHED_TIME
+
+    def wake(self, operation: Operation) -> None:
+        if operation.future is None:  # its task has gone on
+            return
+        try:  # noqa: SIM105  # `suppress` costs three calls for each message
+            operation.future.set_result(None)
+        except (asyncio.InvalidStateError, RuntimeError):  # cancelled, or its loop is closed
+            pass
+        operation.future = None
+        self.runnable += 1
+
+    def has_left(self, operation: Operation) -> bool:
+        return operation.future is not None and operation.future.cancelled()
+
+    def fail_sleepers(self, error: Error) -> None:
+        for operation in list(self._sleepers):
+            # The operation may be done and its caller still asleep, if `finish` was interrupted.
+            if operation.future is not None and not operation.future.done():
+                operation.done = operation.needs_copy = False
+                operation.waiter = self
+                operation.finish(error)
+
+    # Polling. Waking from sleep costs more than a round trip on loopback.
+
+    def poll(self) -> bool:
+        """Spin until a datagram has been handled, unless it is better to sleep."""
+        return (
+            not self.runnable and self.woke_at >= self._polling.rests_until and not self._poll(0.0)
+        )
+
+    def _poll(self, until: float) -> float:
+        """Return 0 for a hit and -1 to sleep. At the end of the slice, return when to give up."""
+        now, polling = self._clock(), self._polling
+        if self.runnable or self._missed or self.stopped:
+            return -1
+        if now - self._heard_at > polling.awake_time and not until:
+            return -1
+        duration = polling.duration
+        if now > self.slice_ends and self.slice_is_over(now):
+            return until or now + duration
+        engine, io = self._engine, self._io
+        self.burst_ends = 0.0
+        if engine.dirty and not BATCH_SIZE <= self._unanswered < engine.batch_size:
+            self._transmit(now)
+            if engine.dirty:  # in full flow, which the loop's own iterations keep going
+                return -1
+            now = self._clock()
+        until = until or now + duration
+        while not self._read(now, 1):
+            if not io.drained or self.stopped:  # an error, which the driver looks into
+                return -1
+            now = self._clock()
+            if self._unanswered and engine.dirty:
+                self._transmit(now)
+                until += self._clock() - now
+            if now > until:
+                self._missed = True
+                polling.handle_miss(now)
+                return -1
+            if now > self.slice_ends + AUTO_POLL_TIME and self.slice_is_over(now):
+                return until
+        self._unanswered += io.size
+        self._polled += io.size
+        if io.buffered:
+            self._read_soon()
+        if polling.score:
+            polling.handle_hit()
+        return 0
+
+    def _evacuate(self, operation: Operation) -> bool:
+        guard = self._guard
+        return not guard.busy and guard.run(operation.evacuate)
+
+    def _watch_slice(self, ends: float) -> None:
+        self._stage, self.slice_ends = _WATCHED, ends
+        self.request_transmit()
+
+    def _end_slice(self) -> None:
+        self._stage, self._transmit_due, self._missed = _FRESH, False, False
+        self.slice_ends = self.burst_ends = 0.0
+        self.woke_at = self._clock()
+        if not self.stopped:
+            self._transmit(self.woke_at)
+
+    def _note_run(self) -> None:
+        self.runnable -= 1

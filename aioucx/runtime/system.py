@@ -1,0 +1,48 @@
+"""All that a worker takes from the world. A simulation gives it another."""
+
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from aioucx.config import Config
+from aioucx.net import names
+from aioucx.net.names import Candidate
+from aioucx.net.udp import UdpSocket
+
+
+class System:
+    """The real one.
+
+    Attributes:
+        clock: Gives seconds, and never goes back.
+        is_real: Whether time passes by itself, so that polling, threads and exit hooks make sense.
+    """
+
+    is_real = True
+
+    def __init__(self) -> None:
+        self.clock: Callable[[], float] = time.monotonic
+
+    def random_bytes(self, count: int) -> bytes:
+        return secrets.token_bytes(count)
+
+    def bind(self, candidate: Candidate, config: Config) -> UdpSocket:
+        """Raises `OSError`."""
+        return UdpSocket(*candidate, config.socket_buffer, config.plain_socket)
+
+    def resolve(self, host: str, port: int) -> list[Candidate]:
+        """A host's addresses, IPv4 first. It may block, and raises `ConnectError`."""
+        return names.resolve(host, port)
+
+    def source_for(self, candidate: Candidate) -> str:
+        """The local address from which a peer is reached. Raises `OSError`."""
+        return names.source_for(candidate)
+
+    def host_name(self) -> str:
+        return socket.gethostname()
+
+
+current = ContextVar("aioucx_system", default=System())  # noqa: B039  # it has no state
+"""The one that new workers get."""
