@@ -145,7 +145,7 @@ class Session:
         self.receiver.discard(error)
         self.refusal = self.refusal or error
         self.sender.refuse_new(error)
-        self.outbox.write_control(frames.STOP, body=pack_reason(fault))
+        self.outbox.write_control(frames.STOP, 0, pack_reason(fault))
         Flush(self._flush_stages(), lambda _: self._connection.wake()).advance()
 
     def withdraw_pending(self, error: Error) -> bool:
