@@ -27,7 +27,9 @@ class Comm(distributed.comm.core.Comm):
         self._local_addr = format_address(*endpoint.local_address)
         self._peer_addr = dialled or format_address(*endpoint.peer_address)
         self.max_shard_size = parse_bytes(dask.config.get("distributed.comm.shard"))
-        self._certificate = endpoint.peer_certificate
+        self._extra_info: dict[str, Any] = {}
+        if endpoint.cipher is not None:  # the keys of Dask's own TLS comm
+            self._extra_info.update(peercert=endpoint.peer_certificate, cipher=endpoint.cipher)
         self._connection = Connection(shared, endpoint)
         # Dask drops a comm without closing it once `closed()` is true. Alive until we close.
         self._finalizer = weakref.finalize(self, _abort_soon, shared.loop, self._connection)
@@ -43,7 +45,7 @@ class Comm(distributed.comm.core.Comm):
 
     @property
     def extra_info(self) -> dict[str, Any]:
-        return {} if self._certificate is None else {"peercert": self._certificate}
+        return self._extra_info
 
     async def read(self, deserializers: Any = None) -> Any:
         """Receive a message. Cancelling this aborts, lest a late reply answer the next request."""

@@ -45,6 +45,22 @@ async def test_a_cluster_computes_and_each_role_shows_its_certificate():
         assert role_behind(scheduler.client_comms[client.id].comm) == "client"
 
 
+async def test_extra_info_is_that_of_dasks_own_tls_comm():
+    async def extra_infos(address):
+        accepted = asyncio.Queue()
+        async with listen(address, accepted.put, **ours.get_listen_args("scheduler")) as listener:
+            client = await connect(listener.contact_address, **ours.get_connection_args("client"))
+            comms = client, await accepted.get()
+        for comm in comms:
+            await comm.close()
+        return [comm.extra_info for comm in comms]
+
+    ours = security()
+    infos = await extra_infos(ADDRESS)
+    assert infos == await extra_infos("tls://127.0.0.1")
+    assert [info["cipher"][1] for info in infos] == ["TLSv1.3", "TLSv1.3"]
+
+
 @pytest.mark.parametrize("required", [True, False])
 async def test_a_stranger_is_refused_at_once_and_never_reaches_dask(required):
     accepted = asyncio.Queue()
