@@ -33,7 +33,9 @@ nav:
       - how-to/tls.md
       - how-to/rpc.md
       - how-to/pubsub.md
+      - how-to/groups.md
       - how-to/arrays.md
+      - how-to/types.md
       - how-to/compute.md
       - how-to/stuck.md
       - how-to/incast.md

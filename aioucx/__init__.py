@@ -29,6 +29,7 @@ from aioucx.errors import (
     UnsupportedError,
     WithdrawnError,
 )
+from aioucx.group.aio import Group, join
 from aioucx.inspection import EndpointSnapshot, UnreadMessages, WaitingCall, WorkerSnapshot
 from aioucx.net.udp import SocketFeatures
 from aioucx.protocol.selection import ProtocolRange
@@ -48,6 +49,7 @@ __all__ = [
     "EndpointSnapshot",
     "Error",
     "ForkedError",
+    "Group",
     "Listener",
     "Message",
     "PeerLostError",
@@ -67,5 +69,6 @@ __all__ = [
     "Worker",
     "WorkerSnapshot",
     "connect",
+    "join",
     "listen",
 ]

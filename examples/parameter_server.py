@@ -1,69 +1,50 @@
-"""A parameter server and four computing processes, whose exchanges overlap their computation.
+"""A parameter server and its trainers, whose exchanges overlap their computation.
 
-Each trainer fits a linear model to data of its own. While it computes one gradient, the one before
-travels to the server and new weights come back. The trainers have no event loop; the server has.
+    aioucx run -n 5 examples/parameter_server.py
+
+Rank 0 keeps the weights of a linear model. Each other rank fits them to data of its own. While it
+computes one gradient, the one before travels to the server and new weights come back.
 """
-
-import asyncio
-import os
-import sys
 
 import numpy as np
 
-import aioucx
 from aioucx import sync
 
-TRAINERS = 4
+SERVER = 0
 STEPS = 12
-RATE = 0.06
+RATE = 0.24
 SHAPE = 256, 256
 TRUTH = np.random.default_rng(0).normal(size=SHAPE)
 
 
-def train(number, port):
-    inputs = np.random.default_rng(number).normal(size=(2048, SHAPE[0]))
+def serve(group, weights):
+    trainers = group.size - 1
+    for _ in range(STEPS * trainers):
+        rank, message = group.recv()  # which raises, with its rank, if a trainer dies
+        weights -= RATE / trainers * np.frombuffer(message.data).reshape(SHAPE)
+        group[rank].send_obj(weights)
+    return f"the weights are off by {np.linalg.norm(weights - TRUTH) / np.linalg.norm(TRUTH):.1%}"
+
+
+def train(group, weights):
+    inputs = np.random.default_rng(group.rank).normal(size=(2048, SHAPE[0]))
     outputs = inputs @ TRUTH
 
     def gradient_at(weights):
         return inputs.T @ (inputs @ weights - outputs) / len(inputs)
 
-    with sync.connect("127.0.0.1", port) as server:
-        weights = server.recv_obj()
-        gradient, hidden = gradient_at(weights), 0
-        for _ in range(STEPS):
-            sending, reply = server.isend(gradient), server.irecv()
-            gradient = gradient_at(weights)  # a new array: the old one is still being sent
-            hidden += reply.done()
-            sending.result()
-            weights = reply.result().obj()
-    print(f"trainer {number}: {hidden} of {STEPS} exchanges were over before its computation")
+    server, gradient, hidden = group[SERVER], gradient_at(weights), 0
+    for _ in range(STEPS):
+        sending, reply = server.isend(gradient), server.irecv()
+        gradient = gradient_at(weights)  # a new array: the old one is still being sent
+        hidden += reply.done()
+        sending.result()
+        weights = reply.result().obj()
+    return f"trainer {group.rank}: {hidden} of {STEPS} exchanges were over before its computation"
 
 
-async def serve():
-    weights = np.zeros(SHAPE)
-
-    async def answer(trainer):
-        nonlocal weights
-        await trainer.send_obj(weights)
-        async for message in trainer:
-            # Not `-=`: another trainer's handler may still be sending the old array.
-            weights = weights - RATE * np.frombuffer(message.data).reshape(SHAPE)
-            await trainer.send_obj(weights)
-
-    async with await aioucx.listen(answer) as listener:
-        command = sys.executable, __file__, str(listener.port)
-        env = os.environ | {"OMP_NUM_THREADS": "1"}  # or each takes every core for NumPy
-        trainers = [
-            await asyncio.create_subprocess_exec(*command, str(number), env=env)
-            for number in range(1, TRAINERS + 1)
-        ]
-        for trainer in trainers:
-            await trainer.wait()
-    print(f"the weights are off by {np.linalg.norm(weights - TRUTH) / np.linalg.norm(TRUTH):.1%}")
-
-
-if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        train(number=int(sys.argv[2]), port=int(sys.argv[1]))
-    else:
-        asyncio.run(serve())
+with sync.join() as group:
+    weights = group.broadcast(np.zeros(SHAPE), root=SERVER)
+    report = (serve if group.rank == SERVER else train)(group, weights)
+    if reports := group.gather(report, root=SERVER):
+        print(*reversed(reports), sep="\n")

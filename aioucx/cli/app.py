@@ -13,6 +13,7 @@ from aioucx.cli.console import print_error, print_warning
 from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
 from aioucx.cli.perftest.command import perftest
+from aioucx.cli.run import SETTINGS, run
 from aioucx.cli.trace.command import trace
 from aioucx.errors import Error
 
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 for command in (info, perftest, calibrate, incast, trace):
     app.command()(command)
+app.command(context_settings=SETTINGS)(run)
 
 
 def _print_version(wanted: bool) -> None:

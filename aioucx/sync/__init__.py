@@ -5,9 +5,20 @@ takes `timeout=`, in seconds or as text such as `"50ms"`. When that runs out it 
 `TimeoutError`, and counts as cancelled. So does a call that Ctrl-C ends while it waits.
 """
 
+from aioucx.group.blocking import Group, join
 from aioucx.sync.endpoint import Endpoint
 from aioucx.sync.listener import Listener
 from aioucx.sync.message import Message, Probe
 from aioucx.sync.worker import Worker, connect, listen
 
-__all__ = ["Endpoint", "Listener", "Message", "Probe", "Worker", "connect", "listen"]
+__all__ = [
+    "Endpoint",
+    "Group",
+    "Listener",
+    "Message",
+    "Probe",
+    "Worker",
+    "connect",
+    "join",
+    "listen",
+]

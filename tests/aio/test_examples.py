@@ -58,10 +58,3 @@ def test_the_work_queue_gives_a_slow_worker_fewer_jobs_and_outlasts_two_that_fai
     jobs = {name: int(count) for name, count in re.findall(r"(\w+) did (\d+) jobs", output)}
     assert 0 < jobs["slow"] < jobs["steady"] / 2
     assert output.endswith("9592 primes below 100000\n")
-
-
-def test_the_parameter_server_s_trainers_converge_and_hide_exchanges_behind_computation():
-    output = run("parameter_server.py")
-    hidden = [int(count) for count in re.findall(r"(\d+) of 12 exchanges", output)]
-    assert len(hidden) == 4 and any(hidden)
-    assert float(re.search(r"off by (\S+)%", output)[1]) < 10

@@ -27,7 +27,7 @@ def fuzz(
         Path | None, typer.Argument(exists=True, help="A directory that keeps inputs between runs.")
     ] = None,
 ):
-    """Fuzz datagrams, the frame stream, the handshake, and packed keys and addresses."""
+    """Fuzz datagrams, the frame stream, the handshake, packed keys and addresses, and objects."""
     directories = [str(corpus)] if corpus else []
     atheris.Setup(["fuzz", f"-max_total_time={seconds}", *LIMITS, *directories], run_one)
     atheris.Fuzz()

@@ -16,6 +16,7 @@ from aioucx.protocol.rma_target import Mapping
 from aioucx.testing.simulator import Packet
 from aioucx.wire import datagrams, frames, handshake
 from aioucx.wire.datagrams import MalformedError
+from tests.fuzz.values import fuzz_objects
 from tests.simulation import pools
 from tests.simulation.scene import Scene, post, send
 
@@ -237,4 +238,4 @@ def fuzz_packed(data):
             assert address.unpack(address.pack(*fields)) == fields
 
 
-TARGETS = (fuzz_datagrams, fuzz_frames, fuzz_handshake, fuzz_packed)
+TARGETS = (fuzz_datagrams, fuzz_frames, fuzz_handshake, fuzz_packed, fuzz_objects)

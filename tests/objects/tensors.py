@@ -1,0 +1,11 @@
+class Tensor:
+    """Offers an array by DLPack alone, as torch does."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
