@@ -265,7 +265,7 @@ class Member:
         others = [self._endpoints[rank] for rank in self._peers]
         await flush_all(self._calls, [*self._peers.values(), *others])
         for endpoint in others:
-            endpoint.abort()
+            endpoint.abort(failure.text)
 
     def _own_failure(self, error: BaseException) -> Failure:
         """An exception's text may be private, so only a mismatch's is passed on."""

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from tests.api.messages import payload
 
 import aioucx
 from bench.namespace import ENVIRONMENT, NamespaceError, namespace
-from tests.api.messages import payload
 
 SENDERS = 3
 SIZE = 1_000_000
