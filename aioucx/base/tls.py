@@ -3,7 +3,7 @@
 from ssl import MemoryBIO, SSLContext, SSLError, TLSVersion, create_default_context
 
 from aioucx.config import Config
-from aioucx.credentials import Credentials, describe, load_key_file
+from aioucx.config.credentials import Credentials, describe, load_key_file
 from aioucx.errors import ConfigError
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from aioucx.credentials import Credentials
+from aioucx.config.credentials import Credentials
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.lifecycle.listener import Listener, Screen

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from aioucx.credentials import Credentials
+from aioucx.config.credentials import Credentials
 from aioucx.engine.admission import HAS_NO_TLS, REQUIRES_TLS
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context

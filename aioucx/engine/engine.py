@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from aioucx.config import Config
-from aioucx.credentials import Credentials, load_key_file
+from aioucx.config.credentials import Credentials, load_key_file
 from aioucx.engine.admission import Admission
 from aioucx.engine.attempt import Attempt, Attempts
 from aioucx.engine.connection import Connection

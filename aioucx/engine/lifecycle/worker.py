@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from aioucx.credentials import Credentials
+from aioucx.config.credentials import Credentials
 from aioucx.engine.admission import CLOSING, NOT_LISTENING, Admission
 from aioucx.engine.attempt import Attempt, Attempts
 from aioucx.engine.connection import Connection

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from aioucx.credentials import Credentials
+from aioucx.config.credentials import Credentials
 from aioucx.engine.context import Context
 from aioucx.engine.state import Trigger
 from aioucx.engine.timers import Timer

@@ -5,8 +5,8 @@ from functools import cache
 from ssl import MemoryBIO, SSLError, SSLObject, SSLWantReadError
 from typing import Any, cast
 
+from aioucx.config.credentials import describe
 from aioucx.counters import Counters
-from aioucx.credentials import describe
 from aioucx.protocol.outbox import Outbox
 from aioucx.protocol.reader import FrameReader
 from aioucx.wire.datagrams import MAX_SIZE, Buffer

@@ -3,7 +3,7 @@
 from ssl import MemoryBIO, SSLCertVerificationError, SSLError, SSLObject, SSLWantReadError
 from typing import TYPE_CHECKING
 
-from aioucx.credentials import Credentials, describe
+from aioucx.config.credentials import Credentials, describe
 from aioucx.engine.tls.records import RECORD_SIZE, RecordReader, SealedOutbox
 from aioucx.protocol.outbox import Outbox
 from aioucx.transport.source import Sink
