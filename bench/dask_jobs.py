@@ -23,9 +23,11 @@ from rich.table import Table
 
 from aioucx.cli.console import print_error, print_json, print_note, stdout
 from bench.namespace import NamespaceError, namespace
+from bench.targets import DASK_RATIOS
 
 PROTOCOLS = ("aioucx", "tcp")
-SIZES = {"loopback": "1GiB", "ethernet": "256MiB", "lossy": "128MiB"}
+# Both clusters and the client hold several copies of the data, and all must fit in 4 GiB.
+SIZES = {"loopback": "256MiB", "ethernet": "256MiB", "lossy": "128MiB"}
 Path = StrEnum("Path", list(SIZES))
 
 # A job makes its input, and returns the work to time. The work returns arrays: the answer.
@@ -137,13 +139,16 @@ def _race_on(path: str, jobs: Sequence[str], size: int, rounds: int) -> list[dic
 
 
 def _table(results: Sequence[dict[str, Any]]) -> Table:
-    table = Table("path", "job", "size", *PROTOCOLS, "ratio", caption="seconds: median (range)")
+    table = Table("path", "job", "size", *PROTOCOLS, "ratio", "target")
+    table.caption = "seconds: median (range)"
     for result in results:
         samples = [result["seconds"][protocol] for protocol in PROTOCOLS]
         ours, theirs = map(statistics.median, samples)
         cells = [f"{statistics.median(s):.2f}\n({min(s):.2f}-{max(s):.2f})" for s in samples]
         size = format_bytes(result["size"])
-        table.add_row(result["path"], result["job"], size, *cells, f"{ours / theirs:.2f}")
+        ratio, limit = ours / theirs, DASK_RATIOS[result["path"]]
+        verdict = f"<= {limit:g}\n{'met' if ratio <= limit else 'missed'}"
+        table.add_row(result["path"], result["job"], size, *cells, f"{ratio:.2f}", verdict)
     return table
 
 
@@ -160,7 +165,7 @@ def main(
     path: Annotated[list[Path] | None, typer.Option(help="Default: all.")] = None,
     job: Annotated[list[Job] | None, typer.Option(help="Default: all.")] = None,
     size: Annotated[
-        int | None, typer.Option(parser=_parse_size, help="Default: 128MiB to 1GiB, by path.")
+        int | None, typer.Option(parser=_parse_size, help="Default: 256MiB, or 128MiB if lossy.")
     ] = None,
     rounds: Annotated[int, typer.Option(min=1)] = 3,
     as_json: Annotated[bool, typer.Option("--json", help="Print every sample as JSON.")] = False,

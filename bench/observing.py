@@ -31,6 +31,13 @@ NEVER_SENT = 99  # a tag
 app = typer.Typer(add_completion=False, no_args_is_help=True)
 
 
+class _Untraced:
+    """Stands in for a worker's driver, which asks itself whether it has a trace."""
+
+    def __init__(self) -> None:
+        self.trace = None
+
+
 @app.command()
 def snapshots() -> None:
     """Time `inspect()` and a scrape with 10,000 endpoints, idle and all stalled."""
@@ -106,7 +113,7 @@ async def _time_tracing() -> bool:
             rounds = [[await _seconds_each(step) for step in steps] for _ in range(ROUNDS)]
     off, on = map(statistics.median, zip(*rounds, strict=True))
     # Too small to show in a race, so it is timed by itself, as Python runs it.
-    asking = timeit.Timer("if worker._first_lost is not None: pass", globals={"worker": plain})
+    asking = timeit.Timer("if driver.trace is not None: pass", globals={"driver": _Untraced()})
     cost = READS * min(asking.repeat(ROUNDS, 100_000)) / 100_000 / off
     print(f"A round trip takes {off * 1e6:.1f} us, and {on * 1e6:.1f} us with one side traced.")
     print(f"Asking whether to trace is {cost:.2%} of the first.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from aioucx.units import KIB, MIB
 from bench.figures import FIGURES
@@ -15,12 +16,17 @@ _BATCH_MESSAGES = 2000
 class Stack:
     """A contestant, whose `adapter` is a module of `bench.stacks`.
 
-    Real UCX listens on every address, so it runs only inside a namespace.
+    Attributes:
+        role: `ours` is some form of aioucx, and a `peer` is what a user could pick in its place.
+            A `limit` shows what the host can do, and is never the peer to beat.
+        exposed: Whether it listens on every address, and so runs only inside a namespace.
     """
 
     adapter: str
     env: dict[str, str] = field(default_factory=dict)
+    role: Literal["ours", "peer", "limit"] = "peer"
     real_ucx: bool = False
+    exposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,34 +66,39 @@ _UCX_OVER_TCP = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 _UCX_FOR_BULK = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
 
 STACKS = {
-    "aioucx": Stack("aioucx"),
-    "baseline": Stack("aioucx"),
+    "aioucx": Stack("aioucx", role="ours"),
+    "baseline": Stack("aioucx", role="ours"),
     "streams": Stack("streams"),
+    "picows": Stack("picows"),
     "tcp": Stack("tcp"),
     "pyzmq": Stack("pyzmq"),
     "aioquic": Stack("aioquic"),
-    "ucxx": Stack("ucxx", real_ucx=True),
-    "ucxx-polling": Stack("ucxx", {"UCXPY_PROGRESS_MODE": "polling"}, real_ucx=True),
-    "ucx_perftest": Stack("ucx_perftest", real_ucx=True),
-    "udp": Stack("udp"),
+    "ucxx": Stack("ucxx", real_ucx=True, exposed=True),
+    "ucxx-polling": Stack("ucxx", {"UCXPY_PROGRESS_MODE": "polling"}, real_ucx=True, exposed=True),
+    "ucx_perftest": Stack("ucx_perftest", role="limit", real_ucx=True, exposed=True),
+    "udp": Stack("udp", role="limit"),
 }
 
 # Those that race in one work or two, and not in the general ones.
 _SPECIALISTS = {
     "grpc": Stack("grpc"),
-    "aioucx-bytes": Stack("aioucx_bytes"),
-    "aioucx-thread": Stack("aioucx_thread"),
+    "pyzmq-ipc": Stack("pyzmq_ipc"),
+    "zenoh": Stack("zenoh"),
+    "mpi4py": Stack("mpi4py", role="limit", exposed=True),
+    "aioucx-bytes": Stack("aioucx_bytes", role="ours"),
+    "aioucx-thread": Stack("aioucx_thread", role="ours"),
 }
 _GENERAL = tuple(STACKS)
 STACKS |= _SPECIALISTS
 
 _OURS = ("aioucx", "baseline")
 _RELIABLE = tuple(name for name in _GENERAL if name != "udp")
-_SERVERS = (*_OURS, "streams", "pyzmq")
+_SERVERS = (*_OURS, "streams", "picows", "pyzmq")
 _SLEEPING = (*_SERVERS, "tcp")
-_FAST = (*_SLEEPING, "ucxx-polling")
-_WITH_THREAD = ("aioucx", "aioucx-thread")
-_WITH_TLS = ("aioucx", "streams")
+_FAST = (*_OURS, "streams", "pyzmq", "tcp", "ucxx-polling")
+_BLOCKING = (*_OURS, "pyzmq-ipc", "zenoh", "mpi4py")
+_WITH_THREAD = (*_OURS, "aioucx-thread")
+_WITH_TLS = (*_OURS, "streams")
 
 WORKS = {
     # The loads of real programs, which have many tasks or no core to spare. A stack that never
@@ -98,17 +109,22 @@ WORKS = {
     "incast": Work("bandwidth", _SLEEPING, [8 * KIB], batch_bytes=2 * MIB, clients=16, length=2),
     "incast-1m": Work("bandwidth", _SLEEPING, [MIB], batch_bytes=4 * MIB, clients=16, length=2),
     # By default a pyzmq context has at most 1,023 sockets.
-    "burst": Work("rate", (*_OURS, "streams"), [1000], "burst", connections=5000, warm_up=False),
+    "burst": Work(
+        "rate", (*_OURS, "streams", "picows"), [1000], "burst", connections=5000, warm_up=False
+    ),
     # One pair of tasks, with a core each.
     "round-trip": Work("round_trip", _GENERAL, [8], "pingpong"),
     "rate": Work("rate", _RELIABLE, [64]),
     "64k": Work("bandwidth", _RELIABLE, [64 * KIB]),
     "16m": Work("bandwidth", _RELIABLE, [16 * MIB]),
+    "one-core-16m": Work("bandwidth", _SLEEPING, [16 * MIB], one_core=True),
     "sweep": Work("bandwidth", _FAST, [1 << power for power in range(29)], length=0.2),
     "ticker": Work("lateness", _FAST, [16 * MIB], ticker=True),
     "ping": Work("p99", (*_OURS, "ucxx-polling"), [16 * MIB], "ping"),
     # Programs that compute: blocking calls, and a busy loop that has a standby thread.
-    "blocking": Work("round_trip", ("aioucx", "pyzmq"), [8], "blocking"),
+    "blocking": Work("round_trip", (*_BLOCKING, "pyzmq"), [8], "blocking"),
+    "blocking-rate": Work("rate", _BLOCKING, [64], "blocking_stream"),
+    "blocking-64k": Work("bandwidth", _BLOCKING, [64 * KIB], "blocking_stream"),
     "thread-clients": Work("rate", _WITH_THREAD, [256], "pingpong", connections=100),
     "thread-pair": Work("rate", _WITH_THREAD, [8], "pingpong"),
     "thread-16m": Work("bandwidth", _WITH_THREAD, [16 * MIB]),
@@ -117,17 +133,18 @@ WORKS = {
     "tls-rate": Work("rate", _WITH_TLS, [64], tls=True),
     "tls-16m": Work("bandwidth", _WITH_TLS, [16 * MIB], tls=True),
     # Values: small records by msgpack, and arrays.
-    "rpc": Work("rate", ("aioucx", "grpc"), [64], "calls"),
-    "rpc-100": Work("rate", ("aioucx", "grpc"), [64], "calls", connections=100),
-    "rpc-stalls": Work("p99", ("aioucx",), [64], "stalled_calls", warm_up=False),
-    "fan-out": Work("rate", ("aioucx", "pyzmq"), [64], "fan_out", connections=20),
-    "array": Work("bandwidth", ("aioucx", "aioucx-bytes"), [64 * MIB], "arrays"),
+    "rpc": Work("rate", (*_OURS, "grpc"), [64], "calls"),
+    "rpc-100": Work("rate", (*_OURS, "grpc"), [64], "calls", connections=100),
+    "rpc-stalls": Work("p99", _OURS, [64], "stalled_calls", warm_up=False),
+    "fan-out": Work("rate", (*_OURS, "pyzmq"), [64], "fan_out", connections=20),
+    "array": Work("bandwidth", (*_OURS, "aioucx-bytes"), [64 * MIB], "arrays"),
 }
 
 PATHS = {
     "loopback": Path("loopback", tuple(STACKS)),
     "ethernet": Path("ethernet", tuple(STACKS)),
-    "lossy": Path("lossy", _RELIABLE, slow=True, length=2),
+    # Loss decides the speed here, and picows would only repeat that of the other TCP stacks.
+    "lossy": Path("lossy", [name for name in _RELIABLE if name != "picows"], slow=True, length=2),
     "bottleneck": Path(
         "ethernet",
         (*_OURS, "aioquic"),  # the relay carries only UDP

@@ -5,18 +5,23 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from aioucx.units import format_size
 from bench.figures import FIGURES, show
 from bench.plan import STACKS, WORKS
-from bench.results import Results, Series
+from bench.results import Results, Series, strongest_peer
 
 _COLUMNS = 3
 _HEADLINES = 6  # the loads of real programs, with which a full run starts
 _DPI = 120
-_OURS = "tab:blue"
-_PEERS = "darkgrey"
+_COLORS = {
+    "aioucx": "tab:blue",
+    "the strongest peer": "tab:orange",
+    "others": "darkgrey",
+    "a limit of the host": "gainsboro",
+}
 
 
 def save_plots(results: Results, folder: Path) -> None:
@@ -42,6 +47,10 @@ def _save_bars(races: list[list[Series]], title: str, path: Path) -> None:
     for place, race in enumerate(races, start=1):
         _draw_bars(picture.add_subplot(rows, columns, place), race)
     picture.suptitle(title)
+    key = [Patch(color=color, label=kind) for kind, color in _COLORS.items()]
+    picture.legend(
+        handles=key, loc="outside lower center", ncols=2 * min(columns, 2), frameon=False
+    )
     picture.savefig(path)
 
 
@@ -51,7 +60,7 @@ def _draw_bars(axes: Axes, race: list[Series]) -> None:
     for series in race:
         median, values = series.median(work.figure), series.values(work.figure)
         spread = [[(median - min(values)) * scale], [(max(values) - median) * scale]]
-        color = _OURS if series.stack == "aioucx" else _PEERS
+        color = _COLORS[_kind(series, race)]
         bar = axes.barh(series.stack, median * scale, xerr=spread, color=color)
         axes.bar_label(bar, [show(work.figure, median)], padding=3)
     better = "more" if work.more_is_better else "less"
@@ -60,6 +69,14 @@ def _draw_bars(axes: Axes, race: list[Series]) -> None:
     axes.locator_params("x", nbins=4)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _kind(series: Series, race: list[Series]) -> str:
+    if series.stack == "aioucx":
+        return "aioucx"
+    if series is strongest_peer(race):
+        return "the strongest peer"
+    return "a limit of the host" if STACKS[series.stack].role == "limit" else "others"
 
 
 def _draw_curves(axes: Axes, race: list[Series]) -> None:

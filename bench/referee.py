@@ -16,7 +16,7 @@ from typing import IO, Any
 from bench.job import Job, Sample
 from bench.namespace import NamespaceError, namespace
 from bench.plan import PATHS, STACKS, WORKS, able_stacks, make_environment, make_job
-from bench.results import Results, Series
+from bench.results import Results, Series, strongest_peer
 from bench.targets import decides_a_target
 
 _PROJECT = pathlib.Path(__file__).parents[1]
@@ -30,7 +30,7 @@ class Settings:
     sizes: Sequence[int]
     rounds: int
     seconds: float
-    rationed: bool  # whether a stack that decides no target sits out rounds to keep to its time
+    rationed: bool  # whether a weaker peer that decides no target sits out rounds to save time
     ucxx_python: str
     baseline: str | None
 
@@ -82,7 +82,7 @@ class Referee:
             for name in able_stacks(path, work):
                 if name not in self._settings.stacks or name in self.results.skipped:
                     continue
-                if STACKS[name].real_ucx and not enter:
+                if STACKS[name].exposed and not enter:
                     self.results.skipped[name] = "it listens on every address: needs a namespace"
                 else:
                     self._runners[name] = cleanup.enter_context(self._start(name, work, enter))
@@ -128,10 +128,13 @@ class Referee:
         series = {(n, size): Series(path, work, n, size) for n in self._runners for size in sizes}
         for turn in range(settings.rounds):
             ration = turn * sum(job.seconds for job in jobs) if settings.rationed else math.inf
+            leader = strongest_peer([each for each in series.values() if each.rounds])
             players = [
                 name
                 for name, runner in self._runners.items()
-                if runner.seconds_used <= ration or decides_a_target(path, work, name)
+                if runner.seconds_used <= ration
+                or decides_a_target(path, work, name)
+                or (leader is not None and leader.stack == name)
             ]
             if turn % 2:
                 players.reverse()  # so that no stack always follows the same one

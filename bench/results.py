@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.job import Sample
+from bench.plan import STACKS, WORKS
 
 FORMAT_VERSION = 1
 
@@ -48,6 +49,16 @@ class Results:
 
     def describe_builds(self) -> str:
         return ", ".join(f"{stack}: {build} build" for stack, build in self.builds.items())
+
+
+def strongest_peer(race: list[Series]) -> Series | None:
+    """The peer with the best median, if the race has peers and one size."""
+    peers = [series for series in race if STACKS[series.stack].role == "peer"]
+    if len({series.size for series in peers}) != 1:
+        return None
+    work = WORKS[peers[0].work]
+    best = max if work.more_is_better else min
+    return best(peers, key=lambda series: series.median(work.figure))
 
 
 def describe_machine() -> dict[str, object]:

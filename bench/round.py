@@ -29,7 +29,7 @@ from bench.ticker import Ticker
 _FORK = multiprocessing.get_context("fork")
 _GIGABYTE = 1e9
 _LARGEST_HEAP_BLOCK = 31 << 20  # just under glibc's ceiling for its mmap threshold
-_WARM_UP_SHARE = 0.2
+WARM_UP_SHARE = 0.2
 _WAVE = 50  # connects at once, which every stack's default backlog holds
 
 _Role = Callable[[Connection], Coroutine[Any, Any, None]]
@@ -110,7 +110,7 @@ def play(stack: BaseStack, job: Job) -> Sample:
         shares = [ports[number :: job.clients] for number in range(job.clients)]
         clients = [cast.start("client", partial(client, share)) for share in shares]
         spans = [Span(**cast.hear(pipe)) for pipe in clients]
-        sample = _figures(job, spans)
+        sample = figures(job, spans)
         if job.ticker:
             window = spans[0].start, spans[0].stop
             sample["lateness"] = max(cast.ask(pipe, *window) for pipe in (server, *clients))
@@ -128,7 +128,8 @@ def _contexts() -> tuple[ssl.SSLContext, ssl.SSLContext]:
     return server, client
 
 
-def _figures(job: Job, spans: list[Span]) -> Sample:
+def figures(job: Job, spans: list[Span]) -> Sample:
+    """A round's figures, from what its clients did."""
     seconds = max(span.stop for span in spans) - min(span.start for span in spans)
     messages = sum(span.messages for span in spans)
     cpu = sum(span.own_cpu for span in spans) + max(span.server_cpu for span in spans)
@@ -191,7 +192,7 @@ async def _client(
     if job.clients > 1:
         await asyncio.to_thread(barrier.wait)
     if job.warm_up:
-        await offer(job.seconds * _WARM_UP_SHARE)
+        await offer(job.seconds * WARM_UP_SHARE)
     own_before, server_before = cpu()
     tally = await offer(job.seconds)
     own, server = cpu()

@@ -22,6 +22,9 @@ def main(adapter: str, *checkout: str) -> None:
         if adapter == "ucx_perftest":
             perftest = importlib.import_module("bench.ucx_perftest").Perftest()
             version, build, play = perftest.version, None, perftest.play
+        elif adapter == "mpi4py":
+            launcher = importlib.import_module("bench.mpi").Launcher()
+            version, build, play = launcher.version, None, launcher.play
         else:
             stack = importlib.import_module(f"bench.stacks.{adapter}").Stack()
             version, build = stack.version, stack.build

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from aioucx.units import format_size
 from bench.figures import FIGURES, show
-from bench.plan import WORKS
-from bench.results import Results, Series
+from bench.plan import STACKS, WORKS
+from bench.results import Results, Series, strongest_peer
 from bench.targets import Verdict
 
 _SAME = {"rate": ("bandwidth", "round_trip"), "per_cpu_second": ("cpu_per_message",)}
@@ -21,6 +21,8 @@ def tables(results: Results, verdicts: list[Verdict]) -> Iterator[RenderableType
     for (path, work), race in results.races().items():
         one_size = len({series.size for series in race}) == 1
         yield (_race if one_size else _sweep)(f"{path}: {work}", WORKS[work].figure, race)
+    if (summary := _beside_strongest(results)).row_count:
+        yield summary
     if verdicts:
         yield _targets(verdicts, results.builds["aioucx"])
     if results.builds:
@@ -55,16 +57,42 @@ def _race(title: str, figure: str, race: list[Series]) -> Table:
         *(FIGURES[name].label for name in others),
     ]
     table = _table(f"{title}, {format_size(race[0].size)}", ["stack"], headers)
+    strongest = strongest_peer(race)
     for series in race:
         values = series.values(figure)
+        limit = " (limit)" if STACKS[series.stack].role == "limit" else ""
         table.add_row(
-            series.stack,
+            series.stack + limit,
             show(figure, series.median(figure)),
             f"{ours / series.median(figure):#.3g}" if ours and series.stack != "aioucx" else "",
             show(figure, min(values)),
             show(figure, max(values)),
             str(len(values)),
             *(show(name, series.median(name)) if series.values(name) else "" for name in others),
+            style="bold" if series is strongest else None,
+        )
+    return table
+
+
+def _beside_strongest(results: Results) -> Table:
+    names, numbers = ["path", "work", "peer"], ["unit", "aioucx", "peer", "ratio", ""]
+    table = _table("beside the strongest peer", names, numbers)
+    for (path, work), race in results.races().items():
+        ours = next((series for series in race if series.stack == "aioucx"), None)
+        if ours is None or (peer := strongest_peer(race)) is None:
+            continue
+        figure = WORKS[work].figure
+        medians = ours.median(figure), peer.median(figure)
+        ratio = medians[0] / medians[1]
+        ahead = ratio >= 1 if WORKS[work].more_is_better else ratio <= 1
+        table.add_row(
+            path,
+            work,
+            peer.stack,
+            FIGURES[figure].label,
+            *(show(figure, median) for median in medians),
+            f"{ratio:#.3g}",
+            Text("ahead", "green") if ahead else Text("behind", "red"),
         )
     return table
 

@@ -25,20 +25,27 @@ class _Ratio(NamedTuple):
 
 _RATIOS = [
     _Ratio("loopback", "one-core", "streams", plain=0.45, compiled=1.0),
+    _Ratio("loopback", "one-core", "picows", plain=None, compiled=1.0),
     _Ratio("loopback", "clients", "streams", plain=0.6, compiled=1.2),
-    _Ratio("loopback", "paced", "streams", plain=0.55, compiled=0.9),
+    _Ratio("loopback", "clients", "picows", plain=None, compiled=1.8),
+    _Ratio("loopback", "paced", "streams", plain=0.55, compiled=1.0),
     _Ratio("loopback", "incast", "streams", plain=None, compiled=1.0),
+    _Ratio("loopback", "incast", "picows", plain=None, compiled=1.0),
     _Ratio("loopback", "incast-1m", "streams", plain=None, compiled=1.0),
-    _Ratio("loopback", "burst", "streams", plain=None, compiled=0.5),
+    _Ratio("loopback", "incast-1m", "picows", plain=None, compiled=1.0),
+    _Ratio("loopback", "burst", "streams", plain=None, compiled=0.6),
     _Ratio("loopback", "round-trip", "streams", plain=None, compiled=1.0),
     _Ratio("loopback", "round-trip", "ucxx-polling", plain=None, compiled=0.7),
     _Ratio("loopback", "rate", "streams", plain=None, compiled=5.0),
     _Ratio("loopback", "64k", "streams", plain=None, compiled=1.0),
     _Ratio("loopback", "16m", "tcp", plain=None, compiled=1.0),
     _Ratio("loopback", "16m", "pyzmq", plain=None, compiled=1.0),
+    _Ratio("loopback", "one-core-16m", "tcp", plain=None, compiled=0.9),
     _Ratio("loopback", "blocking", "pyzmq", plain=0.7, compiled=0.7),
+    _Ratio("loopback", "blocking-rate", "pyzmq-ipc", plain=None, compiled=1.0),
+    _Ratio("loopback", "blocking-64k", "zenoh", plain=None, compiled=1.0),
     _Ratio("loopback", "rpc", "grpc", plain=5.0, compiled=5.0),
-    _Ratio("loopback", "rpc-100", "grpc", plain=5.0, compiled=5.0),
+    _Ratio("loopback", "rpc-100", "grpc", plain=5.0, compiled=7.0),
     _Ratio("loopback", "fan-out", "pyzmq", plain=2.0, compiled=2.0),
     _Ratio("loopback", "array", "aioucx-bytes", plain=0.9, compiled=0.9),
     _Ratio("ethernet", "16m", "tcp", plain=0.8, compiled=0.8),
@@ -50,6 +57,12 @@ _RATIOS = [
         for work, limit in (("tls-round-trip", 0.6), ("tls-rate", 4.0), ("tls-16m", 2.0))
     ),
 ]
+# Ratios to a peer depend on the processor, so the compiled build must also gain this much, on
+# loopback, over the compiled build of one commit. They mean nothing beside another baseline.
+_GAINS_OVER = "5b45fec"
+_GAINS = {"clients": 1.4, "rate": 1.4, "one-core": 1.2, "paced": 1.2, "one-core-16m": 1.2}
+DASK_RATIOS = {"loopback": 1.0, "ethernet": 1.0, "lossy": 0.7}  # the most time, over that of TCP
+_FAIRNESS = 0.98  # Jain's index, in an incast
 _SLOWDOWN = 0.1  # the most by which a race may be slower than the baseline
 _THREAD_SHARE = 0.9  # of its speed that a busy worker keeps with `progress="thread"`
 _CLIFF = 0.8  # the least bandwidth of a size, as a share of the size below
@@ -91,23 +104,29 @@ def judge(results: Results) -> Iterator[Verdict]:
             yield _steepest_cliff(ours)
         elif [series.size for series in ours] == WORKS[work].sizes:
             peers = {series.stack: series for series in race}
-            for target in _targets(ours[0], peers, results.builds["aioucx"]):
+            for target in _targets(ours[0], peers, results.builds):
                 yield Verdict(path, work, *target)
         if ours and (baseline := [series for series in race if series.stack == "baseline"]):
             yield _against_baseline(ours, baseline)
 
 
 def _targets(
-    ours: Series, peers: dict[str, Series], build: str
+    ours: Series, peers: dict[str, Series], builds: dict[str, str]
 ) -> Iterator[tuple[str, _Bound, float, float | None]]:
     figure = WORKS[ours.work].figure
     median = ours.median(figure)
     bound: _Bound = ">=" if WORKS[ours.work].more_is_better else "<="
     for path, work, peer, plain, compiled in _RATIOS:
-        limit = compiled if build == "compiled" else plain
+        limit = compiled if builds["aioucx"] == "compiled" else plain
         if (path, work) == (ours.path, ours.work) and limit is not None:
             ratio = median / peers[peer].median(figure) if peer in peers else None
             yield f"ratio to {peer}", bound, limit, ratio
+    both_compiled = builds["aioucx"] == builds.get("baseline") == "compiled"
+    if both_compiled and "baseline" in peers and ours.path == "loopback" and ours.work in _GAINS:
+        gain = median / peers["baseline"].median(figure)
+        yield f"gain, if over {_GAINS_OVER}", ">=", _GAINS[ours.work], gain
+    if ours.work in ("incast", "incast-1m"):
+        yield "fairness", ">=", _FAIRNESS, ours.median("fairness")
     if "aioucx-thread" in peers:
         share = peers["aioucx-thread"].median(figure) / median
         yield "share kept with the thread", ">=", _THREAD_SHARE, share

@@ -1,13 +1,13 @@
 """What a pattern is, and the loops that most are made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
 from bench.job import Job
-from bench.stacks.base import Call, Link
+from bench.stacks.base import BlockingCall, Call, Link
 
 SMALL = bytes(8)  # a greeting, an answer or a ping
 TICK = 0.001  # seconds
@@ -61,6 +61,37 @@ async def offer_batches(send: Call, batch: int, answer: Call, seconds: float) ->
         await answer()
         times.append(monotonic())
     return times
+
+
+def answer_blocking(receive: BlockingCall, batch: int, answer: BlockingCall) -> None:
+    """`answer_batches`, by blocking calls."""
+    messages = range(batch)
+    while True:
+        for _ in messages:
+            receive()
+        answer()
+
+
+def offer_blocking(
+    send: BlockingCall, batch: int, answer: BlockingCall, seconds: float
+) -> list[float]:
+    """`offer_batches`, by blocking calls."""
+    messages = range(batch)
+    times = [monotonic()]
+    deadline = times[0] + seconds
+    while times[-1] < deadline:
+        for _ in messages:
+            send()
+        answer()
+        times.append(monotonic())
+    return times
+
+
+def as_offer(blocking: Callable[[float], Tally]) -> Offer:
+    async def offer(seconds: float) -> Tally:
+        return blocking(seconds)
+
+    return offer
 
 
 async def echo(job: Job, link: Link) -> None:

@@ -12,7 +12,8 @@ from bench.stacks.base import (
     HOST,
     LARGE,
     BaseStack,
-    BlockingCalls,
+    BlockingHandler,
+    BlockingLink,
     Call,
     Handler,
     Link,
@@ -21,7 +22,9 @@ from bench.stacks.base import (
 )
 
 
-class EndpointLink(Link):
+class EndpointLink(Link, BlockingLink):
+    """Its calls are awaited or block, as those of its endpoint do."""
+
     def __init__(self, endpoint: aioucx.Endpoint, tag: int = 0) -> None:
         self._endpoint = endpoint
         self._tag = tag
@@ -69,20 +72,15 @@ class Stack(BaseStack):
 
     # These import what they need themselves, as a baseline may lack it.
 
-    def echo_in_thread(self) -> int:
+    def listen_blocking(self, handler: BlockingHandler) -> int:
         from aioucx import sync
 
-        def echo(endpoint: sync.Endpoint) -> None:
-            while True:
-                endpoint.send(endpoint.recv().data)
+        return sync.listen(lambda ep: handler(self.link(ep)), HOST, config=self.config).port
 
-        return sync.listen(echo, HOST, config=self.config).port
-
-    def connect_blocking(self, port: int) -> BlockingCalls:
+    def connect_blocking(self, port: int) -> BlockingLink:
         from aioucx import sync
 
-        endpoint = sync.connect(HOST, port, config=self.config)
-        return endpoint.send, endpoint.recv
+        return self.link(sync.connect(HOST, port, config=self.config))
 
     async def serve_calls(self, method: Method) -> int:
         from aioucx import rpc

@@ -11,7 +11,7 @@ LARGE = 1 << 16  # from this size on, a stack takes its calls that avoid a copy
 Call = Callable[[], Awaitable[object]]
 Method = Callable[[object], Awaitable[object]]
 Publish = Callable[[str, object], Awaitable[object]]
-BlockingCalls = tuple[Callable[[bytes], object], Callable[[], object]]  # send, and receive
+BlockingCall = Callable[[], object]
 
 
 class Link(ABC):
@@ -36,10 +36,21 @@ class Link(ABC):
         raise NotImplementedError("this stack has no arrays")
 
 
+class BlockingLink(ABC):
+    """A `Link` whose calls block."""
+
+    @abstractmethod
+    def sender(self, payload: bytes) -> BlockingCall: ...
+
+    @abstractmethod
+    def receiver(self, size: int) -> BlockingCall: ...
+
+
 Handler = Callable[[Link], Coroutine[Any, Any, None]]
+BlockingHandler = Callable[[BlockingLink], None]
 
 
-class BaseStack(ABC):
+class BaseStack:
     """Makes links. Nothing is closed: a process lives for one round, and is then killed."""
 
     version: str
@@ -47,22 +58,22 @@ class BaseStack(ABC):
     server_context: SSLContext | None = None  # these two are set for a round with TLS
     client_context: SSLContext | None = None
 
-    @abstractmethod
     async def listen(self, handler: Handler, clients: int) -> list[int]:
         """Run `handler` for each connection that comes, and return a port for each to dial."""
+        raise NotImplementedError("this stack has no awaited messages")
 
-    @abstractmethod
-    async def connect(self, port: int) -> Link: ...
+    async def connect(self, port: int) -> Link:
+        raise NotImplementedError("this stack has no awaited messages")
 
     async def connect_shared(self, port: int) -> Link:
         """Make one of a process's many connections, which share whatever the stack can share."""
         return await self.connect(port)
 
-    def echo_in_thread(self) -> int:
-        """Answer one client's messages by blocking calls, and return the port."""
+    def listen_blocking(self, handler: BlockingHandler) -> int:
+        """Run `handler` in a thread for one client, and return the port."""
         raise NotImplementedError("this stack has no blocking calls")
 
-    def connect_blocking(self, port: int) -> BlockingCalls:
+    def connect_blocking(self, port: int) -> BlockingLink:
         raise NotImplementedError("this stack has no blocking calls")
 
     async def serve_calls(self, method: Method) -> int:

@@ -3,17 +3,11 @@
 import grpc
 import msgpack
 
-from bench.stacks.base import HOST, BaseStack, Handler, Link, Method
+from bench.stacks.base import HOST, BaseStack, Method
 
 
 class Stack(BaseStack):
     version = grpc.__version__
-
-    async def listen(self, handler: Handler, clients: int) -> list[int]:
-        raise NotImplementedError("this stack has no messages")
-
-    async def connect(self, port: int) -> Link:
-        raise NotImplementedError("this stack has no messages")
 
     async def serve_calls(self, method: Method) -> int:
         async def handle(request: object, context: object) -> object:

@@ -8,21 +8,35 @@ import msgpack
 import zmq
 import zmq.asyncio
 
-from bench.stacks.base import HOST, LARGE, BaseStack, BlockingCalls, Call, Handler, Link, Publish
+from bench.stacks.base import (
+    HOST,
+    LARGE,
+    BaseStack,
+    BlockingHandler,
+    BlockingLink,
+    Call,
+    Handler,
+    Link,
+    Publish,
+)
 
 _JOIN_TIME = 0.2  # seconds for a subscription to reach the publisher, of which nothing tells
 
 
-class PairLink(Link):
-    def __init__(self, sock: zmq.asyncio.Socket) -> None:
+class PairLink(Link, BlockingLink):
+    """Its calls are awaited or block, as those of its socket do."""
+
+    def __init__(self, sock: zmq.Socket) -> None:
         self._socket = sock
 
     def sender(self, payload: bytes) -> Call:
-        return partial(self._socket.send, payload, copy=len(payload) < LARGE)
+        if len(payload) < LARGE:
+            return partial(self._socket.send, payload)
+        return partial(self._socket.send, payload, copy=False)
 
     def receiver(self, size: int) -> Call:
         # libzmq has already stored the message, so `recv_into` would only add a copy.
-        return partial(self._socket.recv, copy=size < LARGE)
+        return self._socket.recv if size < LARGE else partial(self._socket.recv, copy=False)
 
 
 class Stack(BaseStack):
@@ -31,41 +45,43 @@ class Stack(BaseStack):
     async def listen(self, handler: Handler, clients: int) -> list[int]:
         sockets = [zmq.asyncio.Context.instance().socket(zmq.PAIR) for _ in range(clients)]
         self._tasks = [asyncio.create_task(handler(PairLink(sock))) for sock in sockets]
-        return [sock.bind_to_random_port(f"tcp://{HOST}") for sock in sockets]
+        return [self._bind(sock) for sock in sockets]
 
     async def connect(self, port: int) -> Link:
         sock = zmq.asyncio.Context.instance().socket(zmq.PAIR)
-        sock.connect(f"tcp://{HOST}:{port}")
+        sock.connect(self._address(port))
         return PairLink(sock)
 
-    def echo_in_thread(self) -> int:
-        def echo() -> None:
-            while True:
-                sock.send(sock.recv())
-
+    def listen_blocking(self, handler: BlockingHandler) -> int:
         sock = zmq.Context.instance().socket(zmq.PAIR)
-        port = sock.bind_to_random_port(f"tcp://{HOST}")
-        threading.Thread(target=echo, daemon=True).start()
+        port = self._bind(sock)
+        threading.Thread(target=handler, args=[PairLink(sock)], daemon=True).start()
         return port
 
-    def connect_blocking(self, port: int) -> BlockingCalls:
+    def connect_blocking(self, port: int) -> BlockingLink:
         sock = zmq.Context.instance().socket(zmq.PAIR)
-        sock.connect(f"tcp://{HOST}:{port}")
-        return sock.send, sock.recv
+        sock.connect(self._address(port))
+        return PairLink(sock)
 
     async def publisher(self) -> tuple[int, Publish]:
         sock, pack = zmq.asyncio.Context.instance().socket(zmq.PUB), msgpack.Packer().pack
-        port = sock.bind_to_random_port(f"tcp://{HOST}")
+        port = self._bind(sock)
         # One frame is faster than a multipart message.
         return port, lambda topic, value: sock.send(topic.encode() + b" " + pack(value))
 
     async def subscriber(self, port: int, topic: str) -> Call:
         sock = zmq.asyncio.Context.instance().socket(zmq.SUB)
         sock.subscribe(topic)
-        sock.connect(f"tcp://{HOST}:{port}")
+        sock.connect(self._address(port))
         await asyncio.sleep(_JOIN_TIME)
 
         async def receive() -> object:
             return msgpack.unpackb((await sock.recv()).partition(b" ")[2])
 
         return receive
+
+    def _bind(self, sock: zmq.Socket) -> int:
+        return sock.bind_to_random_port(f"tcp://{HOST}")
+
+    def _address(self, port: int) -> str:
+        return f"tcp://{HOST}:{port}"

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import subprocess
 import sys
@@ -27,9 +28,29 @@ def test_a_short_race_gives_a_table_json_and_a_plot_and_judges_its_targets(tmp_p
     ratio = rates["aioucx"] / rates["streams"]
     limit = {"plain": 0.45, "compiled": 1.0}[results["builds"]["aioucx"]]
     assert f"targets of the {results['builds']['aioucx']} build" in run.stdout
-    assert [
-        (target["measure"], target["value"], target["met"]) for target in results["targets"]
-    ] == [("ratio to streams", ratio, ratio >= limit)]
+    verdicts = {each["measure"]: (each["value"], each["met"]) for each in results["targets"]}
+    assert verdicts.pop("ratio to streams") == (ratio, ratio >= limit)
+    assert verdicts == ({"ratio to picows": (None, None)} if limit == 1.0 else {})
+    assert "beside the strongest peer" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("stack", "module", "work"),
+    [
+        ("aioucx", "aioucx", "blocking-64k"),
+        ("picows", "picows", "64k"),
+        ("pyzmq-ipc", "zmq", "blocking-rate"),
+        ("zenoh", "zenoh", "blocking-rate"),
+    ],
+)
+def test_a_stack_delivers_or_is_named_as_not_installed(stack, module, work):
+    run = bench("--stack", stack, "--work", work, "--rounds", "1", "--seconds", "1ms", "--json")
+    assert run.returncode == 0, run.stderr
+    results = json.loads(run.stdout)
+    if importlib.util.find_spec(module):
+        assert results["series"][0]["rounds"][0]["rate"] > 0
+    else:
+        assert results["skipped"] == {stack: f"{module} is not installed"}
 
 
 def test_an_unknown_stack_is_named():
