@@ -87,6 +87,16 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
         return self._connection.peer_certificate
 
     @property
+    def authenticated(self) -> bool:
+        """Whether the peer is known: our own user or root on this host, or a holder of the key
+        file or of a verified certificate.
+
+        It is false for a peer that only `insecure` let in, and for another user's or host's TLS
+        client that showed no certificate.
+        """
+        return self._connection.is_authenticated
+
+    @property
     def cipher(self) -> tuple[str, str, int] | None:
         """As `ssl.SSLSocket.cipher()`. It is `None` without TLS."""
         return self._connection.cipher

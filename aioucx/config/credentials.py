@@ -27,6 +27,12 @@ class Credentials:
     hostname: str | None = None
     key_file: str | None = None
 
+    @property
+    def verifies_peer(self) -> bool:
+        """Whether every peer must show a certificate that we trust."""
+        mode = self.context.verify_mode
+        return mode == ssl.CERT_REQUIRED if self.server_side else mode != ssl.CERT_NONE
+
     def start(self, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO) -> ssl.SSLObject:
         return self.context.wrap_bio(incoming, outgoing, self.server_side, self.hostname)
 

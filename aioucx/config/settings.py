@@ -144,6 +144,12 @@ class Config:
         "A PEM file with a key and its self-signed certificate. Every connection then uses TLS, "
         "and needs the same file at its other end.",
     )
+    insecure: bool = _setting(
+        False,
+        SWITCH,
+        "Talk to other users and other hosts without TLS. Anyone who can reach the port can then "
+        "connect. It does not turn off a key_file or ssl=.",
+    )
     connect_timeout: float = _setting(10.0, TIMEOUT, "How long a connect waits for an answer.")
     keepalive: float = _setting(
         2.0,

@@ -12,6 +12,7 @@ from aioucx.engine.lifecycle.dial import Dial
 from aioucx.engine.lifecycle.jobs import GRACE, Job
 from aioucx.engine.lifecycle.listener import Listener
 from aioucx.engine.sending import BATCH_SIZE, HELD_UP, NOT_SENT, SENT
+from aioucx.engine.trust import REFUSED_STRANGER, Origin
 from aioucx.engine.wait import Wait
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.matcher import ALL_PEERS
@@ -38,6 +39,7 @@ __all__ = [
     "KEY_SIZE",
     "NOT_SENT",
     "REENTERED",
+    "REFUSED_STRANGER",
     "RMA_OPERATIONS",
     "SCREEN_FAILED",
     "SENT",
@@ -56,6 +58,7 @@ __all__ = [
     "Job",
     "Listener",
     "Operation",
+    "Origin",
     "ProbeResult",
     "ProtocolRange",
     "Receive",

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from aioucx.config.credentials import Credentials
+from aioucx.engine import trust
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.lifecycle.listener import Listener, Screen
 from aioucx.engine.tls.channel import TlsChannel
 from aioucx.engine.tls.handshakes import Handshakes
+from aioucx.engine.trust import Origin
 from aioucx.transport.cookies import Cookies
 from aioucx.transport.link import Address, format_address
 from aioucx.wire import datagrams, handshake
@@ -31,6 +33,7 @@ WRONG_WORKER = Refusal(
     "the packed address is that of another worker, which had this port before",
 )
 SCREEN_FAILED = Refusal(RefusalCode.SCREENED, "its listener's screen failed")
+DECLINED = Refusal(RefusalCode.OTHER, "the client does not trust this server")
 REPLAYED = Refusal(RefusalCode.OTHER, "that connection is already over")
 
 
@@ -47,6 +50,7 @@ class ConnectionRequest:
     address: Address
     source: Any
     round_trip: float
+    origin: Origin
 
     @property
     def by_packed_address(self) -> bool:
@@ -113,7 +117,8 @@ class Admission:
             peer = Parameters.unpack(body[COOKIE_SIZE:])
             if peer.connection_id != client_id:
                 raise MalformedError("a handshake with two ids")
-            self._judge(ConnectionRequest(peer, body[COOKIE_SIZE:], address, source, round_trip))
+            packed, origin = body[COOKIE_SIZE:], self._context.host.identify(address, source)
+            self._judge(ConnectionRequest(peer, packed, address, source, round_trip, origin))
             return
         else:
             cookie = self._cookies.make(address, client_id, now)
@@ -133,16 +138,14 @@ class Admission:
         if (request.address, client_id) in context.by_peer:
             return
         if (verdict := self._cookies.verdict(client_id)) is None:
-            verdict = refusal or self._mismatch(request.peer)
+            verdict = refusal
             if verdict is None and not self._handshakes.make_room(now):
                 return  # it will confirm again
             if verdict is None and (problem := context.admit()) is not None:
                 verdict = Refusal(RefusalCode.NO_BUDGET, problem)
             self._cookies.spend(client_id, verdict or REPLAYED)
             if verdict is not None:
-                context.log(
-                    "info", "refused", peer=format_address(request.address), cause=verdict.text
-                )
+                self._log_refusal(request, verdict)
         if verdict is None:
             connection = self._accept(request, now)
             connection.screened = screened
@@ -150,6 +153,18 @@ class Admission:
         else:
             answer = verdict.pack(client_id)
         context.link.send(answer, request.address, request.source)
+
+    def _log_refusal(self, request: ConnectionRequest, refusal: Refusal) -> None:
+        """A client without a socket has most likely just given up, which needs no warning."""
+        peer = format_address(request.address)
+        if self._allows(request) or request.origin is Origin.NO_SOCKET:
+            self._context.log("info", "refused", peer=peer, cause=refusal.text)
+        else:
+            cause = trust.explain("the client", request.origin)
+            self._context.log("warning", trust.REFUSED_STRANGER, peer=peer, cause=cause)
+
+    def _allows(self, request: ConnectionRequest) -> bool:
+        return trust.allows(request.origin, self.credentials, self._context.config)
 
     def _mismatch(self, peer: Parameters) -> Refusal | None:
         if peer.tls:
@@ -162,12 +177,14 @@ class Admission:
         local = context.parameters(route, tls=self.credentials is not None)
         if self.credentials is None:
             connection = Connection(context, route, local, peer, request.round_trip, now)
+            connection.is_ours = request.origin is Origin.OURS
             context.lifecycle.handle_opened(connection, accepted=True)
             return connection
         applicant = Applicant(context, partial(self._refusal, request))
         parameters = Greeting(client=request.packed, server=local.pack())
         channel = TlsChannel(context, self._handshakes, self.credentials, applicant, parameters)
         connection = Connection(context, route, local, peer, request.round_trip, now, channel)
+        connection.is_ours = request.origin is Origin.OURS
         applicant.connection = connection
         self._handshakes.add(connection, now)
         return connection
@@ -195,13 +212,21 @@ class Admission:
 
     def _refusal(self, request: ConnectionRequest) -> Refusal | None:
         """Why the worker cannot take this client now, if it cannot."""
+        if not self._allows(request):
+            stranger = Refusal(RefusalCode.STRANGER, trust.explain("the client", request.origin))
+            return self._mismatch(request.peer) or stranger
+        if request.peer.declines:
+            return DECLINED
         if request.peer.worker_id not in (b"", self.worker_id):
             return WRONG_WORKER
         if self.closing:
             return CLOSING
-        if self.listener is None:
-            return None if request.by_packed_address else NOT_LISTENING
-        if self.listener.has_room(limit := self._context.config.accept_backlog):
+        if self.listener is None and not request.by_packed_address:
+            return NOT_LISTENING
+        if (mismatch := self._mismatch(request.peer)) is not None:
+            return mismatch
+        limit = self._context.config.accept_backlog
+        if self.listener is None or self.listener.has_room(limit):
             return None
         text = f"its listener's backlog is full (accept_backlog={limit})"
         return Refusal(RefusalCode.BACKLOG_FULL, text)

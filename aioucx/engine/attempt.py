@@ -3,15 +3,17 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aioucx.config.credentials import Credentials
+from aioucx.engine import trust
 from aioucx.engine.admission import HAS_NO_TLS, REQUIRES_TLS
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timeout, Timer
 from aioucx.engine.tls.channel import TlsChannel
 from aioucx.engine.tls.handshakes import Handshakes
+from aioucx.engine.trust import Origin
 from aioucx.errors import ConnectError, Error, TlsRefusedError
 from aioucx.protocol.operations import Operation
 from aioucx.transport.link import Address, Route, format_address
@@ -55,6 +57,7 @@ class Attempt(Operation):
         self._timer = Timer(self._handle_timer)
         self._timeout = Timeout(context.timers, self._handle_timeout)
         self._cookie = b""
+        self._origin: Origin | None = None  # of the server, as of our last CONFIRM
         self._retry = FIRST_RETRY
         self._asked_at = 0.0  # when the current step was first tried
         self._admitted = False
@@ -75,6 +78,8 @@ class Attempt(Operation):
         elif version != VERSION:
             self.fail(f"it speaks wire version {version}, and this side version {VERSION}")
         elif kind == datagrams.ACCEPT:
+            if not self._cookie:
+                raise MalformedError("an acceptance that nothing has asked for")
             self._open(body, now)
         elif len(body) != COOKIE_SIZE:
             raise MalformedError("a challenge without a cookie")
@@ -133,20 +138,39 @@ class Attempt(Operation):
             self.handle_failure((REQUIRES_TLS if peer.tls else HAS_NO_TLS).text, by_tls=True)
         elif credentials is None:
             self.connection = Connection(context, self.route, self.local, peer, rtt, now)
+            self.connection.is_ours = self._origin is Origin.OURS
             context.lifecycle.handle_opened(self.connection, accepted=False)
             self.finish()
         else:
             parameters = Greeting(client=self.local.pack(), server=packed)
             channel = TlsChannel(context, self._handshakes, credentials, self, parameters)
             self.connection = Connection(context, self.route, self.local, peer, rtt, now, channel)
+            self.connection.is_ours = self._origin is Origin.OURS
 
     def _send(self, now: float) -> None:
-        kind, body = datagrams.HELLO, bytes(handshake.HELLO_PADDING)
+        self._context.timers.arm(self._timer, now + self._retry)
         if self._cookie:
-            kind, body = datagrams.CONFIRM, self._cookie + self.local.pack()
+            self._confirm()
+        else:
+            self._send_step(datagrams.HELLO, bytes(handshake.HELLO_PADDING))
+
+    def _confirm(self) -> None:
+        """Go on only with a server that we may talk to, which is asked anew at each try."""
+        context, previous = self._context, self._origin
+        origin = self._origin = context.host.identify(self.route.address, self.route.source)
+        if trust.allows(origin, self._credentials, context.config):
+            self._send_step(datagrams.CONFIRM, self._cookie + self.local.pack())
+        elif origin is Origin.NO_SOCKET and previous is not origin:
+            self._cookie = b""  # it has most likely just closed, which a new start will show
+            self._send_step(datagrams.HELLO, bytes(handshake.HELLO_PADDING))
+        else:
+            declining = replace(self.local, worker_id=b"", declines=True)
+            self._send_step(datagrams.CONFIRM, self._cookie + declining.pack())
+            self.fail(trust.explain("the server", origin, self._credentials))
+
+    def _send_step(self, kind: int, body: bytes) -> None:
         datagram = handshake.pack(kind, self.local.connection_id, body)
         self._context.link.send(datagram, self.route.address, self.route.source)
-        self._context.timers.arm(self._timer, now + self._retry)
 
     def _handle_timer(self, now: float) -> None:
         if self.connection is None:

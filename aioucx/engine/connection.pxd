@@ -19,7 +19,7 @@ cdef Py_ssize_t BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, SENT, TAG_CHANNEL
 cdef class Connection:
     cdef public object id, peer, route, unreported_reset, migration, port_check, holder
     cdef public object cause, loss, listener, name
-    cdef public bint end_reported, aborted, dropped_unread, read_out, screened, cut_off
+    cdef public bint end_reported, aborted, dropped_unread, read_out, screened, is_ours, cut_off
     cdef readonly object tls, local, selection, state, resets, closing
     cdef readonly tuple address
     cdef readonly Counters counters

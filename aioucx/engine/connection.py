@@ -64,6 +64,7 @@ class Connection:
         unread: True, at least, whenever `try_recv` may succeed.
         tls: Its TLS handshakes and sessions, if it has TLS.
         screened: Whether the peer was let in by its address, so that only its port may change.
+        is_ours: Whether the peer has been our own user or root, on this host, at each address.
         migration: Set while another address claims to be the peer's.
         port_check: Set while the network says that the peer's port is closed.
         listener: The one that it came through, if any.
@@ -92,6 +93,7 @@ class Connection:
         "generation",
         "holder",
         "id",
+        "is_ours",
         "listener",
         "local",
         "loss",
@@ -136,7 +138,7 @@ class Connection:
         self.loss: Error | None = None
         self.unreported_reset: Error | None = None
         self.end_reported = self.aborted = self.dropped_unread = False
-        self.read_out = self.screened = self.cut_off = False
+        self.read_out = self.screened = self.is_ours = self.cut_off = False
         self.listener: Listener | None = None
         self.resets = Resets(self)
         self.closing = Closing(self, context.timers, context.config.close_timeout)
@@ -242,6 +244,10 @@ class Connection:
     @property
     def peer_certificate(self) -> dict[str, Any] | None:
         return None if self.tls is None else self.tls.peer_certificate
+
+    @property
+    def is_authenticated(self) -> bool:
+        return self.is_ours or bool(self.peer_certificate)  # an unverified one is empty
 
     @property
     def cipher(self) -> tuple[str, str, int] | None:

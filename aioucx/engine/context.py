@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from aioucx.config import Config
 from aioucx.counters import Counters
@@ -12,6 +12,7 @@ from aioucx.engine.guard import Event
 from aioucx.engine.keepalive_group import KeepaliveGroup
 from aioucx.engine.observe.tracer import Recorder, Tracer
 from aioucx.engine.timers import Timer, Timers
+from aioucx.engine.trust import Origin
 from aioucx.errors import Error
 from aioucx.protocol import credit
 from aioucx.protocol.flow import FLOOR
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 class Host(Protocol):
     """Whoever runs an engine: the runtime's driver, or a simulator.
 
-    The first two methods are called from inside a command, and must give none. The guard calls
+    The first three methods are called from inside a command, and must give none. The guard calls
     the others on its way out, so they may.
     """
 
@@ -43,6 +44,9 @@ class Host(Protocol):
 
     def request_transmit(self) -> None:
         """Call `Engine.transmit` soon."""
+
+    def identify(self, address: Address, source: Any) -> Origin:
+        """Whose socket gets what we send to this address."""
 
     def check_caller(self) -> bool:
         """Raise if this thread may not use the engine now. Say whether it always may."""

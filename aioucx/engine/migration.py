@@ -3,9 +3,10 @@
 import hashlib
 from typing import TYPE_CHECKING, Any
 
+from aioucx.engine import trust
 from aioucx.engine.context import Context
 from aioucx.engine.timers import Timer
-from aioucx.transport.link import Address
+from aioucx.transport.link import Address, format_address
 
 if TYPE_CHECKING:
     from aioucx.engine.connection import Connection
@@ -62,8 +63,9 @@ class Migration:
             return
         timeout = self._connection.path.rtt.probe_timeout
         if echo == self._number(address):
-            self._candidate, self._answered_at = (address, source, generation), now
-            self._ask_old(now)
+            if self._allows(address, self._context.host.identify(address, source)):
+                self._candidate, self._answered_at = (address, source, generation), now
+                self._ask_old(now)
         elif address != self._challenged or now >= self._challenged_at + timeout:
             self._challenged, self._challenged_at = address, now
             self._challenge(address, source)
@@ -71,6 +73,15 @@ class Migration:
     def cancel(self) -> None:
         self._timer.cancel()
         self._connection.migration = None
+
+    def _allows(self, address: Address, origin: trust.Origin) -> bool:
+        tls = self._connection.tls
+        credentials = None if tls is None else tls.credentials
+        if trust.allows(origin, credentials, self._context.config):
+            return True
+        cause = trust.explain(f"its new address {format_address(address)}", origin, credentials)
+        self._connection.log("warning", trust.REFUSED_STRANGER, cause=cause)
+        return False
 
     def _number(self, address: Address) -> int:
         digest = hashlib.blake2s(repr(address).encode(), key=self._secret, digest_size=4).digest()
@@ -102,6 +113,10 @@ class Migration:
         connection, old_name = self._connection, self._connection.name
         if (address, connection.peer.connection_id) in self._context.by_peer:
             return  # no honest peer uses an id twice
+        origin = self._context.host.identify(address, source)  # the port may have changed hands
+        if not self._allows(address, origin):
+            return
+        connection.is_ours &= origin is trust.Origin.OURS
         route = self._context.link.route(address, source)
         connection.path.neighbour.handle_move(route, now)
         connection.relocate(route, self._answered_at - self._started_at, now)

@@ -69,7 +69,7 @@ def route_back(
         route = Route(address, bound[0], ASSUMED_MTU, _OVERHEAD[family], False)
     if source is None:
         return route
-    local_host = _pinned(source)[1][0] if source else route.local_host
+    local_host = pinned_host(source) if source else route.local_host
     return Route(address, local_host, route.mtu, route.overhead, route.same_host, source)
 
 
@@ -81,6 +81,10 @@ def answer_from(pktinfo: tuple[int, int, bytes]) -> Source:
         packed, interface = _IN6_PKTINFO.unpack(data)
         return _send_from((socket.inet_ntop(socket.AF_INET6, packed), 0, 0, interface))
     return _send_from((socket.inet_ntoa(_IN_PKTINFO.unpack(data)[2]), 0))
+
+
+def pinned_host(source: Source) -> str:
+    return str(_pinned(source)[1][0])
 
 
 def is_gone(source: Source) -> bool:

@@ -2,14 +2,17 @@
 
 import contextlib
 import ipaddress
+import os
 import socket
 import sys
 from dataclasses import dataclass
 
+from aioucx.engine.trust import Origin
 from aioucx.net import linux
 from aioucx.net.io import DatagramIO
 from aioucx.net.linux import QueuedError
-from aioucx.net.routes import IP_PKTINFO, find_route
+from aioucx.net.owners import Owners, owners_for
+from aioucx.net.routes import IP_PKTINFO, Source, find_route, pinned_host
 from aioucx.transport.link import Address, Route
 
 
@@ -40,10 +43,12 @@ class UdpSocket:
             if family == socket.AF_INET6:
                 self._enable(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
             sock.bind(address)
+            self._owners: Owners | None = owners_for(sock.getsockname())
         except OSError:
             sock.close()
             raise
         self.address: Address = sock.getsockname()
+        self._uid = os.geteuid()
         size_buffers(sock, size)
         self._on_linux = sys.platform == "linux"
         offload = self._on_linux and not plain
@@ -84,6 +89,7 @@ class UdpSocket:
 
     def close(self) -> None:
         self._drops = self.drops
+        self._owners = None
         self.io.close()
         for reader in self._readers:
             reader.close()
@@ -100,6 +106,13 @@ class UdpSocket:
             OSError: There is none from this socket's address. The `strerror` is the whole cause.
         """
         return find_route(self.family, self.address, address, self._pktinfo)
+
+    def identify(self, address: Address, source: Source) -> Origin:
+        """Whose socket gets what is sent to an address."""
+        if self._owners is None:
+            return Origin.UNKNOWN
+        local = pinned_host(source) if source else self.address[0], self.address[1]
+        return self._owners.identify(local, address, self._uid)
 
     def read_errors(self) -> list[QueuedError]:
         """Take what the network, or this host, has said of our datagrams."""

@@ -13,10 +13,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import get_ident
-from typing import Protocol, TypeVarTuple
+from typing import Any, Protocol, TypeVarTuple
 
 from aioucx.config import Config
-from aioucx.engine import Buffer, Connection, Engine, Job, Operation, format_address
+from aioucx.engine import (
+    Address,
+    Buffer,
+    Connection,
+    Engine,
+    Job,
+    Operation,
+    Origin,
+    format_address,
+)
 from aioucx.errors import Error, ForkedError, PeerLostError
 from aioucx.net.udp import UdpSocket
 from aioucx.runtime import process
@@ -177,6 +186,9 @@ class Driver(ABC):
         if self.forked:
             raise ForkedError(FORKED)
         return True
+
+    def identify(self, address: Address, source: Any) -> Origin:
+        return self.system.identify(self.socket, address, source)
 
     def log(self, level: str, event: str, **fields: object) -> None:
         if self._log.wants(level, event):

@@ -8,11 +8,14 @@ from collections.abc import Callable, MutableMapping
 from functools import cache
 from typing import Any
 
+from aioucx.engine import REFUSED_STRANGER
+
 PERIOD = 10.0  # seconds
 MAX_EVENTS = 20  # of one kind in a period, as a peer can cause most of them at will
 # With errors, these reach stderr even if logging is not configured, as asyncio's own do.
-LOSSES = frozenset(
+ALWAYS_HEARD = frozenset(
     {
+        REFUSED_STRANGER,
         "messages may be lost",
         "a handler returned with messages unread, which are discarded",
         "aborting endpoints that outlast the shutdown",
@@ -37,7 +40,7 @@ class Log:
         return _logger.hasHandlers()
 
     def wants(self, level: str, event: str) -> bool:
-        is_heard = level == "error" or event in LOSSES or self.is_configured
+        is_heard = level == "error" or event in ALWAYS_HEARD or self.is_configured
         return is_heard and _logger.isEnabledFor(getattr(logging, level.upper()))
 
     def __call__(self, level: str, event: str, **fields: object) -> None:

@@ -5,8 +5,10 @@ import socket
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 from aioucx.config import Config
+from aioucx.engine import Address, Origin
 from aioucx.net import names
 from aioucx.net.names import Candidate
 from aioucx.net.udp import UdpSocket
@@ -39,6 +41,10 @@ class System:
     def source_for(self, candidate: Candidate) -> str:
         """The local address from which a peer is reached. Raises `OSError`."""
         return names.source_for(candidate)
+
+    def identify(self, udp: UdpSocket, address: Address, source: Any) -> Origin:
+        """Whose socket gets what `udp` sends to an address."""
+        return udp.identify(address, source)
 
     def host_name(self) -> str:
         return socket.gethostname()

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from aioucx.config import Config
-from aioucx.engine import Attempt, Connection, Engine, Job, Listener, Operation
+from aioucx.engine import Attempt, Connection, Engine, Job, Listener, Operation, Origin
 from aioucx.errors import Error
 from aioucx.stats import Stats
 from aioucx.testing.faults import Faults, Link
@@ -317,6 +317,9 @@ class Node:
         if self.running and not self._turn_is_due:
             self._turn_is_due = True
             self.network.call_at(self.network.now + self._latency, self._take_turn)
+
+    def identify(self, address: Address, source: Any) -> Origin:
+        return Origin.OURS
 
     def check_caller(self) -> bool:
         return True

@@ -36,6 +36,7 @@ class RefusalCode(IntEnum):
     SCREENED = 7
     NO_BUDGET = 8
     WRONG_WORKER = 9
+    STRANGER = 10  # another user or host, without TLS
 
 
 class Refusal(NamedTuple):
@@ -86,6 +87,7 @@ class Parameters:
     fc_wnd_size: int
     worker_id: bytes = b""  # from a client: the worker whose packed address it dialled
     tls: bool = False
+    declines: bool = False  # from a client: it refuses the server, and says so for the log
 
     def pack(self) -> bytes:
         return msgpack.packb({field.name: getattr(self, field.name) for field in fields(self)})
@@ -108,6 +110,7 @@ class Parameters:
             and self.flow_control in ("credit", "window", "none")
             and isinstance(self.worker_id, bytes)
             and isinstance(self.tls, bool)
+            and isinstance(self.declines, bool)
         ):
             raise MalformedError("handshake parameters out of range")
         return replace(self, **{name: _shared(getattr(self, name)) for name in _ALIKE})
