@@ -14,7 +14,8 @@ from distributed.comm.utils import from_frames, to_frames
 import aioucx
 from aioucx.integrations.dask.addresses import format_address
 from aioucx.integrations.dask.connection import Connection
-from aioucx.integrations.dask.frames import pack_frames
+from aioucx.integrations.dask.frames import Frame, pack_frames
+from aioucx.integrations.dask.records import without_gaps
 from aioucx.integrations.dask.workers import SharedWorker
 
 
@@ -76,15 +77,10 @@ class Comm(distributed.comm.core.Comm):
         Cancelling it then aborts. For a peer that is not reading, the message is copied.
         """
         self._check_writable()
-        frames = await to_frames(  # type: ignore[no-untyped-call]
-            msg,
-            self.allow_offload,
-            serializers=serializers,
-            on_error=on_error,
-            context={"sender": self.local_info, "recipient": self.remote_info}
-            | self.handshake_options,
-            frame_split_size=self.max_shard_size,
-        )
+        frames = await self._to_frames(msg, serializers, on_error)
+        # Most messages are a single frame of msgpack, which holds no array.
+        if len(frames) > 1 and (cleared := without_gaps(msg)) is not msg:
+            frames = await self._to_frames(cleared, serializers, on_error)
         self._check_writable()  # a large message is serialised in a thread, which takes time
         await self._connection.write(message := pack_frames(frames))
         return message.size
@@ -99,6 +95,18 @@ class Comm(distributed.comm.core.Comm):
 
     def closed(self) -> bool:
         return not self._finalizer.alive or self._connection.exhausted
+
+    async def _to_frames(self, msg: Any, serializers: Any, on_error: str) -> list[Frame]:
+        frames: list[Frame] = await to_frames(  # type: ignore[no-untyped-call]
+            msg,
+            self.allow_offload,
+            serializers=serializers,
+            on_error=on_error,
+            context={"sender": self.local_info, "recipient": self.remote_info}
+            | self.handshake_options,
+            frame_split_size=self.max_shard_size,
+        )
+        return frames
 
     def _check_writable(self) -> None:
         if self.closed():
