@@ -118,6 +118,8 @@ def parse_size(value: object) -> int:
 
 def parse_time(value: object) -> float:
     """Seconds. As in UCX, a bare number is in seconds and `m` means minutes."""
+    if type(value) is float and 0 <= value < math.inf:  # a call's time-out, so be quick
+        return value
     if isinstance(value, timedelta):
         value = value.total_seconds()
     terms = _NEXT_TERM.split(fold(value))

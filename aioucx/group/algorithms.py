@@ -5,21 +5,25 @@ cannot wait for each other, and are found before any data is used. Small values 
 messages, and need no others.
 """
 
+import math
+import struct
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from aioucx import objects
 from aioucx.group.exchange import Exchange, Transfer
 from aioucx.units import KIB, MIB
 
 if TYPE_CHECKING:
     from aioucx.group.reduction import Reduction
 
-RIDING_BYTES = 32 * KIB  # the most that the values of all ranks add to `agree`'s messages
-CHUNK_BYTES = MIB
-CHUNKS_UNDER_WAY = 8  # in each direction
+FAN_OUT = 8  # of the tree
+RIDING_BYTES = 128 * KIB  # the most that values add to one of `agree`'s messages
+CHUNK_BYTES = 4 * MIB  # at most. Half of that still goes by rendezvous, straight into place.
+CHUNKS_UNDER_WAY = 3  # in each direction
+
+_RECORD = struct.Struct("<IQ?")  # a rank, the size of its value, and whether the value follows
 
 Encoded = bytes | bytearray
 Items = Any
@@ -30,36 +34,49 @@ class MismatchError(ValueError):
     """The ranks have not all made the same call."""
 
 
-async def agree(exchange: Exchange, call: str, rider: object = None) -> list[Any]:
-    """Check that all ranks make this call, and return each one's rider.
+async def agree(
+    exchange: Exchange,
+    call: str,
+    rider: Encoded = b"",
+    merge: Callable[[list[Encoded]], Encoded] = b"".join,
+) -> Encoded:
+    """Check that all ranks make this call, and return what `merge` makes of their riders.
 
-    This is Bruck's allgather: the number of ranks that each has heard of doubles with each step.
+    They go up a tree, and the result comes down from rank 0. That takes the fewest messages,
+    which counts where ranks share cores, and a wide tree takes few steps.
     """
-    rank, size = exchange.rank, exchange.size
-    riders = [rider]  # of this rank, and of those before it
-    while (distance := len(riders)) < size:
-        [message] = objects.encode([call, riders[: size - distance]])
-        exchange.send(rank + distance, message)
-        their_call, theirs = objects.decode(await exchange.recv(rank - distance))
-        if their_call != call:
-            other = (rank - distance) % size
-            raise MismatchError(f"rank {rank} called {call}, but rank {other} called {their_call}")
-        riders += theirs
-    return riders[rank::-1] + riders[:rank:-1]
+    rank, heading = exchange.rank, call.encode() + b"\n"
+    children = range(rank * FAN_OUT + 1, min((rank + 1) * FAN_OUT + 1, exchange.size))
+    riders = [rider]
+    for child in children:
+        message = await exchange.recv(child)
+        if not message.startswith(heading):
+            theirs = message.partition(b"\n")[0].decode(errors="replace")
+            raise MismatchError(f"rank {rank} called {call}, but rank {child} called {theirs}")
+        riders.append(message[len(heading) :])
+    result = merge(riders) if children else rider
+    if rank:
+        parent = (rank - 1) // FAN_OUT
+        exchange.send(parent, heading + result)
+        result = await exchange.recv(parent)
+    for child in children:
+        exchange.send(child, result)
+    return result
 
 
 async def broadcast(exchange: Exchange, call: str, data: Encoded, root: int) -> Encoded:
     """A large value is scattered in blocks, which the ranks then pass to each other."""
     leads = exchange.rank == root
-    rider = data if len(data) <= RIDING_BYTES else len(data)
-    rider = (await agree(exchange, call, rider if leads else None))[root]
-    if not isinstance(rider, int):
-        return bytes(rider)
-    data = data if leads else bytearray(rider)
+    rider = _record(root, data, len(data) <= RIDING_BYTES) if leads else b""
+    size, content = _records(await agree(exchange, call, rider))[root]
+    if content is not None:
+        return content
+    data = data if leads else bytearray(size)
     blocks = _Blocks(exchange, memoryview(data))
     if leads:
         for offset in range(1, exchange.size):
-            await _swap(exchange, root + offset, blocks.chunks(offset, offset + 1), root, [])
+            for chunk in blocks.chunks(offset, offset + 1):
+                exchange.send(root + offset, chunk)
     else:
         await _swap(exchange, root, [], root, blocks.chunks(0, 1))
     await _share_blocks(exchange, blocks, has_all=root)
@@ -68,12 +85,12 @@ async def broadcast(exchange: Exchange, call: str, data: Encoded, root: int) -> 
 
 async def allgather(exchange: Exchange, call: str, data: Encoded) -> list[Encoded]:
     """Small values ride, and each large one goes straight to every rank."""
-    rides = len(data) * exchange.size <= RIDING_BYTES
-    riders = await agree(exchange, call, data if rides else None)
-    outgoing = {} if rides else dict.fromkeys(range(exchange.size), data)
-    sources = [rank for rank, rider in enumerate(riders) if rider is None]
-    large = await _deliver(exchange, outgoing, sources)
-    return [large.get(rank, rider) for rank, rider in enumerate(riders)]
+    ranks, rides = range(exchange.size), len(data) * exchange.size <= RIDING_BYTES
+    records = _records(await agree(exchange, call, _record(exchange.rank, data, rides)))
+    values = {rank: content for rank, (_, content) in records.items() if content is not None}
+    outgoing = {} if rides else dict.fromkeys(ranks, data)
+    values |= await _deliver(exchange, outgoing, [rank for rank in ranks if rank not in values])
+    return [values[rank] for rank in ranks]
 
 
 async def deliver(
@@ -85,15 +102,30 @@ async def deliver(
 
 
 async def allreduce(exchange: Exchange, call: str, reduction: "Reduction") -> None:
-    """Every rank reduces a small array in the same order. Of a large one, each reduces a block."""
+    """A small array is reduced on its way up the tree. Of a large one, each rank takes a block."""
     items = reduction.items
-    if items.nbytes * exchange.size <= RIDING_BYTES:
-        reduction.reduce_all(await agree(exchange, call, reduction.to_bytes()))
+    if items.nbytes <= RIDING_BYTES:
+        reduction.set_bytes(await agree(exchange, call, reduction.to_bytes(), reduction.merge))
         return
     await agree(exchange, call)
     blocks = _Blocks(exchange, items)
     await _reduce_blocks(exchange, blocks, reduction)
     await _share_blocks(exchange, blocks)
+
+
+def _record(rank: int, data: Encoded, rides: bool) -> bytes:
+    return _RECORD.pack(rank, len(data), rides) + (data if rides else b"")
+
+
+def _records(riders: Encoded) -> dict[int, tuple[int, Encoded | None]]:
+    """By rank, the size of its value, and the value if that has come along."""
+    records, start = {}, 0
+    while start < len(riders):
+        rank, size, rides = _RECORD.unpack_from(riders, start)
+        start += _RECORD.size
+        records[rank] = size, riders[start : start + size] if rides else None
+        start += size if rides else 0
+    return records
 
 
 async def _deliver(
@@ -125,8 +157,9 @@ class _Blocks:
 
     def _cut(self, first_rank: int, end_rank: int) -> list[Items]:
         start, stop = (len(self._items) * rank // self._size for rank in (first_rank, end_rank))
-        step = CHUNK_BYTES // self._items.itemsize
-        return [self._items[at : min(at + step, stop)] for at in range(start, stop, step)]
+        items = self._items[start:stop]
+        count, length = math.ceil(items.nbytes / CHUNK_BYTES), len(items)
+        return [items[length * n // count : length * (n + 1) // count] for n in range(count)]
 
 
 def _halvings(size: int) -> list[tuple[int, int]]:

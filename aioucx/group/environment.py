@@ -33,6 +33,7 @@ LAUNCHERS = (
     Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID",)),
     Launcher("SLURM_PROCID", "SLURM_NTASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID")),
 )
+_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ def find_place(rank: object, size: object, address: object, environ: Mapping[str
         return Place(number, count, ("127.0.0.1", 0), job)  # it meets nobody
     found = _exported_address(variables) if address is None else _given_address(address)
     return Place(number, count, found, job)
+
+
+def ranks_share_cores(environ: Mapping[str, str]) -> bool:
+    """Whether the launcher says that it has put more ranks on this host than it has cores."""
+    counts = (units.unquote(environ.get(name, "")) for name in _LOCAL_SIZES)
+    return any(count.isdecimal() and int(count) > (os.cpu_count() or 1) for count in counts)
 
 
 def report_failed_rank(rank: int) -> None:

@@ -1,11 +1,13 @@
 """One rank of a group, from joining to leaving. Both APIs' `Group` is a thin cover for this."""
 
 import contextlib
+import dataclasses
+import functools
 import math
 import operator
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from aioucx import objects, units
 from aioucx.config import Config
@@ -13,11 +15,14 @@ from aioucx.errors import EndpointClosedError, PeerLostError
 from aioucx.group import algorithms, health
 from aioucx.group.algorithms import Encoded, MismatchError
 from aioucx.group.calls import Calls, Endpoint, Interrupted, Worker, flush_all
-from aioucx.group.environment import find_place
+from aioucx.group.environment import find_place, ranks_share_cores
 from aioucx.group.exchange import Exchange, RankEnded
 from aioucx.group.health import Failure, Health
 from aioucx.group.meeting import Meeting, Mesh, bind
 from aioucx.group.mirror import Mirror
+
+if TYPE_CHECKING:
+    from aioucx.group.reduction import Reduction
 
 Result = TypeVar("Result")
 Timeout = float | str | None
@@ -46,6 +51,8 @@ class Member:
         self._calls = calls
         self._mirror = mirror
         self._ranks = {endpoint.uid: rank for rank, endpoint in self._endpoints.items()}
+        for rank, endpoint in self._endpoints.items():
+            endpoint.name = f"rank {rank} at {endpoint.name}"
         self._health = Health(calls, self._peers)
         self._number = 0  # of the last collective that was called
         self._pid = os.getpid()
@@ -57,6 +64,9 @@ class Member:
         if config is not None and not isinstance(config, Config):
             raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
         place, config = find_place(rank, size, address, os.environ), config or Config()
+        if config.poll_time == "auto" and ranks_share_cores(os.environ):
+            # A rank that spins would keep the core from the one that it waits for.
+            config = dataclasses.replace(config, poll_time=0)
         meeting = Meeting(calls, place, config, seconds(timeout))
         with contextlib.ExitStack() as on_failure:
             workers = []
@@ -148,10 +158,8 @@ class Member:
         return _decoded(await self._run("alltoall()", timeout, algorithm))
 
     async def allreduce(self, array: object, op: str, timeout: float) -> None:
-        from aioucx.group.reduction import Reduction
-
         self._number += 1
-        reduction = Reduction(array, op)
+        reduction = _reduction_type()(array, op)
 
         def algorithm(exchange: Exchange, call: str) -> Awaitable[None]:
             return algorithms.allreduce(exchange, call, reduction)
@@ -283,6 +291,14 @@ def seconds(timeout: Timeout) -> float:
         return math.inf if timeout is None else units.parse_timeout(timeout)
     except ValueError as error:
         raise ValueError(f"timeout={timeout!r}: {error}") from None
+
+
+@functools.cache
+def _reduction_type() -> type["Reduction"]:
+    """NumPy is loaded only for an `allreduce`."""
+    from aioucx.group.reduction import Reduction
+
+    return Reduction
 
 
 def _encoded(value: object) -> bytearray:

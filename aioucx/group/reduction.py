@@ -49,12 +49,16 @@ class Reduction:
     def to_bytes(self) -> bytes:
         return bytes(buffers.readable(self.items))
 
-    def reduce_all(self, arrays: list[bytes]) -> None:
-        """Make the items the result for all ranks' arrays."""
+    def set_bytes(self, data: bytes | bytearray) -> None:
+        self.items[:] = np.frombuffer(data, self.items.dtype)
+
+    def merge(self, arrays: list[bytes | bytearray]) -> bytes:
+        """The bytes of the result, from those of several arrays."""
         dtype = self.items.dtype
         rows = np.frombuffer(b"".join(arrays), dtype).reshape(len(arrays), len(self.items))
         with np.errstate(all="ignore"):
             self.items[:] = self._function.reduce(rows, dtype=dtype.type)
+        return self.to_bytes()
 
     def combine(self, target: Array, other: Array) -> None:
         with np.errstate(all="ignore"):

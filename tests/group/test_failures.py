@@ -78,7 +78,19 @@ async def test_a_killed_rank_is_named_and_not_those_that_leave_because_of_it(sur
 
     own_endpoint, *errors = await outcomes(groups, work)
     assert_all_name(errors, "rank 3 was lost")
-    assert "rank 3" in " ".join([str(own_endpoint), *getattr(own_endpoint, "__notes__", [])])
+    assert_all_name([own_endpoint], "rank 3 at 127.0.0.1")
+
+
+async def test_the_endpoints_of_a_failed_rank_deliver_and_then_give_the_cause(make_group):
+    first, second, third = await make_group(3)
+    await third[1].send(b"last words")
+    await fail(third, KeyError())
+    assert (await second[2].recv()).data == b"last words"
+    with pytest.raises(PeerLostError, match="rank 2 failed: KeyError"):
+        async with second:
+            await second[2].recv()
+    with pytest.raises(PeerLostError, match="rank 2 failed: KeyError"):
+        await first[1].recv()
 
 
 @pytest.mark.parametrize("api", ["asyncio", pytest.param("blocking", marks=pytest.mark.slow)])

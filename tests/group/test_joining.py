@@ -61,6 +61,15 @@ def test_a_malformed_address_is_named(address):
         find_place(0, 2, address, {})
 
 
+@pytest.mark.parametrize(
+    ("ranks", "given", "used"), [("1", "auto", "auto"), ("9999", "auto", 0), ("9999", 0.001, 0.001)]
+)
+async def test_ranks_that_share_cores_poll_only_if_told_to(join, monkeypatch, ranks, given, used):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
+    group = await join(rank=0, size=1, config=Config(poll_time=given))
+    assert group[0].worker.config.poll_time == used
+
+
 async def test_a_lone_rank_needs_no_address(join):
     assert await (await join(rank=0, size=1)).allgather("alone") == ["alone"]
 
