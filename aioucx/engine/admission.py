@@ -140,7 +140,10 @@ class Admission:
         if (verdict := self._cookies.verdict(client_id)) is None:
             verdict = refusal
             if verdict is None and not self._handshakes.make_room(now):
-                return  # it will confirm again
+                cookie = self._cookies.make(request.address, client_id, now)
+                wait = handshake.pack_wait(client_id, cookie, self._handshakes.finished)
+                context.link.send(wait, request.address, request.source)
+                return
             if verdict is None and (problem := context.admit()) is not None:
                 verdict = Refusal(RefusalCode.NO_BUDGET, problem)
             self._cookies.spend(client_id, verdict or REPLAYED)

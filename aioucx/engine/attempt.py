@@ -24,6 +24,7 @@ from aioucx.wire.greeting import Greeting
 from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters, Refusal, RefusalCode
 
 FIRST_RETRY = 0.05  # seconds
+LONGEST_WAIT = 2.0  # seconds between tries while a busy server says to wait
 MAX_HANDSHAKES = 64  # with one address, as thousands at once drown in their own retries
 
 
@@ -59,6 +60,7 @@ class Attempt(Operation):
         self._cookie = b""
         self._origin: Origin | None = None  # of the server, as of our last CONFIRM
         self._retry = FIRST_RETRY
+        self._server_progress = 0  # as last told, while we wait for our turn
         self._asked_at = 0.0  # when the current step was first tried
         self._admitted = False
 
@@ -83,6 +85,9 @@ class Attempt(Operation):
             self._open(body, now)
         elif len(body) != COOKIE_SIZE:
             raise MalformedError("a challenge without a cookie")
+        elif code:
+            self._cookie = body
+            self._handle_wait(code, now)
         else:
             first, self._cookie = not self._cookie, body
             if first:  # a later cookie waits for the next retry, so that duplicates start no storm
@@ -131,6 +136,13 @@ class Attempt(Operation):
     def _explain(self, cause: str) -> str:
         return f"cannot connect to {format_address(self.route.address)}: {cause}"
 
+    def _handle_wait(self, progress: int, now: float) -> None:
+        """The server is busy with other handshakes. While those finish, we do not time out."""
+        if progress != self._server_progress:
+            self._server_progress = progress
+            self._timeout.start(self._context.config.connect_timeout, now)
+        self._retry = max(self._retry, self._longest_retry() / 4)
+
     def _open(self, packed: bytes, now: float) -> None:
         context, credentials, peer = self._context, self._credentials, Parameters.unpack(packed)
         rtt = now - self._asked_at
@@ -174,12 +186,22 @@ class Attempt(Operation):
 
     def _handle_timer(self, now: float) -> None:
         if self.connection is None:
-            self._retry = min(2 * self._retry, MAX_PROBE_INTERVAL)
+            self._retry = min(2 * self._retry, self._longest_retry())
+            if self._server_progress:  # the wait is no part of the round trip
+                self._asked_at = now
             self._send(now)
+
+    def _longest_retry(self) -> float:
+        if not self._server_progress:
+            return MAX_PROBE_INTERVAL
+        spread = 1 - self.local.connection_id % 256 / 512  # so that a crowd does not come in waves
+        return spread * min(LONGEST_WAIT, self._context.config.connect_timeout / 3)
 
     def _handle_timeout(self, now: float) -> None:
         self.timed_out = True
-        problem = "no answer" if self.connection is None else "the TLS handshake did not finish"
+        problem = "its queue of handshakes did not move" if self._server_progress else "no answer"
+        if self.connection is not None:
+            problem = "the TLS handshake did not finish"
         self.fail(f"{problem} within connect_timeout={self._context.config.connect_timeout:g} s")
 
 

@@ -61,6 +61,12 @@ def pack(kind: int, client_id: int, body: Buffer) -> bytes:
     return datagrams.pack(kind, VERSION, client_id, MAGIC, body=body)
 
 
+def pack_wait(client_id: int, cookie: bytes, finished: int) -> bytes:
+    """A CHALLENGE that says to wait. Its ACK field changes with `finished`, and is not 0."""
+    ack = finished % datagrams.WRAP + 1
+    return datagrams.pack(datagrams.CHALLENGE, VERSION, client_id, MAGIC, ack, body=cookie)
+
+
 def pack_reason(reason: str) -> bytes:
     """The text of a refusal, an abort or a faulty end."""
     return reason.encode(errors="replace")[:MAX_REASON_SIZE]

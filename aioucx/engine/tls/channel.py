@@ -143,7 +143,7 @@ class TlsChannel:
         self.peer_certificate, self.cipher = session.tls.getpeercert(), session.tls.cipher()
         if accepted:
             session.greet(self._parameters)
-        self._handshakes.forget(self._connection)
+        self._handshakes.handle_finished(self._connection)
         self.sponsor = None
         self._connection.change_state(Trigger.SECURED)
         self._context.lifecycle.handle_opened(self._connection, accepted)
@@ -184,7 +184,7 @@ class TlsChannel:
 
     def postpone_abort(self) -> bool:
         """Whether the peer's ABORT waits for a step, which may read the alert that explains it."""
-        self._session.aborted = self._session.awaits_later_step
+        self._session.aborted = self._session.may_hold_alert
         return self._session.aborted
 
     def handle_end(self, error: Error) -> None:

@@ -28,10 +28,12 @@ class Handshakes:
 
     Attributes:
         unopened: How many connections, in or out, the application has yet to be given.
+        finished: How many have been given to it.
     """
 
     def __init__(self, context: Context) -> None:
-        self.unopened = 0
+        self.unopened = self.finished = 0
+        self._finished_at = -math.inf  # the last of them, on the protocol clock
         self._context = context
         self._steps: OrderedDict[TlsSession, None] = OrderedDict()
         self._clients: OrderedDict[Connection, float] = OrderedDict()  # by the protocol clock
@@ -45,12 +47,19 @@ class Handshakes:
         return bytearray(PLAINTEXT_SIZE)
 
     def make_room(self, now: float) -> bool:
-        """Say whether another client may begin. If not, one that is under way will soon end."""
+        """Say whether another client may begin. One that stands still gives up its place.
+
+        In a crowd everyone is slow, and ending a handshake would waste the work done for it. So
+        one that has begun stays while it waits for us, or while others finish.
+        """
         clients = self._clients
         if not clients or (len(clients) < MAX_UNFINISHED and self._context.pool.free >= FLOOR):
             return True
         oldest, began = next(iter(clients.items()))
-        if self._context.timers.clock(now) < began + SAFE_TIME:
+        assert oldest.tls is not None and oldest.tls.session is not None
+        session = oldest.tls.session
+        since = max(began, self._finished_at) if session.heard else began
+        if session in self._steps or self._context.timers.clock(now) < since + SAFE_TIME:
             return False
         self._reject(oldest, BUSY)
         return True
@@ -58,6 +67,11 @@ class Handshakes:
     def add(self, connection: "Connection", now: float) -> None:
         self._clients[connection] = self._context.timers.clock(now)
         self._context.timers.arm(self._expiry_timer, now + self._time_limit)
+
+    def handle_finished(self, connection: "Connection") -> None:
+        self.finished += 1
+        self._finished_at = self._context.timers.clock(self._context.now)
+        self.forget(connection)
 
     def forget(self, connection: "Connection") -> None:
         """It has opened, or never will."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from aioucx.engine.tls.handshakes import Handshakes
 
 MAX_HANDSHAKE = 256 * 1024  # bytes from the peer; OpenSSL takes a chain of up to 100 KiB
+MAX_ALERT = 64  # bytes of an alert and a ChangeCipherSpec; any flight is longer
 _ALERTS = {
     "unknown ca": "it does not know the authority behind our certificate",
     "certificate expired": "our certificate has expired",
@@ -87,11 +88,11 @@ class TlsSession(Sink):
         return self._channel.credentials.context.sni_callback is not None
 
     @property
-    def awaits_later_step(self) -> bool:
-        """Whether a step other than the first is due or under way."""
+    def may_hold_alert(self) -> bool:
+        """Whether a step other than the first is under way, or is due and may read an alert."""
         if self._tls is None or self._shaken:
             return False
-        return self._stepping or bool(self._unread)
+        return self._stepping or 0 < len(self._unread) <= MAX_ALERT
 
     def feed(self, data: bytearray, start: int, end: int) -> None:
         """Take the next bytes of the stream."""

@@ -7,7 +7,7 @@ from aioucx.config import Config
 from aioucx.engine.tls.handshakes import MAX_EXPIRED, MAX_UNFINISHED, SAFE_TIME, Handshakes
 from aioucx.engine.tls.session import MAX_HANDSHAKE, TlsSession
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Node
+from aioucx.testing.simulator import Network, Node
 from aioucx.wire import datagrams
 from tests.certificates import key_file
 from tests.simulation import pools
@@ -152,3 +152,41 @@ def test_a_client_names_a_handshake_that_does_not_finish():
     assert "the TLS handshake did not finish within connect_timeout=10 s" in str(dial.error)
     scene.run()
     assert not unfinished(scene)
+
+
+def test_a_crowd_that_outlasts_connect_timeout_gets_in_and_no_handshake_is_wasted(monkeypatch):
+    monkeypatch.setattr("aioucx.engine.tls.handshakes.MAX_UNFINISHED", 8)
+    network, config = Network(), Config(key_file=key_file(), connect_timeout=4)
+    server, start = Node(network, config, latency=0.1, reads=1000), network.now  # a slow one
+    dials = [Node(network, config).connect(server.address) for _ in range(60)]
+    assert network.run(30, until=lambda: all(dial.done for dial in dials))
+    assert [dial.error for dial in dials] == [None] * 60
+    assert network.now - start > 2 * config.connect_timeout
+    assert ("info", "refused") not in server.logged
+
+
+def test_a_client_that_is_told_to_wait_times_out_if_no_handshake_finishes(monkeypatch):
+    monkeypatch.setattr(Handshakes, "make_room", lambda self, now: not self.finished)
+    scene = Scene(key_file=key_file())
+    dial = scene.finish(scene.client.connect(scene.server.address), 11)
+    assert "its queue of handshakes did not move" in str(dial.error)
+
+
+@pytest.mark.parametrize("steps_done", [0, 1])
+def test_no_step_is_computed_for_a_client_that_has_given_up(monkeypatch, steps_done):
+    scene, steps, step = Scene(key_file=key_file()), Counter(), TlsSession.step
+
+    def noted_step(self):
+        steps[self._channel.credentials.server_side] += 1
+        return step(self)
+
+    monkeypatch.setattr(TlsSession, "step", noted_step)
+    dial = scene.client.connect(scene.server.address)
+    scene.wait(lambda: steps[False] > steps_done)
+    scene.server.freeze()
+    scene.run(0.01)
+    scene.client.run(dial.cancel)
+    scene.run(0.01)
+    scene.server.thaw()
+    scene.run()
+    assert (steps[True], unfinished(scene)) == (steps_done, 0)
