@@ -62,11 +62,12 @@ cdef class AddressBook:
 
 
 cdef class DatagramIO:
-    cdef readonly bytearray buffer
-    cdef readonly Py_ssize_t size
-    cdef readonly tuple sender, source
+    # A simulation's subclass sets these.
+    cdef public bytearray buffer
+    cdef public Py_ssize_t size
+    cdef public tuple sender, source
+    cdef public bint drained
     cdef readonly int buffered
-    cdef readonly bint drained
     cdef public bint gso
     cdef public object on_error
     cdef readonly object refusals, unsent

@@ -134,7 +134,6 @@ cdef class AddressBook:
         self._addresses[key], self._names[address] = address, key
 
 
-@cython.final
 cdef class DatagramIO:
     """Reads a socket, and is the `Link` that sends on it. `io.py` describes the interface."""
 

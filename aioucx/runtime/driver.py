@@ -93,6 +93,7 @@ class Driver(ABC):
         self.guard.on_reentry = self._request_deferred
         self.lifecycle = self.engine.lifecycle
         self.pump = Pump(self.engine, socket, socket.io, self.now)
+        system.handle_started(self)
 
     @property
     def closed(self) -> bool:
@@ -276,6 +277,11 @@ class Driver(ABC):
     def give_up_exit(self) -> None:
         self.defer(self.lifecycle.abort, "it was interrupted as it exited")
         self.run_exit_round()
+
+    def crash(self) -> None:
+        """A simulated host's end, which no log tells of."""
+        self._log.is_muted = True
+        self.end(self.lifecycle.abort)
 
     def handle_fork(self) -> None:
         """In the child: let go of the parent's socket."""

@@ -29,6 +29,7 @@ class Log:
     """One worker's log. A record has its fields as attributes, and as text in its message."""
 
     def __init__(self, worker: str, clock: Callable[[], float]) -> None:
+        self.is_muted = False
         self._clock = clock
         self._worker = worker
         self._period_ends = 0.0
@@ -40,6 +41,8 @@ class Log:
         return _logger.hasHandlers()
 
     def wants(self, level: str, event: str) -> bool:
+        if self.is_muted:
+            return False
         is_heard = level == "error" or event in ALWAYS_HEARD or self.is_configured
         return is_heard and _logger.isEnabledFor(getattr(logging, level.upper()))
 

@@ -5,13 +5,16 @@ import socket
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aioucx.config import Config
 from aioucx.engine import Address, Origin
 from aioucx.net import names
 from aioucx.net.names import Candidate
 from aioucx.net.udp import UdpSocket
+
+if TYPE_CHECKING:
+    from aioucx.runtime.driver import Driver
 
 
 class System:
@@ -48,6 +51,9 @@ class System:
 
     def host_name(self) -> str:
         return socket.gethostname()
+
+    def handle_started(self, driver: "Driver") -> None:
+        """A worker now runs on a socket from `bind`."""
 
 
 current = ContextVar("aioucx_system", default=System())  # noqa: B039  # it has no state

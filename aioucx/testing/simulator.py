@@ -2,25 +2,20 @@
 
 import errno
 import math
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
-from heapq import heappop, heappush
 from itertools import count
-from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from aioucx.config import Config
 from aioucx.engine import Attempt, Connection, Engine, Job, Listener, Operation, Origin
 from aioucx.errors import Error
 from aioucx.stats import Stats
-from aioucx.testing.faults import Faults, Link
-from aioucx.transport.leases import charge
+from aioucx.testing.faults import Faults
+from aioucx.testing.network import OVERHEAD, Packet, ReceiveBuffer, VirtualNetwork, split_train
 from aioucx.transport.link import Address, Route, format_address
-from aioucx.wire.datagrams import HEADER, KIND_MASK, MAX_SIZE, Buffer
-from aioucx.wire.trains import MAX_SEGMENTS
+from aioucx.wire.datagrams import Buffer
 
-OVERHEAD = 28  # bytes of IPv4 and UDP headers
 PORT = 7000
 LAN = Faults(delay=50e-6)
 
@@ -28,56 +23,21 @@ Program = Generator[Operation, None, None]
 """Application code, which yields each operation that it waits for."""
 
 
-class Header(NamedTuple):
-    segment: int
-    length: int
-    kind_and_flags: int
-    generation: int
-    connection_id: int
-    psn: int
-    ack: int
-    room: int
-
-
-class Packet(NamedTuple):
-    """One datagram on its way."""
-
-    source: Address
-    destination: Address
-    data: bytes
-
-    @property
-    def header(self) -> Header:
-        return Header(*HEADER.unpack_from(self.data))
-
-    @property
-    def kind(self) -> int:
-        return self.header.kind_and_flags & KIND_MASK
-
-
-class Network:
-    """The clock, and a `Link` for each direction between two nodes.
+class Network(VirtualNetwork[Address]):
+    """Links between nodes.
 
     Attributes:
-        links: By source and destination. Put one link under several keys to share it.
-        tap: Sees each packet that is sent, and drops it by returning false.
         mapped: The address at which others see a node, after `remap`.
         icmp: Whether a datagram to a dead node is reported to its sender.
     """
 
     def __init__(self, seed: int = 0, faults: Faults = LAN, mtu: int = 1500) -> None:
-        self.now = 1000.0  # like a monotonic clock, it does not start at zero
-        self.random = Random(seed)
-        self.faults = faults
+        super().__init__(seed, faults)
         self.mtu = mtu
         self.nodes: dict[Address, Node] = {}
-        self.links: dict[tuple[Address, Address], Link] = {}
-        self.tap: Callable[[Packet], bool] | None = None
         self.mapped: dict[Address, Address] = {}
         self.icmp = False
         self._unmapped: dict[Address, Address | None] = {}  # `None` for an address given up
-        self._events: list[tuple[float, int, Callable[[], object]]] = []
-        self._order = count()
         self._hosts = count(1)
 
     def new_address(self) -> Address:
@@ -97,16 +57,6 @@ class Network:
         inner = self._unmapped.get(address, address)
         return None if inner is None else self.nodes.get(inner)
 
-    def link(self, source: Address, destination: Address) -> Link:
-        if (source, destination) not in self.links:
-            self.links[source, destination] = Link(self.faults, self.random)
-        return self.links[source, destination]
-
-    def set_faults(self, faults: Faults) -> None:
-        self.faults = faults
-        for link in self.links.values():
-            link.faults = faults
-
     def partition(self, one: Address, other: Address) -> None:
         self.link(one, other).partitioned = self.link(other, one).partitioned = True
 
@@ -115,35 +65,13 @@ class Network:
         for link in self.links.values():
             link.partitioned = False
 
-    def call_at(self, at: float, callback: Callable[[], object]) -> None:
-        heappush(self._events, (at, next(self._order), callback))
-
-    def run(self, seconds: float, until: Callable[[], object] = bool) -> bool:
-        """Run for so long, unless the condition holds sooner. Return whether it did."""
-        events, end = self._events, self.now + seconds
-        while not until():
-            if not events or events[0][0] > end:
-                self.now = end
-                return False
-            self.now, _, callback = heappop(events)
-            callback()
-        return True
-
     def carry(self, source: Address, destination: Address, datagrams: Iterable[bytes]) -> None:
         """Put datagrams on a link, which decides their fate."""
         link = self.link(source, self._unmapped.get(destination) or destination)
         source = self.address_of(source)
-        arrivals: dict[float, list[Packet]] = {}
-        for data in datagrams:
-            packet = Packet(source, destination, data)
-            if self.tap is None or self.tap(packet):
-                for at in link.transmit(len(data), self.now):
-                    arrivals.setdefault(at, []).append(packet)
-        for at, packets in arrivals.items():
-            self.call_at(at, partial(self.deliver, *packets))
+        self.transmit(link, (Packet(source, destination, data) for data in datagrams))
 
     def deliver(self, *packets: Packet) -> None:
-        """Make packets arrive now, be they new, replayed or made up."""
         for packet in packets:
             if node := self.node_at(packet.destination):
                 node.handle_arrival(packet)
@@ -154,39 +82,6 @@ class Network:
         """Tell a packet's sender that it met a closed port."""
         if sender := self.node_at(packet.source):
             sender.call_soon(partial(sender.handle_refusal, packet))
-
-
-class ReceiveBuffer:
-    """A socket's queue in the kernel: it drops what does not fit, and may join as GRO does."""
-
-    def __init__(self, size: int, gro: bool) -> None:
-        self.size = size
-        self.used = self.drops = 0
-        self.batches: deque[tuple[Address, list[bytes]]] = deque()
-        self._gro = gro
-
-    def add(self, source: Address, data: bytes) -> None:
-        cost = charge(len(data))
-        if self.used and self.used + cost > self.size:
-            self.drops += 1
-            return
-        self.used += cost
-        if self._gro and self.batches and self.batches[-1][0] == source:
-            batch = self.batches[-1][1]
-            stride = len(batch[0])
-            if (
-                len(data) <= stride == len(batch[-1])
-                and len(batch) < MAX_SEGMENTS
-                and len(batch) * stride + len(data) <= MAX_SIZE
-            ):
-                batch.append(data)
-                return
-        self.batches.append((source, [data]))
-
-    def pop(self) -> tuple[Address, bytes]:
-        source, batch = self.batches.popleft()
-        self.used -= (len(batch) - 1) * charge(len(batch[0])) + charge(len(batch[-1]))
-        return source, b"".join(batch)
 
 
 class Node:
@@ -300,10 +195,7 @@ class Node:
         self.network.carry(self.address, address, [datagram])
 
     def send_train(self, train: bytearray, stride: int, address: Address, source: Any) -> None:
-        assert len(train) <= min(MAX_SIZE, MAX_SEGMENTS * stride), "GSO would refuse this train"
-        data = bytes(train)
-        segments = (data[at : at + stride] for at in range(0, len(data), stride))
-        self.network.carry(self.address, address, segments)
+        self.network.carry(self.address, address, split_train(train, stride))
 
     # And of its driver and host.
 
