@@ -33,6 +33,7 @@ nav:
       - how-to/tls.md
       - how-to/rpc.md
       - how-to/pubsub.md
+      - how-to/deploy.md
       - how-to/groups.md
       - how-to/arrays.md
       - how-to/types.md

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from aioucx.cli.calibrate.command import calibrate
+from aioucx.cli.call import CONTEXT_SETTINGS, call
 from aioucx.cli.console import print_error, print_warning
 from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 for command in (info, perftest, calibrate, incast, trace):
     app.command()(command)
+app.command(context_settings=CONTEXT_SETTINGS)(call)
 app.command(context_settings=SETTINGS)(run)
 
 

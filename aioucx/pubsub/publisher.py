@@ -1,18 +1,21 @@
-"""The publisher: a bounded queue for each subscriber, and a task that sends it in batches."""
+"""The publisher: routes each event to its subscribers' feeds, and keeps the retained ones."""
 
-import asyncio
-import contextlib
 import logging
 import threading
-from collections import deque
 from ssl import SSLContext
-from time import monotonic
 from typing import Any
 
 import aioucx
-from aioucx import service
 from aioucx.pubsub import wire
+from aioucx.pubsub.backlog import EVENT_COST
+from aioucx.pubsub.feed import Feed
+from aioucx.pubsub.monitoring import Snapshot, Stats
 from aioucx.pubsub.routes import Routes
+from aioucx.services import arguments
+from aioucx.services.messages import KIND_BITS, NUMBER_BITS, ProtocolError, decode, unexpected
+from aioucx.services.server import MAX_GREETING, Service
+from aioucx.services.tasks import spawn
+from aioucx.units import format_size
 
 _LINGER = 0.001  # seconds for which events gather, while each turn of the loop brings more
 
@@ -32,147 +35,182 @@ async def serve(
         port: The port to listen on. 0 picks a free one.
         backlog: How many events may wait for one subscriber, here and again at its end, before
             the oldest are lost.
-        config: The worker's settings.
+        config: The worker's settings. `recv_budget` bounds the bytes of each backlog, and of the
+            retained events.
         ssl: As for `aioucx.listen`.
     """
-    publisher = Publisher(service.positive(backlog, "backlog"))
+    config = arguments.checked_config(config)
+    publisher = Publisher(arguments.positive(backlog, "backlog"), config)
     return await publisher._listen(host, port, config, ssl)  # noqa: SLF001
 
 
-class Publisher(service.Service):
+class Publisher(Service):
     """What `serve` returns. Leaving `async with` shuts it down, which sends what is queued."""
 
-    def __init__(self, backlog: int) -> None:
+    def __init__(self, backlog: int, config: aioucx.Config) -> None:
         super().__init__(logging.getLogger("aioucx.pubsub"), wire.SUBSCRIBE, wire.NAME)
         self._backlog = backlog
-        self._feeds: set[_Feed] = set()
-        self._routes = Routes[_Feed]()
-        self._loop = asyncio.get_running_loop()
+        self._budget = config.recv_budget
+        self._sends_at_once = config.progress == "thread"  # as the loop may not be back for long
         self._thread = threading.get_ident()
+        self._feeds: dict[Feed, None] = {}
+        self._routes = Routes[Feed]()
+        self._retained: dict[str, bytes] = {}  # by topic, in the order of publishing
+        self._retained_size = 0
+        self._published = 0
+        self._dropped = 0  # for subscribers that have left
         self._gathered = 0  # events since the feeds were last woken
-        self._due: set[_Feed] = set()
+        self._due: dict[Feed, None] = {}
 
-    def publish(self, topic: str, value: object) -> None:
+    def publish(self, topic: str, value: object, *, retain: bool = False) -> None:
         """Queue an event for each subscriber to a prefix of `topic`. It never waits.
 
-        The value is encoded once, at once, so it may be changed afterwards.
+        The value is encoded once, at once, so it may be changed afterwards. With `retain`, the
+        event also replaces the topic's retained one, which later subscribers get first.
 
         Raises:
+            ValueError: The retained events would exceed `recv_budget`. Nothing is published.
             EndpointClosedError: The publisher is shut down, or shutting down.
         """
-        if threading.get_ident() != self._thread:
-            raise RuntimeError("a publisher belongs to its loop: use loop.call_soon_threadsafe")
+        self._check_thread()
         if self._stopping:
             raise aioucx.EndpointClosedError(f"the publisher on port {self.port} is shut down")
         wire.check_topic(topic)
-        feeds = self._routes.find(topic)
-        # Encoded apart, so that a value that a subscriber cannot read costs it no other event.
-        event = service.encode((topic, service.encode(value)))
-        for feed in feeds:
-            feed.queue.append(event)
-            feed.offered += 1
-        self._due.update(feeds)
+        event = wire.pack_event(topic, value, retain)
+        if retain:
+            self._retain(topic, event)
+        self._published += 1
+        for feed in self._routes.find(topic):
+            feed.offer(event, topic if retain else None)
+            self._due[feed] = None
+            if self._sends_at_once:
+                feed.send_now()
         if not self._gathered:
-            self._loop.call_soon(self._wake_feeds, 0, monotonic() + _LINGER)
+            self._loop.call_soon(self._wake_feeds, 0, self._loop.time() + _LINGER)
         self._gathered += 1
 
+    def forget(self, topic: str) -> None:
+        """Drop the topic's retained event, if it has one. Subscribers are not told."""
+        self._check_thread()
+        wire.check_topic(topic)
+        self._retained_size -= _cost(self._retained.pop(topic, None))
+        for feed in self._feeds:
+            feed.backlog.forget(topic)
+
+    def stats(self) -> Stats:
+        """Its counters, and each subscriber's lag. Any thread may ask."""
+        subscribers = tuple(feed.stats() for feed in self._feeds.copy())
+        return Stats(
+            address=self._address,
+            published=self._published,
+            dropped=self._dropped + sum(each.dropped for each in subscribers),
+            retained=len(self._retained),
+            retained_bytes=self._retained_size,
+            subscribers=subscribers,
+        )
+
+    def inspect(self) -> Snapshot:
+        """Its subscribers, the furthest behind first. Print it. Any thread may ask."""
+        stats = self.stats()
+        by_lag = sorted(stats.subscribers, key=lambda each: -each.lag)
+        return Snapshot(subscribers=tuple(by_lag), stats=stats)
+
+    def _check_thread(self) -> None:
+        if threading.get_ident() != self._thread:
+            raise RuntimeError("a publisher belongs to its loop: use loop.call_soon_threadsafe")
+
+    def _retain(self, topic: str, event: bytes) -> None:
+        size = self._retained_size + _cost(event) - _cost(self._retained.get(topic))
+        if size > self._budget:
+            raise ValueError(
+                f"retaining {topic!r} would exceed recv_budget={format_size(self._budget)}: "
+                "forget some topics, or raise that setting"
+            )
+        self._retained.pop(topic, None)
+        self._retained[topic], self._retained_size = event, size
+
     def _wake_feeds(self, seen: int, deadline: float) -> None:
-        if seen < self._gathered < self._backlog // 4 and monotonic() < deadline:
+        if seen < self._gathered < self._backlog // 4 and self._loop.time() < deadline:
             self._loop.call_soon(self._wake_feeds, self._gathered, deadline)
             return
+        for feed in self._due:
+            feed.wake()
         self._gathered = 0
-        while self._due:
-            self._due.pop().wake()
+        self._due.clear()
 
     async def _serve(self, endpoint: aioucx.Endpoint, greeting: Any) -> None:
-        feed = _Feed(endpoint, self._backlog, *_checked_subscription(greeting))
-        self._feeds.add(feed)
-        for prefix in feed.prefixes:
-            self._routes.add(prefix, feed)
+        match greeting:
+            case [prefixes, int(max_size)]:
+                prefixes = _checked_prefixes(prefixes)
+            case _:
+                raise ProtocolError("the subscription is not prefixes and a size")
+        feed = Feed(endpoint, self._backlog, max_size)
+        self._feeds[feed] = None
+        self._subscribe(feed, prefixes)
+        watcher = spawn(self._watch(endpoint, feed))
         try:
+            await endpoint.send_obj(self._backlog, wire.SUBSCRIBED)
             await feed.run()
+            if watcher.done() and (violation := watcher.result()):
+                raise violation
         finally:
-            self._feeds.remove(feed)
-            for prefix in feed.prefixes:
+            watcher.cancel()
+            self._subscribe(feed, ())
+            del self._feeds[feed]
+            self._dropped += feed.backlog.lost
+
+    async def _watch(self, endpoint: aioucx.Endpoint, feed: Feed) -> ProtocolError | None:
+        """Follow what the subscriber says until it ends, and give any rule that it broke."""
+        try:
+            while True:
+                message = await endpoint.recv(max_size=MAX_GREETING)
+                kind, number = message.tag & KIND_BITS, message.tag & NUMBER_BITS
+                if kind == wire.TAKEN:
+                    feed.taken = number
+                elif kind == wire.CHANGE:
+                    self._subscribe(feed, _checked_prefixes(decode(message.data, "the change")))
+                    await endpoint.send(b"", wire.CHANGED | number)
+                else:
+                    raise unexpected(message.tag, wire.NAME)
+        except ConnectionError:
+            return None
+        except (ProtocolError, aioucx.Error) as error:
+            return ProtocolError(str(error))
+        finally:
+            self._subscribe(feed, ())
+            feed.backlog.clear()
+            feed.finish()
+
+    def _subscribe(self, feed: Feed, prefixes: tuple[str, ...]) -> None:
+        """Set a feed's prefixes, and give it the retained events that it newly wants."""
+        old, new = dict.fromkeys(feed.prefixes), dict.fromkeys(prefixes)
+        added = tuple(prefix for prefix in new if prefix not in old)
+        for prefix in old:
+            if prefix not in new:
                 self._routes.discard(prefix, feed)
+        for prefix in added:
+            self._routes.add(prefix, feed)
+        if added:
+            for topic, event in self._retained.items():
+                if topic.startswith(added) and not topic.startswith(feed.prefixes):
+                    feed.offer(event, topic, earlier=True)
+        feed.prefixes = tuple(new)
+        feed.wake()
 
     def _wind_down(self) -> None:
         for feed in self._feeds:
             feed.finish()
 
 
-def _checked_subscription(greeting: Any) -> tuple[tuple[str, ...], int]:
-    match greeting:
-        case [list(prefixes), int(max_size)]:
-            try:
-                wire.check_prefixes(prefixes)
-            except (TypeError, ValueError) as error:
-                raise service.ProtocolError(str(error)) from None
-            return tuple(prefixes), max_size
-    raise service.ProtocolError("the subscription is not prefixes and a size")
+def _cost(event: bytes | None) -> int:
+    return 0 if event is None else len(event) + EVENT_COST
 
 
-class _Feed:
-    """The events on their way to one subscriber, numbered so that it can count those lost."""
-
-    def __init__(
-        self, endpoint: aioucx.Endpoint, backlog: int, prefixes: tuple[str, ...], max_size: int
-    ) -> None:
-        self.prefixes = prefixes
-        self._endpoint = endpoint
-        self._backlog = backlog
-        self._batch_size = min(wire.BATCH_SIZE, max_size) - wire.LIST_HEADER.size
-        self.queue: deque[bytes] = deque(maxlen=backlog)
-        self.offered = 0
-        self._finishing = False
-        self._idle: asyncio.Future[None] | None = None
-
-    def finish(self) -> None:
-        """Let `run` return once the queue is sent."""
-        self._finishing = True
-        self.wake()
-
-    async def run(self) -> None:
-        endpoint, loop = self._endpoint, asyncio.get_running_loop()
-        watcher = service.spawn(self._watch())
-        try:
-            await endpoint.send_obj(self._backlog, wire.SUBSCRIBED)
-            unconfirmed = 0
-            while self.queue or not self._finishing:
-                if not self.queue:
-                    self._idle = loop.create_future()
-                    await self._idle
-                elif unconfirmed < self._backlog:
-                    tag = wire.EVENTS | (self.offered - len(self.queue)) & wire.NUMBER_BITS
-                    batch = self._take_batch(self._backlog - unconfirmed)
-                    unconfirmed += len(batch)
-                    await wire.send_events(endpoint, tag, batch)
-                else:
-                    # The transport would take far more, and keep the oldest, not the newest.
-                    await endpoint.flush()
-                    unconfirmed = 0
-        finally:
-            watcher.cancel()
-
-    def _take_batch(self, most: int) -> list[bytes]:
-        queue = self.queue
-        batch = [queue.popleft()]
-        room = self._batch_size - len(batch[0])
-        for _ in range(min(most - 1, len(queue))):
-            room -= len(queue[0])
-            if room < 0:
-                break
-            batch.append(queue.popleft())
-        return batch
-
-    async def _watch(self) -> None:
-        """A subscriber says nothing more, so whatever comes is its end."""
-        with contextlib.suppress(aioucx.Error):
-            await self._endpoint.recv(max_size=0)
-        self.queue = deque(maxlen=0)
-        self.finish()
-
-    def wake(self) -> None:
-        idle, self._idle = self._idle, None
-        if idle is not None and not idle.done():
-            idle.set_result(None)
+def _checked_prefixes(prefixes: object) -> tuple[str, ...]:
+    if not isinstance(prefixes, list):
+        raise ProtocolError("the prefixes are not a list")
+    try:
+        wire.check_prefixes(prefixes)
+    except (TypeError, ValueError) as error:
+        raise ProtocolError(str(error)) from None
+    return tuple(prefixes)

@@ -1,23 +1,20 @@
-"""The subscriber: a task reads all the time into a bounded queue, so the oldest events go first."""
+"""The subscriber, as a program sees it."""
 
 import asyncio
-import logging
-from collections import deque
 from dataclasses import dataclass
 from ssl import SSLContext
-from time import monotonic
 from typing import Any, Self
 
 import aioucx
-from aioucx import service
 from aioucx.pubsub import wire
+from aioucx.pubsub.receiver import Receiver
+from aioucx.services.arguments import checked_config
+from aioucx.services.dialing import Dialer
+from aioucx.services.messages import NUMBER_BITS, decode
+from aioucx.services.tasks import catch_up, from_finaliser, warn_unclosed
 
 _TURN = 0.001  # seconds for which a program may take events without letting newer ones in
-_TURNS_TO_CATCH_UP = 3  # of the loop: for the socket, the receive, and the queue
-_LONGEST_PAUSE = 2.0  # seconds between attempts that are refused
-_RECONNECTED = 1 << 64  # the step in the events' numbers from one connection to the next
-
-_log = logging.getLogger("aioucx.pubsub")
+_REPORT_INTERVAL = 0.1  # seconds between reports of how far the program has read
 
 
 @dataclass(slots=True)
@@ -43,17 +40,18 @@ async def subscribe(
     """Subscribe to the topics that begin with any of `prefixes`, or to all if none is given.
 
     It waits for the publisher for up to `connect_timeout`, and returns when the publisher knows
-    of the subscription. Cancelling it leaves nothing behind. `config`, `ssl` and
-    `server_hostname` are as for `aioucx.connect`.
+    of the subscription. The retained events of those topics come first. Cancelling it leaves
+    nothing behind. `config`, `ssl` and `server_hostname` are as for `aioucx.connect`, and
+    `recv_budget` bounds the bytes of unread events.
 
     Raises:
         ConnectError: The publisher cannot be reached, or refused.
     """
     wire.check_prefixes(prefixes)
-    dialer = service.Dialer(host, port, service.checked_config(config), ssl, server_hostname)
-    subscription = Subscription(dialer, prefixes or ("",))
-    await subscription._start()  # noqa: SLF001
-    return subscription
+    dialer = Dialer(host, port, checked_config(config), ssl, server_hostname)
+    receiver = Receiver(dialer, tuple(dict.fromkeys(prefixes)) or ("",))
+    await receiver.start()
+    return Subscription(receiver)
 
 
 class Subscription:
@@ -65,48 +63,80 @@ class Subscription:
     raised by every read after the last event. Leaving `async with` closes it.
     """
 
-    _reader: asyncio.Task[None]
-
-    def __init__(self, dialer: service.Dialer, prefixes: tuple[str, ...]) -> None:
-        self._dialer = dialer
-        self._prefixes = prefixes
-        self._queue: deque[tuple[int, Any]] = deque()  # numbered events, or errors in their place
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._loop = receiver.loop
         self._expected = 0  # the number after that of the last event that was given
-        self._changed = asyncio.Event()
-        self._turn_ends = self._read_at = 0.0
-        self._waiting = 0  # tasks that have taken all events
-        self._failure: Exception | None = None  # what ended the reconnecting
-        self._closed = False
+        self._turn_ends = 0.0
+        self._has_narrowed = False  # so that unwanted events may be on their way
+        self._report: asyncio.TimerHandle | None = None
 
     def __repr__(self) -> str:
-        return f"<Subscription to {self._dialer}{', closed' if self._closed else ''}>"
+        receiver = self._receiver
+        return f"<Subscription to {receiver.dialer}{', closed' if receiver.end else ''}>"
+
+    def __del__(self) -> None:
+        if self._receiver.end is None:
+            from_finaliser(self._loop, self._receiver.close)
+            warn_unclosed(self)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        if monotonic() > self._turn_ends:
+        receiver = self._receiver
+        backlog = receiver.backlog
+        if self._loop.time() > self._turn_ends:
             await self._catch_up()
-        while not self._queue:
-            await self._wait_for_events()
-        number, event = self._queue.popleft()
-        if type(event) is not list or len(event) != 2:
-            raise event if isinstance(event, Exception) else _malformed()
-        topic, data = event
-        if type(topic) is not str or type(data) is not bytes:
-            raise _malformed()
-        value = service.decode(data, "an event's value")
+        while True:
+            while not backlog:
+                await self._wait_for_events()
+            if backlog.spared_size:
+                receiver.resume()
+            number, event, _, _, _ = backlog.pop()
+            if self._report is None:
+                self._report_soon()
+            if isinstance(event, Exception):
+                raise event
+            topic, data = event
+            if not self._has_narrowed or topic.startswith(receiver.prefixes):
+                break
+            self._expected += 1
+        value = decode(data, "an event's value")
         missed, self._expected = number - self._expected, number + 1
-        return Event(topic, value, missed if missed <= wire.NUMBER_BITS else None)
+        return Event(topic, value, missed if missed <= NUMBER_BITS else None)
+
+    async def add(self, prefix: str) -> None:
+        """Also get the topics with this prefix, first their retained events.
+
+        It returns when the publisher knows, and waits for one that is away. Cancelling it only
+        stops the waiting.
+        """
+        prefixes = self._receiver.prefixes
+        if prefix not in prefixes:
+            wire.check_prefixes(prefixes := (*prefixes, prefix))
+        await self._receiver.change(prefixes)
+
+    async def remove(self, prefix: str) -> None:
+        """Undo a prefix of `subscribe` or `add`, and drop the unread events that only it wanted.
+
+        It waits as `add` does.
+
+        Raises:
+            ValueError: The subscription has no such prefix.
+        """
+        wire.check_topic(prefix, "a prefix")
+        if prefix not in (prefixes := self._receiver.prefixes):
+            raise ValueError(f"{prefix!r} is not among the prefixes {list(prefixes)!r:.200}")
+        self._has_narrowed = True
+        await self._receiver.change(tuple(each for each in prefixes if each != prefix))
 
     async def close(self) -> None:
         """Unsubscribe, discard the unread events, and end the iteration."""
-        self._queue, self._failure = deque(maxlen=0), None
-        if not self._closed:
-            self._closed = True
-            self._changed.set()
-            self._reader.cancel()
-        await asyncio.wait([self._reader])
+        self._receiver.close()
+        if self._report is not None:
+            self._report.cancel()
+        await asyncio.wait([self._receiver.task])
 
     async def __aenter__(self) -> Self:
         return self
@@ -115,95 +145,28 @@ class Subscription:
         await self.close()
 
     async def _wait_for_events(self) -> None:
-        if self._closed:
-            raise self._failure.with_traceback(None) if self._failure else StopAsyncIteration
-        self._changed.clear()
-        self._waiting += 1
+        receiver = self._receiver
+        if receiver.end is not None:
+            raise receiver.end.with_traceback(None)
+        receiver.changed.clear()
+        receiver.readers += 1
         try:
-            await self._changed.wait()
+            await receiver.changed.wait()
         finally:
-            self._waiting -= 1
-        self._turn_ends = monotonic() + _TURN
+            receiver.readers -= 1
+        self._turn_ends = self._loop.time() + _TURN
 
     async def _catch_up(self) -> None:
         """Let in what came while the program kept the loop, for no longer than it did that."""
-        now = monotonic()
-        deadline = now + (now - max(self._turn_ends, self._read_at))
-        while True:
-            for _ in range(_TURNS_TO_CATCH_UP):
-                await asyncio.sleep(0)
-            began, now = now, monotonic()
-            if self._read_at < began or now > deadline:
-                break
-        self._turn_ends = now + _TURN
+        receiver = self._receiver
+        kept_for = self._loop.time() - max(self._turn_ends, receiver.read_at)
+        await catch_up(lambda: receiver.messages_read, kept_for)
+        self._turn_ends = self._loop.time() + _TURN
 
-    async def _start(self) -> None:
-        self._reader = service.spawn(self._follow(await self._dialer.dial(self._greet)))
-        try:
-            await asyncio.sleep(0)  # A task that is cancelled before it begins cleans up nothing.
-        except asyncio.CancelledError:
-            await self.close()
-            raise
+    def _report_soon(self) -> None:
+        self._report = self._loop.call_later(_REPORT_INTERVAL, self._send_report)
 
-    async def _greet(self, endpoint: aioucx.Endpoint) -> aioucx.Endpoint:
-        request = self._prefixes, self._dialer.config.max_message_size
-        backlog = await service.greet(endpoint, wire.SUBSCRIBE, request, wire.SUBSCRIBED, wire.NAME)
-        self._queue = deque(self._queue, backlog)
-        return endpoint
-
-    async def _follow(self, endpoint: aioucx.Endpoint) -> None:
-        base = 0
-        try:
-            while True:
-                try:
-                    await self._read(endpoint, base)
-                except ConnectionError:
-                    pass  # the worker logs a loss
-                except service.ProtocolError as error:
-                    _log.warning("left the publisher at %s: %s", self._dialer, error)
-                finally:
-                    await service.part(endpoint)
-                endpoint = await self._reconnect()
-                base += _RECONNECTED
-        except Exception as error:
-            self._failure = error
-        except asyncio.CancelledError:
-            if not self._closed:
-                self._failure = aioucx.PeerLostError("the subscription's task was cancelled")
-            raise
-        finally:  # so that whatever ends this task, no iteration waits for ever
-            self._closed = True
-            self._changed.set()
-
-    async def _read(self, endpoint: aioucx.Endpoint, base: int) -> None:
-        while True:
-            try:
-                message = await endpoint.recv()
-                tag = message.tag
-                events = service.decode(message.data, "a message of events")
-            except aioucx.TruncatedError as error:
-                tag, events = error.tag, [error]
-            except aioucx.DecodeError as error:
-                raise service.ProtocolError(str(error)) from None
-            if tag & wire.KIND_BITS != wire.EVENTS or type(events) is not list:
-                raise service.unexpected(tag, "events")
-            self._queue.extend(enumerate(events, base + (tag & wire.NUMBER_BITS)))
-            self._read_at = monotonic()
-            self._changed.set()
-            if self._waiting:  # The program may take these before more push them out.
-                await asyncio.sleep(0)
-
-    async def _reconnect(self) -> aioucx.Endpoint:
-        pause, warned = service.RETRY_PAUSE, False
-        while True:
-            await asyncio.sleep(pause)
-            try:
-                return await self._dialer.dial(self._greet)
-            except OSError as error:
-                if not warned:
-                    _log.warning("still trying to subscribe again: %s", error)
-                pause, warned = min(2 * pause, _LONGEST_PAUSE), True
-
-
-def _malformed() -> aioucx.DecodeError:
-    return aioucx.DecodeError("an event is not a topic and a value")
+    def _send_report(self) -> None:
+        self._report = None
+        if not self._receiver.report(self._expected):
+            self._report_soon()

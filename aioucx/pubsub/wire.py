@@ -4,36 +4,49 @@ import struct
 from collections.abc import Sequence
 
 import aioucx
+from aioucx import objects
+from aioucx.services.messages import kind_tag
 
-VERSION = 1
+VERSION = 2
 NAME = f"publish and subscribe version {VERSION}"
 
-NUMBER_BITS = (1 << 48) - 1
-KIND_BITS = 0xFFFF << 48
-
-
-def _kind(code: int) -> int:
-    return (ord("P") << 8 | VERSION << 4 | code) << 48
-
-
-SUBSCRIBE = _kind(0)  # [prefixes, the subscriber's max_message_size]
-SUBSCRIBED = _kind(1)  # the backlog
-EVENTS = _kind(2)  # [[topic, the value's bytes], ...], with the first one's number in the tag
+# From the subscriber.
+SUBSCRIBE = kind_tag("P", VERSION, 0)  # [prefixes, its max_message_size]
+CHANGE = kind_tag("P", VERSION, 1)  # the new prefixes, with the change's number in the tag
+TAKEN = kind_tag("P", VERSION, 2)  # the tag has the number after the last event that it has read
+# From the publisher.
+SUBSCRIBED = kind_tag("P", VERSION, 3)  # the backlog
+CHANGED = kind_tag("P", VERSION, 4)  # answers the CHANGE with the same number
+EVENT = kind_tag("P", VERSION, 8)  # one event, with its number in the tag; and these bits:
+BATCH_BIT = 1 << 48  # it is a list of events, and the number is the first one's
+EARLIER_BIT = 2 << 48  # they were retained before the subscriber asked for them
 
 MAX_TOPIC = 1024  # characters, in a prefix too
 MAX_PREFIXES = 1024
-BATCH_SIZE = 32 * 1024  # bytes; a larger event travels alone
+BATCH_SIZE = 32 * 1024  # bytes; a larger event travels alone, and is not copied for that
+BATCH_OVERHEAD = 5  # bytes of msgpack for the list, and at most as many for each event
 
-LIST_HEADER = struct.Struct(">BI")  # msgpack's array 32, so that encoded events need only joining
-_LIST = 0xDD
+# An event is its value, its topic and this. So a value that a subscriber cannot read costs it no
+# other event, and a large one is decoded where it arrived, with its arrays aligned.
+_TRAILER = struct.Struct("<H?")  # the topic's size, and whether the event is retained
 
 
-async def send_events(endpoint: aioucx.Endpoint, tag: int, events: list[bytes]) -> None:
-    header = LIST_HEADER.pack(_LIST, len(events))
-    if len(events[0]) > BATCH_SIZE:
-        await endpoint.send_vectored([header, *events], tag)
-    else:
-        await endpoint.send(header + b"".join(events), tag)
+def pack_event(topic: str, value: object, retain: bool) -> bytes:
+    name = topic.encode()
+    return b"".join([*objects.encode(value), name, _TRAILER.pack(len(name), retain)])
+
+
+def unpack_event(event: object) -> tuple[str, bytes | bytearray, bool]:
+    """Its topic, its encoded value, and whether it is retained."""
+    if isinstance(event, bytes | bytearray) and (end := len(event) - _TRAILER.size) >= 0:
+        size, retained = _TRAILER.unpack_from(event, end)
+        if size <= end:
+            topic = event[end - size : end].decode(errors="replace")
+            if isinstance(event, bytes):
+                return topic, event[: end - size], retained
+            del event[end - size :]
+            return topic, event, retained
+    raise aioucx.DecodeError("an event is not a topic and a value")
 
 
 def check_topic(topic: object, name: str = "a topic") -> None:
@@ -48,3 +61,4 @@ def check_prefixes(prefixes: Sequence[object]) -> None:
         raise ValueError(f"a subscription may have {MAX_PREFIXES} prefixes, not {len(prefixes)}")
     for prefix in prefixes:
         check_topic(prefix, "a prefix")
+        str(prefix).encode()  # which a lone surrogate cannot be

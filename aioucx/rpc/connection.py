@@ -1,14 +1,15 @@
-"""One connection of a client: how many calls it may carry, and how it ends."""
+"""One connection of a client: the calls that it carries, whether its server answers, its end."""
 
 import asyncio
 import contextlib
-import itertools
-from collections import OrderedDict
-from time import monotonic
+import math
+from collections.abc import Callable
 
 import aioucx
-from aioucx import service
 from aioucx.rpc import wire
+from aioucx.services import dialing
+from aioucx.services.messages import MAX_ANSWER
+from aioucx.services.tasks import Tasks, spawn
 
 # A call that is sent to a server that has died must fail, as nobody knows whether it ran. So after
 # a silence a greeting goes first. These make the silence long beside what the greeting costs.
@@ -20,96 +21,74 @@ class Connection:
     """The calls on one endpoint. Each holds a slot of its kind until the server has ended it.
 
     Attributes:
-        numbers: One for each call.
-        round_trip: The seconds that the greeting took.
+        next_number: The lowest that no call or upload has had.
+        free: The slots for calls, and for streams.
+        load: The slots that are taken.
+        round_trip: That of the path, before any data queued on it.
+        fresh_until: Until then, the server's last answer vouches for it.
+        silence: The seconds for which an answer does that.
         retired: Whether new calls must find another connection.
         task: Ends once the endpoint is closed.
     """
 
-    def __init__(self, endpoint: aioucx.Endpoint, max_calls: int, round_trip: float) -> None:
+    def __init__(
+        self, endpoint: aioucx.Endpoint, max_calls: int, on_change: Callable[[], None]
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
         self.endpoint = endpoint
-        self.numbers = itertools.count(1)
-        self.round_trip = round_trip
+        self.next_number = 1
+        self.free = {wire.CALL: max_calls, wire.OPEN: max_calls}
+        self.load = 0
+        self.round_trip = endpoint.stats().rtt
+        self.silence = max(_LEAST_SILENCE, _SILENT_ROUND_TRIPS * self.round_trip)
+        self.fresh_until = self._loop.time() + self.silence
         self.retired = False
-        self._max_calls = max_calls
-        self._taken = {wire.CALL: 0, wire.OPEN: 0}
-        # Not semaphores, whose line takes time in its length to leave.
-        self._lines = {kind: OrderedDict[asyncio.Future[bool], None]() for kind in self._taken}
-        self._silence = max(_LEAST_SILENCE, _SILENT_ROUND_TRIPS * round_trip)
-        self._heard_at = monotonic()
-        self._cancellations: set[asyncio.Task[None]] = set()
-        self._idle = asyncio.Event()
+        self._on_change = on_change
+        self._chores = Tasks()
+        self._changed = asyncio.Event()
         self._closed = False
-        self.task = service.spawn(self._close_when_retired())
-
-    @classmethod
-    async def greet(cls, endpoint: aioucx.Endpoint) -> "Connection":
-        began = monotonic()
-        answer = await service.greet(endpoint, wire.HELLO, None, wire.WELCOME, wire.NAME)
-        return cls(endpoint, answer, monotonic() - began)
+        self.task = spawn(self._close_when_retired())
 
     @property
-    def is_fresh(self) -> bool:
-        """Whether it takes calls, and the server was there just now."""
-        return not (
-            self.retired or self.endpoint.closed or monotonic() > self._heard_at + self._silence
-        )
+    def takes_calls(self) -> bool:
+        return not (self.retired or self.endpoint.closed)
 
-    async def refresh(self) -> bool:
-        """Ask whether the server is still there, and takes calls."""
+    def note_answer(self) -> None:
+        if not self.retired:
+            self.fresh_until = self._loop.time() + self.silence
+
+    async def ping(self) -> None:
+        """Return when the server has answered, or the connection has ended."""
         with contextlib.suppress(ConnectionError):
-            if not self.retired:
-                await self.endpoint.send(b"", wire.HELLO)
-                await self.endpoint.recv(wire.WELCOME, max_size=service.MAX_ANSWER)
-                self._heard_at = monotonic()
-                return not self.retired
-        return False
-
-    def try_take_slot(self, kind: int) -> bool:
-        if self._taken[kind] == self._max_calls:
-            return False
-        self._taken[kind] += 1
-        return True
-
-    async def take_slot(self, kind: int) -> bool:
-        """Wait in line for a slot. There is none if the connection retires meanwhile."""
-        if self.retired or self.try_take_slot(kind):
-            return not self.retired
-        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._lines[kind][turn] = None
-        usable = False
-        try:
-            usable = await turn and not self.retired
-            if usable and self.endpoint.closed:
-                usable = False
-                self._retire()
-            return usable
-        finally:
-            self._lines[kind].pop(turn, None)
-            if not usable and turn.done() and not turn.cancelled() and turn.result():
-                self.release_slot(kind)
+            await self.endpoint.send(b"", wire.HELLO)
+            await self.endpoint.recv(wire.WELCOME, max_size=MAX_ANSWER)
+            self.note_answer()
 
     def release_slot(self, kind: int) -> None:
-        self._heard_at = monotonic()
-        line = self._lines[kind]
-        while line:
-            turn, _ = line.popitem(last=False)
-            if not turn.done():
-                turn.set_result(True)
-                return
-        self._taken[kind] -= 1
-        if self.retired and not any(self._taken.values()):
-            self._idle.set()
+        self.free[kind] += 1
+        self.load -= 1
+        if self.retired:
+            self._changed.set()
+        self._on_change()
 
     def abandon(self, kind: int, number: int) -> None:
         """Cancel a call whose last reply has not been received, and release its slot after."""
         if self.endpoint.closed:
             self.release_slot(kind)
-            return
-        task = service.spawn(self._cancel(number))
-        self._cancellations.add(task)
-        task.add_done_callback(self._cancellations.discard)
-        task.add_done_callback(lambda _: self.release_slot(kind))
+        else:
+            task = self._chores.start(self._cancel(number))
+            task.add_done_callback(lambda _: self.release_slot(kind))
+
+    def post(self, data: bytes, tag: int) -> None:
+        """Send a small message, now if that can be. The call's own receive reports any loss."""
+
+        async def send() -> None:
+            with contextlib.suppress(ConnectionError):
+                await self.endpoint.send(data, tag)
+
+        with contextlib.suppress(ConnectionError):
+            if not self.endpoint.try_send(data, tag):
+                self._chores.start(send())
 
     def explain(self, error: ConnectionError) -> ConnectionError:
         """What a call raises for an error of the connection."""
@@ -118,12 +97,16 @@ class Connection:
         kind = type(error) if isinstance(error, aioucx.PeerLostError) else aioucx.PeerLostError
         return kind(f"the call may or may not have run: {error}")
 
-    async def close(self) -> None:
-        """Fail the calls in flight, and disconnect."""
+    def retire(self) -> None:
+        """Take no more calls, and close after the last."""
+        self.retired, self.fresh_until = True, -math.inf
+        self._changed.set()
+        self._on_change()
+
+    def close(self) -> None:
+        """Fail the calls in flight, and begin to disconnect."""
         self._closed = True
-        self._retire()
-        await service.part(self.endpoint)
-        await asyncio.wait([self.task])
+        self.retire()
 
     async def _cancel(self, number: int) -> None:
         with contextlib.suppress(ConnectionError):
@@ -134,21 +117,18 @@ class Connection:
                     return
 
     async def _close_when_retired(self) -> None:
+        listening = self._chores.start(self._retire_at_goodbye())
         try:
-            with contextlib.suppress(aioucx.Error):
-                await self.endpoint.recv(wire.GOODBYE)
-            self._retire()
-            await self._idle.wait()
+            while not (self._closed or (self.retired and not self.load)):
+                self._changed.clear()
+                await self._changed.wait()
         finally:
-            self._retire()
-            await service.part(self.endpoint)
+            self.retire()
+            await dialing.leave(self.endpoint)
+            listening.cancel()
+            await self._chores.join()
 
-    def _retire(self) -> None:
-        self.retired = True
-        for line in self._lines.values():
-            while line:
-                turn, _ = line.popitem(last=False)
-                if not turn.done():
-                    turn.set_result(False)
-        if not any(self._taken.values()):
-            self._idle.set()
+    async def _retire_at_goodbye(self) -> None:
+        with contextlib.suppress(aioucx.Error):
+            await self.endpoint.recv(wire.GOODBYE)
+        self.retire()

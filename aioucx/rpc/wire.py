@@ -1,58 +1,107 @@
 """RPC's messages. A tag is the protocol, its version and a kind, and then a call's number.
 
-Every reply has a receive that waits for its tag, so nothing is left unread to hold up the rest.
-What bounds the traffic is the number of calls, and each stream's window.
+Every reply has a receive that waits for its tag, and the server reads or declines all that comes,
+so nothing is left unread to hold up the rest.
 """
 
-import aioucx
+import struct
+from typing import Any, NamedTuple
 
-VERSION = 1
+import aioucx
+from aioucx.services.messages import ProtocolError, decode, encode, kind_tag
+
+VERSION = 2
 NAME = f"RPC version {VERSION}"
 
-NUMBER_BITS = (1 << 48) - 1
-KIND_BITS = 0xFFFF << 48
-
-
-def _kind(code: int) -> int:
-    return (ord("R") << 8 | VERSION << 4 | code) << 48
-
-
 # From the client.
-HELLO = _kind(0)
-CALL = _kind(1)  # [name, args, kwargs], or nothing if that follows as a BODY
-OPEN = _kind(2)  # the same, for a stream
-BODY = _kind(3)  # is received beside other calls, so that they need not wait for it
-MORE = _kind(4)  # the bytes by which a stream's window grows
-CANCEL = _kind(5)  # is answered by an empty REPLY, once the method has ended
+HELLO = kind_tag("R", VERSION, 0)
+CALL = kind_tag("R", VERSION, 1)  # [name, args, kwargs] unless a part brings that; then a header
+OPEN = kind_tag("R", VERSION, 2)  # the same, for a stream
+PART = kind_tag("R", VERSION, 3)  # a request, or an item of an upload
+LARGE_PART = kind_tag("R", VERSION, 4)  # the size of a part that follows as a BODY
+BODY = kind_tag("R", VERSION, 5)  # is received beside other calls, which need not wait for it
+MORE = kind_tag("R", VERSION, 6)  # a GRANT for a stream
+CANCEL = kind_tag("R", VERSION, 7)  # is answered by an empty REPLY, once the method has ended
 # From the server.
-WELCOME = _kind(6)  # max_calls
-REPLY = _kind(7)  # [a result or an item], [an error's type, its text], or [] at a stream's end
-GOODBYE = _kind(8)  # start no more calls here, and close when the others have ended
+WELCOME = kind_tag("R", VERSION, 8)  # max_calls
+REPLY = kind_tag("R", VERSION, 9)  # begins with one of the bytes below
+GOODBYE = kind_tag("R", VERSION, 10)  # start no more calls here, and close after the others
 
-LARGEST_INLINE = 64 * 1024  # bytes; up to here a send needs no receive
-WINDOW = 256 * 1024  # bytes of a stream's items that the client's program has not yet taken
-MAX_WINDOW = 16 * 1024 * 1024  # to which that grows, for a quick reader on a long path
-ITEM_COST = 256  # bytes of the window that an item takes beside its own
+# The first three are how msgpack begins a list of that length.
+END = b"\x90"  # of a stream or an upload
+ERROR = b"\x94"  # [type name, text, class names, encoded args]
+EXPIRED = b"\x01"  # the call's time ran out
+RESEND = b"\x02"  # there was no room for the request, and now there is
+GRANTED = b"\x03"  # then an UPLOAD_GRANT
+ENDINGS = END, ERROR, EXPIRED
 
-END = b"\x90"  # [] in msgpack
-_ERROR = b"\x92"  # how a list of two begins
+GRANT = struct.Struct("<QQ")  # the bytes and the items by which a window grows
+UPLOAD_GRANT = struct.Struct("<QQ")  # which of the call's uploads, and the bytes
+SIZE = struct.Struct("<Q")
+
+LARGEST_INLINE = 60 * 1024  # bytes of a request or an item that needs no BODY
+MAX_METADATA = 8 * 1024  # bytes
+MAX_UPLOADS = 16  # of one call
+LARGEST_MESSAGE = 2 * LARGEST_INLINE  # bytes, with a header; only a BODY has more
+
+NO_HEADER = b"\0\0"
+_HEADER_SIZE = struct.Struct("<H")
 
 
-def ends_stream(reply: bytearray) -> bool:
-    return reply.startswith((END, _ERROR))
+class Header(NamedTuple):
+    """What is known of a call only as it leaves. It comes last, so that arrays stay aligned."""
+
+    time_left: float | None
+    metadata: dict[str, Any]
+    size: int
+    """That of a request which follows as a part, or 0."""
+    read_ahead: int | None
+    uploads: list[int | str]
+    """The arguments that are iterators. Their numbers are those after the call's."""
+
+    def pack(self) -> bytes:
+        packed = encode(self)
+        return packed + _HEADER_SIZE.pack(len(packed))
 
 
-def pack_count(count: int) -> bytes:
-    return count.to_bytes(8, "little")
+def take_header(data: bytearray) -> Header | None:
+    """Remove the header from the end of a call's first message, which leaves the request."""
+    if data.endswith(NO_HEADER):
+        del data[-2:]
+        return None
+    start = len(data) - 2 - int.from_bytes(data[-2:], "little")
+    if start < 0:
+        raise aioucx.DecodeError("the call is not as long as its header")
+    fields = decode(data[start:-2], "the call's header")
+    del data[start:]
+    match fields:
+        case [float() | None, dict(), int(), int() | None, list()]:
+            header = Header(*fields)
+            if _is_sound(header):
+                return header
+    raise aioucx.DecodeError("the call is not followed by a sound header")
 
 
-def unpack_count(data: bytearray) -> int:
-    return int.from_bytes(data[:8], "little")
+def _is_sound(header: Header) -> bool:
+    return (
+        (header.time_left is None or header.time_left >= 0)
+        and all(type(key) is str for key in header.metadata)
+        and header.size >= 0
+        and (header.read_ahead is None or header.read_ahead > 0)
+        and len(header.uploads) <= MAX_UPLOADS
+        and all(type(place) in (int, str) for place in header.uploads)
+    )
 
 
-async def send_request(endpoint: aioucx.Endpoint, tag: int, request: bytes) -> None:
-    if len(request) <= LARGEST_INLINE:
-        await endpoint.send(request, tag)
+def unpack(layout: struct.Struct, data: bytearray | Exception) -> tuple[int, ...]:
+    if isinstance(data, Exception) or len(data) != layout.size:
+        raise ProtocolError(f"expected a message of {layout.size} bytes")
+    return layout.unpack(data)
+
+
+async def send_part(endpoint: aioucx.Endpoint, number: int, data: bytes) -> None:
+    if len(data) <= LARGEST_INLINE:
+        await endpoint.send(data, PART | number)
     else:
-        await endpoint.send(b"", tag)
-        await endpoint.send(request, BODY | tag & NUMBER_BITS)
+        await endpoint.send(SIZE.pack(len(data)), LARGE_PART | number)
+        await endpoint.send(data, BODY | number)

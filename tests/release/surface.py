@@ -27,6 +27,7 @@ RETURNED = {
     *("RelayStats", "SocketFeatures", "Stats", "TagProbeResult"),
     *("EndpointSnapshot", "UnreadMessages", "WaitingCall", "WorkerSnapshot"),
     *("Event", "Publisher", "Server", "Subscription"),
+    *("Call", "MethodStats", "RunningCall", "Snapshot", "SubscriberStats", "View"),
 }
 PROTOCOLS = {
     f"__{name}__"

@@ -1,6 +1,7 @@
 """Servers, and the ways to them: straight, through a faulty relay, and with TLS."""
 
 import asyncio
+import socket
 import sys
 from asyncio.subprocess import PIPE
 from functools import cache
@@ -45,15 +46,18 @@ class Network:
             return port
         return (await self._cleanup.enter_async_context(Relay(HOST, port, **FAULTS))).port
 
-    async def server(self, methods, port=0, **options):
-        return self._own(await rpc.serve(methods, HOST, port, **self.server_options, **options))
+    async def server(self, methods, port=0, host=HOST, **options):
+        return self._own(await rpc.serve(methods, host, port, **self.server_options, **options))
 
-    async def publisher(self, port=0, **options):
-        return self._own(await pubsub.serve(HOST, port, **self.server_options, **options))
+    async def publisher(self, port=0, host=HOST, **options):
+        return self._own(await pubsub.serve(host, port, **self.server_options, **options))
 
     async def client(self, port, **settings):
-        config = aioucx.Config(**settings)
-        client = rpc.Client(HOST, await self.route(port), config=config, **self.client_options)
+        return await self.client_of(HOST, await self.route(port), **settings)
+
+    async def client_of(self, *address, middleware=(), errors=(), **settings):
+        options = {"middleware": middleware, "errors": errors, **self.client_options}
+        client = rpc.Client(*address, config=aioucx.Config(**settings), **options)
         return await self._cleanup.enter_async_context(client)
 
     async def served(self, methods, **options):
@@ -92,3 +96,19 @@ async def kill(process):
 @pytest.fixture
 def network(request, cleanup):
     return Network(cleanup, getattr(request, "param", "straight"))
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """The loopback addresses of names that end in `.test`, which a test may change at any time."""
+    table, look_up = {}, socket.getaddrinfo
+
+    def getaddrinfo(host, port, family=0, type=0, proto=0, flags=0):
+        if flags & socket.AI_NUMERICHOST or not host.endswith(".test"):
+            return look_up(host, port, family, type, proto, flags)
+        if host not in table:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [info for each in table[host] for info in look_up(each, port, family, type, proto)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return table

@@ -43,6 +43,18 @@ def test_the_calls_give_results_items_an_error_and_a_time_out(run_here):
     ]
 
 
+def test_a_certificate_decides_which_methods_a_client_may_call(run_here):
+    assert run_here("rpc_authorisation.py") == [
+        "till.example: set_price is not allowed",
+        "till.example: tea costs 2.5",
+        "office.example: tea costs 3.0",
+    ]
+
+
+def test_a_trace_and_its_baggage_reach_the_method(run_here):
+    assert run_here("rpc_tracing.py") == [f"pricing tea for ann, in trace {0xC0FFEE:032x}", "2.5"]
+
+
 def test_the_slow_follower_of_prices_counts_what_it_missed(run_here):
     quick, slow = run_here("pubsub_prices.py")
     assert quick == "quick: got 100, missed 0"

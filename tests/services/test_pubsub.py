@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import aioucx
-from aioucx import pubsub, service
+from aioucx import pubsub
 from aioucx.pubsub import wire
+from aioucx.services import dialing, messages
 from tests import certificates
 from tests.aio.waiting import cancel, started, until
 from tests.services.ways import each_way, each_way_slowly
@@ -200,7 +201,10 @@ async def test_a_malformed_event_costs_no_other(network, make_worker):
     async def serve(endpoint):
         await endpoint.recv()
         await endpoint.send_obj(10, wire.SUBSCRIBED)
-        await endpoint.send_obj([5, ["a", 5], ["a", b"\xc1"], ["a", b"\x07"]], wire.EVENTS)
+        good = wire.pack_event("a", 7, False)
+        await endpoint.send_obj(
+            [5, b"\x09\0\0", b"\xc1" + good[1:], good], wire.EVENT | wire.BATCH_BIT
+        )
         await endpoint.wait_closed()
 
     events = await network.subscribe(make_worker().listen(serve).port)
@@ -222,8 +226,8 @@ async def test_a_subscription_past_the_limits_is_refused_with_the_cause(network)
         (bytes(9 * 2**20), "does not fit"),
     ]:
         endpoint = await network.raw(publisher.port)
-        with pytest.raises(service.ProtocolError, match=cause):
-            await service.greet(endpoint, wire.SUBSCRIBE, request, wire.SUBSCRIBED, wire.NAME)
+        with pytest.raises(messages.ProtocolError, match=cause):
+            await dialing.greet(endpoint, wire.SUBSCRIBE, request, wire.SUBSCRIBED, wire.NAME)
     publisher.publish("still", "here")
     assert (await anext(events)).value == "here"
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from aioucx import rpc
-from aioucx.rpc import wire
+from aioucx.rpc import windows
 from aioucx.testing import Relay
 from tests.aio.waiting import cancel, started, until
 from tests.services.ways import each_way, each_way_slowly
@@ -27,6 +27,11 @@ async def echo(value):
 async def count(stop, size=0):
     for number in range(stop):
         yield [number, bytes(size)] if size else number
+
+
+def connection_of(client):
+    [connection] = client._caller.pool.connections
+    return connection
 
 
 class Gate:
@@ -177,8 +182,8 @@ async def test_cancelling_at_any_step_leaves_nothing_behind(network, size):
         await cancel(task)
         assert await client.call("echo", steps) == steps
     await until(lambda: asyncio.all_tasks() == tasks)
-    await until(lambda: not any(client._current._taken.values()))
-    assert endpoints[0].probe() is None and client._current.endpoint.probe() is None
+    await until(lambda: not connection_of(client).load)
+    assert endpoints[0].probe() is None and connection_of(client).endpoint.probe() is None
 
 
 @each_way_slowly
@@ -226,7 +231,7 @@ async def test_a_stalled_stream_stops_at_its_window_and_holds_up_nothing(network
     client = await network.client(server.port, recv_budget="64k")
     async with contextlib.aclosing(client.stream("items")) as stalled:
         await anext(stalled)
-        full = wire.WINDOW // (10_000 + wire.ITEM_COST) + 1
+        full = windows.WINDOW // (10_000 + windows.ITEM_COST) + 1
         await until(lambda: made >= full)
         assert len([item async for item in client.stream("count", 50, 20_000)]) == 50
         assert await client.call("add", 1, 2) == 3
@@ -242,7 +247,7 @@ async def test_the_next_large_item_is_made_while_the_last_is_in_use(network):
         nonlocal made
         while True:
             made += 1
-            yield bytes(2 * wire.WINDOW)
+            yield bytes(2 * windows.WINDOW)
 
     client = await network.served({"items": items, "made": lambda: made})
     async with contextlib.aclosing(client.stream("items")) as stream:
@@ -263,7 +268,7 @@ async def test_a_streams_window_grows_with_a_quick_reader_on_a_long_path(network
     client = await network.client((await cleanup.enter_async_context(far)).port)
     async for _ in client.stream("items"):
         ahead.append(made - len(ahead))
-    assert max(ahead) * size > 2 * wire.WINDOW
+    assert max(ahead) * size > 2 * windows.WINDOW
 
 
 async def test_leaving_a_stream_early_closes_its_generator(network):
@@ -316,7 +321,7 @@ async def test_each_call_has_its_callers_endpoint_and_a_context_of_its_own(netwo
     server = await network.server({"who": who})
     one, other = await network.client(server.port), await network.client(server.port)
     first = await one.call("who")
-    assert await one.call("who") == first == ["unset", one._current.endpoint.uid]
+    assert await one.call("who") == first == ["unset", connection_of(one).endpoint.uid]
     assert await other.call("who") != first
     with pytest.raises(RuntimeError, match="inside a method"):
         rpc.caller()

@@ -7,7 +7,7 @@ import pytest
 import aioucx
 from aioucx import rpc
 from tests.aio.waiting import cancel, started, until
-from tests.services.test_rpc import Gate, add, count
+from tests.services.test_rpc import Gate, add, connection_of, count
 from tests.services.ways import each_way, each_way_slowly
 
 
@@ -36,10 +36,11 @@ async def test_no_call_fails_for_a_restart_that_came_while_the_client_was_idle(n
     process, port = await network.spawn("rpc_server")
     client = await network.client(port, keepalive=60)
     await client.call("pid")
+    connection = connection_of(client)
     process.kill()
     await process.wait()
     await network.server({"add": add}, port)
-    await until(lambda: not client._current.is_fresh)
+    await until(lambda: asyncio.get_running_loop().time() > connection.fresh_until)
     assert await client.call("add", 1) == 1
 
 
@@ -66,7 +67,7 @@ async def test_shutdown_answers_what_it_took_and_the_rest_goes_to_the_next_serve
     calls = asyncio.gather(*(client.call("gate", n) for n in range(8)))
     await until(lambda: len(gate.entered) == 5)
     shutdown = await started(server.shutdown())
-    await until(lambda: client._current is None or client._current.retired)
+    await until(lambda: connection_of(client).retired)
     gate.opened.set()
     assert [number async for number, _ in stream] == [*range(1, 60)]
     await shutdown

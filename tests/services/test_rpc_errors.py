@@ -6,8 +6,9 @@ import functools
 import pytest
 
 import aioucx
-from aioucx import rpc, service
+from aioucx import objects, rpc
 from aioucx.rpc import wire
+from aioucx.services import dialing, messages
 from tests.aio.waiting import started, until
 from tests.services.test_rpc import Gate, add, count, echo
 from tests.services.ways import each_way
@@ -86,9 +87,13 @@ async def test_each_error_reaches_its_caller_alone_and_a_traceback_only_the_log(
     assert await bystander == "unharmed"
 
 
+def request(*fields, header=wire.NO_HEADER):
+    return b"".join([*objects.encode(fields), header])
+
+
 async def greeted(network, server):
     endpoint = await network.raw(server.port)
-    await service.greet(endpoint, wire.HELLO, None, wire.WELCOME, wire.NAME)
+    await dialing.greet(endpoint, wire.HELLO, None, wire.WELCOME, wire.NAME)
     return endpoint
 
 
@@ -103,19 +108,33 @@ async def test_a_malformed_call_is_answered_with_the_cause(network):
         b"\xdd\xff\xff\xff\xff",
     ]
     for number, body in enumerate(bodies):
-        await endpoint.send(body, wire.CALL | number)
-        type_name, text = await endpoint.recv_obj(wire.REPLY | number)
+        await endpoint.send(body + wire.NO_HEADER, wire.CALL | number)
+        type_name, text, _, _ = await endpoint.recv_obj(wire.REPLY | number)
         assert (type_name, text[:16]) == ("DecodeError", "the call is not ")
-    await endpoint.send_obj(["add", [1], {1: 2}], wire.CALL)
-    assert await endpoint.recv_obj(wire.REPLY) == ["TypeError", "keywords must be strings"]
-    await endpoint.send_obj(["add", [1], {"b": 2}], wire.CALL | 99)
+    await endpoint.send(request("add", [1], {1: 2}), wire.CALL)
+    assert (await endpoint.recv_obj(wire.REPLY))[:2] == ["TypeError", "keywords must be strings"]
+    sound = wire.Header(None, {}, 0, None, [])
+    flaws = [
+        {"time_left": "soon"},
+        {"time_left": float("nan")},
+        {"metadata": {1: 2}},
+        {"metadata": "text"},
+        {"size": -1},
+        {"read_ahead": 0},
+        {"uploads": [5]},
+        {"uploads": [None]},
+    ]
+    for header in b"\xff\xff", b"\xc1\x01\x00", *(sound._replace(**each).pack() for each in flaws):
+        await endpoint.send(request("add", [1], {}, header=header), wire.CALL)
+        assert (await endpoint.recv_obj(wire.REPLY))[0] == "DecodeError", header
+    await endpoint.send(request("add", [1], {"b": 2}), wire.CALL | 99)
     assert await endpoint.recv_obj(wire.REPLY | 99) == [3]
 
 
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
-        ([5], "expected RPC version 1"),
+        ([5], "expected RPC version 2"),
         ([wire.CALL, wire.CALL], "the number of another"),
         ([wire.CALL | number for number in range(8)], "max_calls=1"),
     ],
@@ -125,8 +144,8 @@ async def test_a_client_that_breaks_the_rules_is_told_why_and_dropped(network, t
     server = await network.server(METHODS | {"gate": gate}, max_calls=1)
     endpoint = await greeted(network, server)
     for tag in tags:
-        await endpoint.send_obj(["gate", [tag], {}], tag)
-    assert cause in (await endpoint.recv(service.REFUSED)).data.decode()
+        await endpoint.send(request("gate", [tag], {}), tag)
+    assert cause in (await endpoint.recv(messages.REFUSED)).data.decode()
     await endpoint.wait_closed()
     assert gate.cancelled == gate.entered
     assert await (await network.client(server.port)).call("add", 1) == 1
@@ -135,14 +154,14 @@ async def test_a_client_that_breaks_the_rules_is_told_why_and_dropped(network, t
 async def test_a_client_that_never_greets_is_dropped(network):
     server = await network.server({}, config=aioucx.Config(connect_timeout=0.05))
     endpoint = await network.raw(server.port)
-    assert b"no greeting" in (await endpoint.recv(service.REFUSED)).data
+    assert b"no greeting" in (await endpoint.recv(messages.REFUSED)).data
     await until(lambda: endpoint.closed)
 
 
 async def test_the_wrong_kind_of_server_is_named(network, make_worker):
-    with pytest.raises(aioucx.ConnectError, match="expected publish and subscribe version 1"):
+    with pytest.raises(aioucx.ConnectError, match="expected publish and subscribe version 2"):
         await (await network.client((await network.publisher()).port)).call("add")
-    with pytest.raises(aioucx.ConnectError, match="expected RPC version 1"):
+    with pytest.raises(aioucx.ConnectError, match="expected RPC version 2"):
         await network.subscribe((await network.server({})).port)
     silent = make_worker().listen(auto_accept=True)
     with pytest.raises(aioucx.ConnectError, match="does not answer"):
@@ -157,10 +176,11 @@ async def test_a_malformed_reply_fails_its_call_alone(network, make_worker):
             if call.tag == wire.HELLO:
                 await endpoint.send(b"", wire.WELCOME)
             else:
-                await endpoint.send(call.obj()[1][0], wire.REPLY | call.tag & wire.NUMBER_BITS)
+                _, [reply], _ = objects.decode(call.data.removesuffix(wire.NO_HEADER))
+                await endpoint.send(reply, wire.REPLY | call.tag & messages.NUMBER_BITS)
 
     client = await network.client(make_worker().listen(serve).port)
-    for reply in b"", b"\xc1", b"\x01", b"\x92\x01\x02":
+    for reply in b"", b"\xc1", b"\x07", b"\x03", b"\x92\x01\x02":
         with pytest.raises(aioucx.DecodeError, match="the server's reply is"):
             await client.call("say", reply)
     assert await client.call("say", b"\x91\x07") == 7

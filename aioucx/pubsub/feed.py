@@ -1,0 +1,122 @@
+"""The events on their way to one subscriber, numbered so that it can count those lost."""
+
+import asyncio
+import contextlib
+
+import aioucx
+from aioucx.pubsub import wire
+from aioucx.pubsub.backlog import Backlog
+from aioucx.pubsub.monitoring import SubscriberStats
+from aioucx.services.messages import NUMBER_BITS, encode, peer_name
+from aioucx.services.tasks import Tasks
+
+
+class Feed:
+    """A backlog, which `run` sends in batches.
+
+    Attributes:
+        offered: How many events it has been given, which is the number of the next.
+        taken: The number after the last event that the subscriber's program has taken.
+    """
+
+    def __init__(self, endpoint: aioucx.Endpoint, backlog: int, max_size: int) -> None:
+        self._budget = endpoint.worker.config.recv_budget
+        self.prefixes: tuple[str, ...] = ()
+        self.backlog = Backlog[bytes](backlog, self._budget)
+        self.offered = self.taken = 0
+        self._endpoint = endpoint
+        self._batch_size = min(wire.BATCH_SIZE, max_size) - wire.BATCH_OVERHEAD
+        self._loop = asyncio.get_running_loop()
+        self._unconfirmed = 0  # events sent since the subscriber last showed that it keeps up
+        self._confirmed_at = self._loop.time()
+        self._sends = Tasks()  # that `send_now` began
+        self._sending = 0  # their bytes
+        self._finishing = False
+        self._changed = asyncio.Event()
+
+    def stats(self) -> SubscriberStats:
+        backlog = self.backlog
+        return SubscriberStats(
+            peer=peer_name(self._endpoint),
+            prefixes=self.prefixes,
+            lag=max(self.offered - self.taken, 0),
+            queued=len(backlog),
+            queued_bytes=backlog.size + backlog.spared_size,
+            dropped=backlog.lost,
+        )
+
+    def offer(self, event: bytes, retained_topic: str | None, earlier: bool = False) -> None:
+        self.backlog.append(self.offered, event, len(event), retained_topic, earlier)
+        self.offered += 1
+
+    def send_now(self) -> None:
+        """Give the transport what it may have, without waiting for a turn of the loop."""
+        with contextlib.suppress(ConnectionError):  # which ends `run` too
+            while self.backlog and self._sending < self._budget and self._may_send_unflushed():
+                data, tag = self._take_message()
+                if not self._endpoint.try_send(data, tag):
+                    self._sends.start_now(self._send(data, tag))
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    def finish(self) -> None:
+        """Let `run` return once the backlog is sent."""
+        self._finishing = True
+        self.wake()
+
+    async def run(self) -> None:
+        try:
+            while self.backlog or self._sends or not self._finishing:
+                if self._sends:
+                    await self._sends.join()
+                elif not self.backlog:
+                    self._changed.clear()
+                    await self._changed.wait()
+                elif self._unconfirmed < self.backlog.max_count:
+                    await self._endpoint.send(*self._take_message())
+                else:
+                    # The transport would take far more, and keep the oldest, not the newest.
+                    await self._endpoint.flush()
+                    self._confirm()
+        finally:
+            self._sends.cancel()
+
+    def _may_send_unflushed(self) -> bool:
+        """A flush needs the loop. Without it, any word from the subscriber has to do."""
+        if self._unconfirmed >= self.backlog.max_count:
+            if self._endpoint.inspect().last_heard >= self._loop.time() - self._confirmed_at:
+                return False
+            self._confirm()
+        return True
+
+    def _confirm(self) -> None:
+        self._unconfirmed, self._confirmed_at = 0, self._loop.time()
+
+    async def _send(self, data: bytes, tag: int) -> None:
+        self._sending += len(data)
+        try:
+            with contextlib.suppress(ConnectionError):
+                await self._endpoint.send(data, tag)
+        finally:
+            self._sending -= len(data)
+
+    def _take_message(self) -> tuple[bytes, int]:
+        """The oldest event with as many as can follow it in one message, and that one's tag."""
+        backlog = self.backlog
+        first, event, _, _, earlier = backlog.pop()
+        batch, room = [event], self._batch_size - len(event) - wire.BATCH_OVERHEAD
+        most = min(len(backlog), backlog.max_count - self._unconfirmed - 1)
+        for expected in range(first + 1, first + 1 + most):
+            number, event, _, _, is_earlier = backlog.peek()
+            room -= len(event) + wire.BATCH_OVERHEAD
+            if room < 0 or number != expected or is_earlier != earlier:
+                break
+            batch.append(event)
+            backlog.pop()
+        tag = wire.EVENT | first & NUMBER_BITS
+        if earlier:
+            tag |= wire.EARLIER_BIT
+        else:
+            self._unconfirmed += len(batch)
+        return (batch[0], tag) if len(batch) == 1 else (encode(batch), tag | wire.BATCH_BIT)

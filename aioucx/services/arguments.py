@@ -1,0 +1,28 @@
+"""Checks of the arguments that both services take."""
+
+import aioucx
+from aioucx import units
+
+_MAX_COUNT = 10**9
+
+
+def checked_config(config: aioucx.Config | None) -> aioucx.Config:
+    if config is not None and not isinstance(config, aioucx.Config):
+        raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
+    return config or aioucx.Config()
+
+
+def positive(value: int | str, name: str) -> int:
+    try:
+        if not 1 <= (count := units.parse_count(value)) <= _MAX_COUNT:
+            raise ValueError(f"expected a number from 1 to {_MAX_COUNT}")
+    except ValueError as error:
+        raise aioucx.ConfigError(f"{name}={value!r}: {error}") from None
+    return count
+
+
+def seconds(value: object, name: str) -> float:
+    try:
+        return units.parse_timeout(value)
+    except ValueError as error:
+        raise ValueError(f"{name}={value!r}: {error}") from None
