@@ -38,7 +38,6 @@ class LoopDriver(Driver):
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._errors_due = self._ends_with_loop = False
-        self._exit_began = math.inf
         self._fileno = socket.fileno()
         self._stop_event = asyncio.Event()
         super().__init__(config, system, socket, owner)
@@ -200,7 +199,6 @@ class LoopDriver(Driver):
         self.delivers_at_once = self.scheduler.defers_sends = True
 
     def run_exit_round(self) -> bool:
-        self._exit_began = min(self._exit_began, self.now())
         if self.loop.is_running():  # on another thread
             return False
         if self._ends_with_loop:  # and was interrupted at that
@@ -211,8 +209,8 @@ class LoopDriver(Driver):
             self.run_cleanup(self.pump.run_round)
         return not self.stopped and self.pump.has_work
 
-    def _is_out_of_reach(self) -> bool:
-        silence = self.now() - max(self.scheduler.woke_at, self._exit_began)
+    def _is_out_of_reach(self, since: float) -> bool:
+        silence = self.now() - max(self.scheduler.woke_at, since)
         return self.stopped or (self.loop.is_running() and silence > GRACE)
 
     async def _end_with_loop(self) -> AsyncGenerator[None, None]:

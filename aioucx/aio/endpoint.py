@@ -87,8 +87,6 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
 
         It reads what came before, and then its receives end as at a clean close. Cancelling this
         only stops the waiting for earlier sends to start.
-
-        Raises:
         """
         await self._run(self._send_eof())
 

@@ -213,8 +213,8 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
             if send.error is not None:
                 self._raise_send_error(send.error)
         if self._driver.delivers_at_once:
-            delivery = self._guard.run(self._driver.lifecycle.deliver, self._driver.now())
-            yield delivery
+            deliver = self._driver.lifecycle.deliver
+            yield self._guard.run(deliver, self._driver.now(), self._connection)
             if self._connection.loss is not None:
                 self._raise_error(self._connection.loss)
 

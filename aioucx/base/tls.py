@@ -1,10 +1,19 @@
 """Turns `ssl=`, `server_hostname=` and `key_file` into the credentials of a connection."""
 
-from ssl import MemoryBIO, SSLContext, SSLError, TLSVersion, create_default_context
+from functools import lru_cache
+from ssl import (
+    MemoryBIO,
+    SSLContext,
+    SSLError,
+    TLSVersion,
+    create_default_context,
+    get_default_verify_paths,
+)
 
 from aioucx.config import Config
 from aioucx.config.credentials import Credentials, describe, load_key_file
 from aioucx.errors import ConfigError
+from aioucx.net import names
 
 
 def check_key_file(config: Config) -> None:
@@ -33,11 +42,22 @@ def for_connecting(
             raise TypeError(f"host must be a str, not {type(host).__name__}")
         if not host:
             raise ConfigError("with ssl= and no host, server_hostname is needed")
-        server_hostname = host.partition("%")[0]  # a scope is no part of a name
+        server_hostname = host
     elif not isinstance(server_hostname, str):
         raise TypeError(f"server_hostname must be a str, not {type(server_hostname).__name__}")
-    context = _context(create_default_context() if ssl is True else ssl, config)
-    return _checked(Credentials(context, server_side=False, hostname=server_hostname or None))
+    context = _context(_system_context(get_default_verify_paths()) if ssl is True else ssl, config)
+    return _checked(Credentials(context, server_side=False, hostname=_name(server_hostname)))
+
+
+def _name(host: str) -> str | None:
+    """As a certificate has it: with no brackets, scope or final dot."""
+    return names.bare(host).partition("%")[0].removesuffix(".") or None
+
+
+@lru_cache(maxsize=1)
+def _system_context(paths: object) -> SSLContext:
+    """Loading the authorities takes many milliseconds, so that is done once for these paths."""
+    return create_default_context()
 
 
 def _context(ssl: object, config: Config) -> SSLContext:

@@ -140,7 +140,7 @@ class Connection:
         self.end_reported = self.aborted = self.dropped_unread = False
         self.read_out = self.screened = self.is_ours = self.cut_off = False
         self.listener: Listener | None = None
-        self.resets = Resets(self)
+        self.resets = Resets(context, self)
         self.closing = Closing(self, context.timers, context.config.close_timeout)
         self.migration: Migration | None = None
         self.port_check: PortCheck | None = None

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+from aioucx.engine.context import Context
 from aioucx.errors import EndpointResetError, Error
 from aioucx.protocol.operations import Operation
 from aioucx.wire import datagrams
@@ -19,10 +20,11 @@ class Resets:
         waiting: Our own, until the peer has joined the new epoch. No data leaves meanwhile.
     """
 
-    __slots__ = ("_connection", "_lost_messages", "_repeat_at", "_tries", "waiting")
+    __slots__ = ("_connection", "_context", "_lost_messages", "_repeat_at", "_tries", "waiting")
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, context: Context, connection: "Connection") -> None:
         self.waiting: tuple[Operation, ...] = ()
+        self._context = context
         self._connection = connection
         self._lost_messages = False  # the peer's last reset took some that `send` had accepted
         self._repeat_at = math.inf
@@ -54,8 +56,12 @@ class Resets:
             return False
         error = EndpointResetError(f"{connection.name} reset the endpoint")
         self._lost_messages = connection.session.holds_accepted or self.untold_loss is not None
+        receiver = connection.session.receiver
         connection.replace_epoch(generation, error)
-        connection.unreported_reset = error if connection.cause is None else None
+        connection.unreported_reset = None
+        if connection.cause is None:
+            connection.unreported_reset = error
+            self._context.lifecycle.handle_peer_reset(connection, receiver.dropped)
         return True
 
     def repeat_now(self, now: float) -> None:

@@ -46,11 +46,11 @@ def on_any_link(host: str, port: int) -> list[Candidate]:
     of the same name.
     """
     host, port = _clean(host, port)
-    bare, _, scope = host.partition("%")
-    if not is_link_local(bare):
+    address, _, scope = host.partition("%")
+    if not is_link_local(address):
         return []
     interfaces = sorted(socket.if_nameindex(), key=lambda interface: interface[1] != scope)
-    return [(socket.AF_INET6, (bare, port, 0, index)) for index, _ in interfaces]
+    return [(socket.AF_INET6, (address, port, 0, index)) for index, _ in interfaces]
 
 
 def is_link_local(host: str) -> bool:
@@ -101,6 +101,11 @@ def plain_address(address: Address) -> tuple[str, int]:
     return host.removeprefix("::ffff:") if "." in host else host, port
 
 
+def bare(host: str) -> str:
+    """Without the spaces around it, or the brackets of an IPv6 address."""
+    return host.strip().removeprefix("[").removesuffix("]")
+
+
 def _clean(host: str, port: int) -> tuple[str, int]:
     if not isinstance(host, str):
         raise TypeError(f"host must be a str, not {type(host).__name__}")
@@ -108,11 +113,11 @@ def _clean(host: str, port: int) -> tuple[str, int]:
         raise TypeError(f"port must be an int, not {type(port).__name__}")
     if not 0 <= port <= 0xFFFF:
         raise ValueError(f"port must be from 0 to 65535, not {port}")
-    return host.strip().removeprefix("[").removesuffix("]") or "0.0.0.0", operator.index(port)
+    return bare(host) or "0.0.0.0", operator.index(port)
 
 
 def _literal(host: str, port: int) -> list[Candidate]:
-    if host.lower() == "localhost":  # both, whatever the hosts file says (RFC 6761)
+    if host.lower() in ("localhost", "localhost."):  # both, whatever the hosts file says (RFC 6761)
         return [(socket.AF_INET, ("127.0.0.1", port)), (socket.AF_INET6, ("::1", port, 0, 0))]
     with contextlib.suppress(OSError, UnicodeError):
         flags = socket.AI_NUMERICHOST

@@ -50,8 +50,8 @@ class Operation:
 
     def finish(self, error: Error | None = None) -> None:
         if not self.done:
+            self.error = error  # first, as another thread may be looking at `done`
             self.done = True
-            self.error = error
             if self.waiter is not None:
                 self.waiter.wake(self)
 

@@ -5,6 +5,7 @@ that is dropped can be noticed, and what it accepted can still be delivered.
 """
 
 import contextlib
+import traceback
 import warnings
 import weakref
 from abc import ABC, abstractmethod
@@ -266,13 +267,20 @@ class Driver(ABC):
         self.deliver_at_once()
         started: list[Operation] = []
         self.defer(lambda: started.append(self.lifecycle.deliver(self.now())))
-        return lambda: self._is_out_of_reach() or any(each.done for each in started)
+        since = self.now()
+        return lambda: self._is_out_of_reach(since) or any(each.done for each in started)
 
     def begin_last_close(self) -> Callable[[], bool]:
         """The program has ended. Return a test of whether the worker has, too."""
         if not self.stopped:
             self._close_unclosed(EXITED)
-        return self._is_out_of_reach
+        return partial(self._is_out_of_reach, self.now())
+
+    def report_undelivered(self) -> None:
+        """The exit can do no more."""
+        if not self.stopped and self.lifecycle.holds_accepted:
+            cause = "the worker's loop was blocked, as the program exited"
+            self._log("warning", "messages may be lost", cause=cause)
 
     def give_up_exit(self) -> None:
         self.defer(self.lifecycle.abort, "it was interrupted as it exited")
@@ -288,8 +296,8 @@ class Driver(ABC):
         self.forked, self.guard.thread = True, 0
         self.stop()
 
-    def _is_out_of_reach(self) -> bool:
-        """Whether an exit can do nothing more for it."""
+    def _is_out_of_reach(self, since: float) -> bool:
+        """Whether an exit that began at that time can do nothing more for it."""
         return self.stopped
 
     def _close_unclosed(self, fault: str) -> None:
@@ -299,4 +307,7 @@ class Driver(ABC):
             self._warn()
 
     def _warn(self) -> None:
-        warnings.warn(f"unclosed aioucx worker on {self.name}", ResourceWarning, stacklevel=1)
+        try:
+            warnings.warn(f"unclosed aioucx worker on {self.name}", ResourceWarning, stacklevel=1)
+        except ResourceWarning:  # as with `-W error`, which must not cut the delivery short
+            traceback.print_exc()

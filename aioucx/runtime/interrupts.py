@@ -59,7 +59,7 @@ def install(is_busy: Callable[[], bool]) -> None:
 def uninstall() -> None:
     """Put back what would be there without us, unless a `Runner` now relies on ours."""
     global _replaced
-    if _replaced is None or pending or _retrying or not _in_main_thread():
+    if _replaced is None or pending or _retried or not _in_main_thread():
         return
     if signal.getsignal(signal.SIGINT) is _handle:
         if (run := _running_runner(sys._getframe())) is None:
@@ -110,28 +110,35 @@ def _defer() -> None:
     if (loop := asyncio._get_running_loop()) is not None:
         loop.call_soon_threadsafe(deliver)
     if not _retrying:
+        _retrying = True
         try:
             _thread.start_new_thread(_retry, ())  # `threading` takes locks that we may hold
         except RuntimeError:  # no thread is to be had
-            return
-        _retrying = True
+            _retrying = False
 
 
 def _retry() -> None:
     global _retrying, _retried
     time.sleep(RETRY_TIME)
+    _retried = True  # before the look at `pending`, so that our handler stays for the signal
     if pending and (main := threading.main_thread().ident) is not None:
-        _retried = True
         signal.pthread_kill(main, signal.SIGINT)
     else:
-        _retrying = False
+        _retrying = _retried = False
 
 
 def _is_protected(top: FrameType | None) -> bool:
+    """A loop that is interrupted in its own code may lose a callback, which could be ours."""
+    if top is not None and _module(top).startswith("asyncio.") and asyncio._get_running_loop():
+        return True
     for frame in _frames(top):
-        if frame.f_globals.get("__name__", "").startswith(_PROTECTED):
+        if _module(frame).startswith(_PROTECTED):
             return frame.f_code not in _interruptible
     return False
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def _running_runner(top: FrameType | None) -> dict[str, Any] | None:

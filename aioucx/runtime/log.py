@@ -18,6 +18,7 @@ ALWAYS_HEARD = frozenset(
         REFUSED_STRANGER,
         "messages may be lost",
         "a handler returned with messages unread, which are discarded",
+        "a peer's reset discarded unread messages",
         "aborting endpoints that outlast the shutdown",
     }
 )

@@ -7,6 +7,7 @@ before it returns. Last of all, the peers are told of the endpoints that nobody 
 
 import atexit
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -62,16 +63,24 @@ def start_thread(thread: threading.Thread) -> bool:
     """Say whether that worked. An interpreter that shuts down refuses, or would never run it."""
     if sys.is_finalizing():
         return False
+    # `start` waits for the thread, where a finaliser could wait for a lock that our caller holds.
+    if collects := gc.isenabled():
+        gc.disable()
     try:
         thread.start()
     except RuntimeError:
         return False
+    finally:
+        if collects:
+            gc.enable()
     return True
 
 
 def close_unclosed(unclosed: Sequence["Driver"]) -> None:
     """Close workers that the program has left, and wait until they have stopped."""
     _finish(unclosed, [driver.begin_last_close() for driver in unclosed])
+    for driver in unclosed:
+        driver.report_undelivered()
 
 
 def _deliver() -> None:
@@ -111,12 +120,19 @@ class _ExitHook:
 
 
 def _end_child() -> None:
-    """`multiprocessing` ends a forked child by `os._exit`, after it has joined the threads."""
+    """Its main thread has ended. Once the others have too, it calls `os._exit`."""
     _deliver()
-    runs_atexit = sys.version_info >= (3, 13) or "--multiprocessing-fork" in sys.orig_argv
     others = set(threading.enumerate()) - {threading.current_thread()}
-    if not runs_atexit and all(thread.daemon for thread in others):
+    if all(thread.daemon for thread in others):
         close_unclosed(drivers())
+
+
+def _skips_atexit() -> bool:
+    """Whether this is a child that an older `multiprocessing` has forked."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_child = multiprocessing is not None and multiprocessing.parent_process() is not None
+    is_spawned = multiprocessing is not None and multiprocessing.get_start_method(True) == "spawn"
+    return is_child and not is_spawned and sys.version_info < (3, 13)
 
 
 def _install_hooks() -> None:
@@ -127,8 +143,7 @@ def _install_hooks() -> None:
     if sys.is_finalizing():
         return
     atexit.register(_ExitHook())
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is not None and multiprocessing.parent_process() is not None:
+    if _skips_atexit():
         try:
             threading._register_atexit(_end_child)  # type: ignore[attr-defined]
         except RuntimeError:  # its main thread has ended

@@ -1,7 +1,7 @@
 """The thread for the program's code: screens, log handlers and futures' callbacks."""
 
+import queue
 import threading
-from collections import deque
 from collections.abc import Callable
 
 from aioucx.engine import GRACE
@@ -12,37 +12,40 @@ LINGER = 1.0  # seconds for which the thread waits for more
 
 
 class Callbacks:
-    """Runs calls in order, on a thread that exists only while there are some."""
+    """Runs calls in order, on a thread that exists only while there are some.
+
+    `submit` never waits for that thread, where a finaliser may be waiting for the worker's lock.
+    """
 
     def __init__(self, log: Callable[..., None]) -> None:
         self.name = "aioucx callbacks"
         self._log = log
-        self._calls: deque[Callable[[], object]] = deque()
-        self._changed = threading.Condition()
+        self._calls = queue.SimpleQueue[Callable[[], object]]()
+        self._running = threading.Lock()  # held for whoever takes the calls
         self._thread: threading.Thread | None = None
         self._linger = LINGER
 
     def submit(self, call: Callable[[], object]) -> None:
         """If no thread is to be had, the next `submit` or `join` runs it."""
-        with self._changed:
-            self._calls.append(call)
-            self._changed.notify()
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
-                if not start_thread(self._thread):
-                    self._thread = None
+        self._calls.put(call)
+        if self._running.acquire(blocking=False):
+            thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+            if start_thread(thread):
+                self._thread = thread
+            else:
+                self._running.release()
 
     def close(self) -> None:
         """Few calls will follow, if any."""
-        with self._changed:
-            self._linger = 0
-            self._changed.notify()
+        self._linger = 0
+        self._calls.put(lambda: None)  # which ends the thread's wait
 
     def join(self) -> None:
-        if (thread := self._thread) is None:
+        """Call this after `close`."""
+        if self._thread not in (None, threading.current_thread()):
+            call_interruptibly(self._thread.join, GRACE)
+        if self._running.acquire(blocking=False):
             self._run()
-        elif thread is not threading.current_thread():
-            call_interruptibly(thread.join, GRACE)
 
     def _run(self) -> None:
         while (call := self._next()) is not None:
@@ -53,11 +56,10 @@ class Callbacks:
             del call  # or it would keep a dropped worker alive
 
     def _next(self) -> Callable[[], object] | None:
-        with self._changed:
-            if not self._calls:
-                self._changed.wait(self._linger)
-            if self._calls:
-                return self._calls.popleft()
-            if self._thread is threading.current_thread():
-                self._thread = None
-            return None
+        while True:
+            try:
+                return self._calls.get(timeout=self._linger)
+            except queue.Empty:
+                self._running.release()
+            if self._calls.empty() or not self._running.acquire(blocking=False):
+                return None

@@ -154,9 +154,10 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
 
     def _finish(self, steps: Steps[None] | None, timeout: Timeout = None) -> None:
         self._driver.finish(steps, self._engine, timeout)
-        while self._finished and not self._driver.is_reentered:
-            if (thread := self._finished.pop()) is not threading.current_thread():
-                thread.join()
+        if not self._driver.is_reentered:
+            for thread in self._finished.copy():
+                if thread is not threading.current_thread():
+                    thread.join()
 
     def _make_driver(self, world: System, udp: UdpSocket) -> BlockingDriver:
         self._finished: deque[threading.Thread] = deque(maxlen=MAX_FINISHED)

@@ -43,6 +43,11 @@ class Lifecycle:
     def listener(self) -> Listener | None:
         return self._admission.listener
 
+    @property
+    def holds_accepted(self) -> bool:
+        """Whether a peer may lack a message whose `send` has returned. Any thread may ask."""
+        return any(each.holds_accepted for each in list(self._context.connections.values()))
+
     def make_private(self) -> None:
         """From now on it closes by itself, with its last listener or connection."""
         self._is_private = True
@@ -81,8 +86,9 @@ class Lifecycle:
             connection.abort(reason)
         self._discard_unread()
 
-    def deliver(self, now: float) -> Operation:
-        return self._begin(Delivery(self._scope), now)
+    def deliver(self, now: float, only: Connection | None = None) -> Operation:
+        connections = list(self._context.connections.values()) if only is None else [only]
+        return self._begin(Delivery(self._scope, connections, now), now)
 
     def end_job(self, job: Job, fault: str) -> None:
         self.jobs.end(job, fault)
@@ -118,6 +124,16 @@ class Lifecycle:
         if connection.listener is not None:
             connection.listener.departed.pop(connection, None)
         self._context.post(partial(self._context.host.handle_read_out, connection))
+
+    def handle_peer_reset(self, connection: Connection, discarded: int) -> None:
+        """Only an endpoint's own calls raise for that, and a sink makes none."""
+        listener = connection.listener
+        if listener is None:
+            is_unowned = bool(connection.peer.worker_id)  # it came by our packed address
+        else:
+            is_unowned = listener.is_unowned(connection)
+        if discarded and (is_unowned or self._context.matcher.serial):
+            connection.log("warning", "a peer's reset discarded unread messages", count=discarded)
 
     def handle_attempt_done(self, attempt: Attempt) -> None:
         self._stop_if_done()
