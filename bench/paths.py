@@ -190,7 +190,7 @@ async def receive(parent: Pipe, host: str, side: int = 0, **settings: int) -> No
             await endpoint.recv_into(buffer)
 
     _enter(side)
-    async with await aioucx.listen(read, host, config=aioucx.Config(**settings)) as listener:
+    async with await aioucx.listen(read, host, config=_config(side, settings)) as listener:
         parent.send(listener.port)
         await _report(parent, lambda: listener.worker.stats().bytes_received)
 
@@ -209,7 +209,7 @@ async def send(
         asyncio.get_running_loop().call_soon(hog)
 
     _enter(side)
-    async with await aioucx.connect(host, port, config=aioucx.Config(**settings)) as endpoint:
+    async with await aioucx.connect(host, port, config=_config(side, settings)) as endpoint:
         parent.send("connected")
         if busy:
             hog()
@@ -250,6 +250,11 @@ async def send_tcp(parent: Pipe, host: str, port: int, side: int) -> None:
         message = payload(BULK)
         while True:
             await asyncio.get_running_loop().sock_sendall(sock, message)
+
+
+def _config(side: int, settings: dict[str, int]) -> aioucx.Config:
+    """The two sides of the router are other hosts to each other, and talk without TLS."""
+    return aioucx.Config(insecure=bool(side), **settings)
 
 
 def _enter(side: int) -> None:
