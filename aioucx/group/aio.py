@@ -26,6 +26,8 @@ async def join(
 ) -> Group:
     """Join a group of processes, and return when all ranks have. They may start in any order.
 
+    Cancelling it leaves nothing behind.
+
     Args:
         rank: This process's number, from 0. By default it is what the launcher has set:
             `aioucx run` or torchrun, Open MPI, PMI or Slurm.

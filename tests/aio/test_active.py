@@ -275,3 +275,17 @@ async def test_max_message_size_refuses_eager_data_as_it_does_a_rendezvous(make_
     assert (error.size, error.limit) == (size, 1000)
     assert await fetched.get() == (b"h" * 2000, payload(1000))
     assert server.stats().unexpected_bytes == 0
+
+
+async def test_an_active_message_counts_once_by_either_protocol(pair):
+    client, server = pair
+    fetched = []
+
+    async def handle(message):
+        fetched.append(await message.fetch())
+
+    server.worker.set_am_handler(1, handle)
+    for size in 10, 5_000_000:
+        await client.send_am(1, bytes(size))
+    await until(lambda: len(fetched) == 2)
+    assert server.stats().messages_received == 2

@@ -71,7 +71,7 @@ async def test_a_receive_cancelled_at_any_turn_keeps_the_message_in_place(make_p
     for delay in itertools.count():
         buffer = bytearray(size)
         task = await started(receive(server, buffer))
-        sends = [await started(client.send(each)) for each in (data, b"next")]
+        sends = [asyncio.create_task(client.send(each)) for each in (data, b"next")]
         await turns(delay)
         if not await cancel(task):
             break
@@ -298,3 +298,15 @@ def test_every_async_method_says_what_cancelling_it_does():
         if "cancel" not in member.__doc__.lower()
     ]
     assert not silent
+
+
+async def test_a_receive_that_is_cancelled_after_its_match_does_not_count(pair):
+    client, server = pair
+    receive = await started(server.recv())
+    await client.send(b"x")
+    await client.drain()
+    server._scheduler.read(True)
+    assert await cancel(receive)
+    assert server.stats().messages_received == 0
+    await server.recv()
+    assert server.stats().messages_received == 1

@@ -154,3 +154,14 @@ async def test_a_worker_keeps_nothing_of_endpoints_that_have_ended(make_worker):
             await ep.send(bytes(LARGE))
     del ep
     await until(forgotten)
+
+
+@pytest.mark.parametrize("size", [64 * MIB, pytest.param(400 * MIB, marks=pytest.mark.slow)])
+async def test_a_huge_array_grows_the_two_sides_by_one_array_in_all(spawn, size):
+    receiver = await spawn("huge_array")
+    sender = await spawn("huge_array", int(await receiver.stdout.readline()), size)
+    (sent, sender_growth), (arrived, receiver_growth) = [
+        (await process.communicate())[0].rsplit(maxsplit=1) for process in (sender, receiver)
+    ]
+    assert arrived == sent
+    assert abs(int(sender_growth) + int(receiver_growth) - size) < 16 * MIB

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.aio.conftest import PROGRAMS
+from tests.conftest import PROGRAMS
 
 LOUD = {
     "crash": ["a handler failed", "Traceback", "ZeroDivisionError"],

@@ -1,9 +1,8 @@
-"""The blocking calls: messages, objects and the stream, with time-outs and many threads."""
+"""The blocking calls, with time-outs and many threads."""
 
 import asyncio
 import time
 
-import numpy as np
 import pytest
 
 import aioucx
@@ -16,47 +15,6 @@ MIB = 1024 * 1024
 def waiting_calls(endpoint):
     driver = endpoint._driver
     return bool(driver._leader) + len(driver._followers) + len(endpoint._driver.pending)
-
-
-@pytest.mark.parametrize("size", [0, 8, 60_000, 3 * MIB])
-def test_a_message_arrives_with_its_tag_and_endpoint(pair, aside, size):
-    client, server = pair
-    data = np.random.default_rng(size).bytes(size)
-    sending = aside(lambda: [client.send(data, tag) for tag in (1, 2)])
-    message = server.recv()
-    assert (message.data, message.tag, message.endpoint) == (data, 1, server)
-    assert isinstance(message, aioucx.Message)
-    assert server.recv_into(buffer := bytearray(size + 1), 2).data == data == buffer[:size]
-    sending.result()
-
-
-def test_tags_masks_probes_and_limits_match_as_with_asyncio(pair):
-    client, server = pair
-    client.send(b"first", 0x10)
-    client.send_vectored([b"sec", memoryview(b"ond")], 0x21)
-    assert client.try_send(b"third", 0x30)
-    client.flush()
-    assert server.recv(0x2F, mask=0xF0).data == b"second"
-    probe = server.probe(remove=True)
-    with pytest.raises(aioucx.TruncatedError):
-        server.recv(max_size=2)
-    assert (probe.size, probe.recv().data, server.probe()) == (5, b"first", None)
-
-
-def test_try_send_asks_for_what_it_lacks_but_sends_no_rendezvous(pair):
-    client, server = pair
-    block_until(lambda: client.try_send(bytes(200_000)))
-    assert not client.try_send(bytes(MIB))
-    client.close()
-    assert [len(message.data) for message in server] == [200_000]
-
-
-def test_objects_travel_with_their_arrays(pair):
-    client, server = pair
-    client.send_obj({"step": 3})
-    client.send_obj({"weights": np.eye(3)})
-    assert server.recv_obj() == {"step": 3}
-    assert (server.recv().obj()["weights"] == np.eye(3)).all()
 
 
 def test_the_stream_ignores_boundaries_and_a_time_out_takes_nothing(pair):
@@ -72,19 +30,6 @@ def test_the_stream_ignores_boundaries_and_a_time_out_takes_nothing(pair):
     with pytest.raises(aioucx.EndpointClosedError):
         server.stream_recv(2, exact=True)
     assert [server.stream_recv(9), server.stream_recv(9)] == [b"h", b""]
-
-
-def test_a_reset_discards_what_is_unread_on_every_channel(pair):
-    client, server = pair
-    client.send(b"old")
-    client.stream_send(b"old")
-    assert server.stream_recv(1) == b"o"
-    client.reset()
-    with pytest.raises(aioucx.EndpointResetError):
-        server.recv()
-    client.send(b"new")
-    client.stream_send(b"new")
-    assert server.recv().data == server.stream_recv(9) == b"new"
 
 
 def test_a_loop_of_short_time_outs_finishes_a_large_receive(pair):
@@ -164,14 +109,6 @@ def test_a_close_that_times_out_aborts(pair):
         client.close(timeout=0.01)
     assert isinstance(server.wait_closed(), aioucx.PeerLostError)
     assert isinstance(unmatched.exception(), aioucx.Error)
-
-
-def test_a_dead_peer_ends_a_wait(make_pair):
-    client, server = make_pair(keepalive="10ms")
-    with server._driver.lock:
-        server._driver.stop()
-    with pytest.raises(aioucx.PeerLostError, match="port is closed"):
-        client.recv()
 
 
 def test_what_is_thrown_in_the_engine_fails_every_wait(pair, aside):

@@ -1,9 +1,10 @@
-"""`isend`, `irecv` and `irecv_into`."""
+"""`isend`, `irecv` and their forms for buffers and objects."""
 
 import concurrent.futures
 import queue
 import threading
 
+import numpy as np
 import pytest
 
 import aioucx
@@ -82,3 +83,34 @@ def test_a_callback_may_block_and_call_back_in_without_stopping_anything(pair):
     block_until(third.done)
     client.send(b"at last", 4)
     assert answers.get() == (f"aioucx {server._driver.name} callbacks", b"at last")
+
+
+@pytest.mark.parametrize("size", [3, MIB])
+def test_objects_travel_by_futures_which_let_go_of_their_arrays(pair, size):
+    client, server = pair
+    weights = np.arange(size)
+    receive, send = server.irecv_obj(0x10, mask=0xF0), client.isend_obj({"w": weights}, 0x1F)
+    block_until(lambda: send.done() and receive.done())
+    assert send.result() is None
+    weights.resize(1)  # which raises if anything still holds it
+    assert (receive.result()["w"] == np.arange(size)).all()
+
+
+def test_a_bad_value_raises_at_once_and_a_bad_message_is_the_future_s_error(pair):
+    client, server = pair
+    with pytest.raises(TypeError, match="object"):
+        client.isend_obj(object())
+    garbled, short, good = server.irecv_obj(), server.irecv_obj(max_size=1), server.irecv_obj()
+    client.send(b"\xc1")
+    client.send_obj("too long")
+    client.send_obj("next")
+    assert isinstance(garbled.exception(), aioucx.DecodeError)
+    assert isinstance(short.exception(), aioucx.TruncatedError)
+    assert good.result() == "next"
+
+
+def test_cancelled_futures_send_no_object_and_lose_none(pair):
+    client, server = pair
+    assert server.irecv_obj().cancel() and client.isend_obj(np.zeros(MIB)).cancel()
+    client.send_obj("kept")
+    assert server.irecv_obj().result() == "kept"

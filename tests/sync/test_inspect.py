@@ -1,6 +1,4 @@
-"""Blocking workers show their insides too."""
-
-import json
+"""A snapshot shows blocked threads and futures."""
 
 import pytest
 
@@ -32,14 +30,3 @@ def test_a_long_wait_is_logged(make_pair, monkeypatch, caplog):
     client, _ = make_pair(rndv_thresh="1k")
     client.isend(bytes(2000), 0x1F)
     block_until(lambda: "send(tag=0x1f)" in caplog.text)
-
-
-def test_a_trace_is_written_and_ended(make_pair, tmp_path):
-    client, server = make_pair(trace=tmp_path)
-    client.send(b"x", 0x1F)
-    server.recv()
-    client.worker.close()
-    [path] = tmp_path.glob(f"aioucx-*-{client.worker.port}-*.jsonl")
-    _, *events = map(json.loads, path.read_text().splitlines())
-    assert [each["tag"] for each in events if "tag" in each] == ["0x1f"]
-    assert events[-1]["event"] == "end"

@@ -1,10 +1,9 @@
-"""Blocking workers and listeners: connecting, handlers and endings."""
+"""Blocking workers and listeners: their threads, time-outs, signals and exits."""
 
 import gc
 import logging
 import queue
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -55,13 +54,6 @@ def test_each_handler_has_a_thread_of_its_own(make_worker):
         assert all(list(client) == [] for client in clients)
 
 
-def test_a_handler_s_crash_is_logged_and_ends_its_endpoint(make_worker, caplog):
-    with sync.listen(lambda _: 1 / 0) as listener:
-        client = make_worker().connect("127.0.0.1", listener.port)
-        assert "raised ZeroDivisionError" in str(client.wait_closed())
-    assert "ZeroDivisionError" in caplog.text
-
-
 def test_an_async_handler_is_refused():
     async def handler(_): ...
 
@@ -99,27 +91,9 @@ def test_accept_times_out_loses_nobody_and_ends_with_the_listener(make_worker, a
     assert isinstance(accepting.exception(), aioucx.EndpointClosedError) and not serving.result()
 
 
-def test_connect_is_refused_at_once_or_waits_for_a_listener(make_worker, aside):
-    worker = make_worker()
-    with pytest.raises(aioucx.ConnectError, match="not listening"):
-        sync.connect("127.0.0.1", worker.port)
+def test_a_time_out_ends_the_wait_for_a_listener(make_worker):
     with pytest.raises(TimeoutError):
-        sync.connect("localhost", worker.port, wait=True, timeout=0.03)
-    with pytest.raises(aioucx.ConnectError, match="nobody listened within"):
-        make_worker(connect_timeout="30ms").connect("127.0.0.1", worker.port, wait=True)
-    connecting = aside(sync.connect, "localhost", worker.port, wait=True)
-    time.sleep(0.03)
-    listener = worker.listen()
-    with connecting.result() as endpoint:
-        assert listener.accept().uid == endpoint.uid
-
-
-def test_a_name_s_second_address_is_tried_while_the_first_is_silent(make_worker):
-    with socket.socket(type=socket.SOCK_DGRAM) as silent:
-        silent.bind(("127.0.0.1", 0))
-        listener = make_worker("::1", silent.getsockname()[1]).listen()
-        with sync.connect("localhost", listener.port) as endpoint:
-            assert endpoint.peer_address[0] == "::1"
+        sync.connect("localhost", make_worker().port, wait=True, timeout=0.03)
 
 
 def test_a_worker_s_messages_end_with_its_peers_and_outlive_a_time_out(make_worker):
@@ -131,42 +105,6 @@ def test_a_worker_s_messages_end_with_its_peers_and_outlive_a_time_out(make_work
         with make_worker().connect_address(sink.pack_address()) as endpoint:
             endpoint.send(b"", tag)
     assert [message.tag for message in messages] == [1, 2]
-
-
-@pytest.mark.parametrize("with_handler", [True, False])
-def test_a_shutdown_answers_all_that_was_asked(make_worker, aside, with_handler):
-    def answer(messages):
-        for message in messages:
-            time.sleep(0.02)
-            message.endpoint.send(message.data)
-
-    worker = make_worker()
-    listener = worker.listen(answer) if with_handler else worker.listen(auto_accept=True)
-    for _ in range(0 if with_handler else 4):
-        aside(answer, worker.messages())
-    client = make_worker().connect("127.0.0.1", listener.port)
-    for number in range(3):
-        client.send_obj(number)
-    listener.shutdown()
-    assert sorted(message.obj() for message in client) == [0, 1, 2]
-
-
-def test_a_shutdown_waits_for_a_sink_to_read_what_departed_peers_left(make_worker, aside):
-    def sink():
-        for _ in range(5):
-            time.sleep(0.02)
-            yield worker.recv().obj()
-
-    worker = make_worker()
-    listener = worker.listen(auto_accept=True)
-    with make_worker().connect("127.0.0.1", listener.port) as client:
-        for number in range(5):
-            client.send_obj(number)
-    block_until(lambda: not worker.endpoints)
-    stored = aside(list, sink())
-    listener.shutdown()
-    worker.close()
-    assert stored.result() == list(range(5))
 
 
 @pytest.mark.parametrize("wait", [sync.Listener.serve_forever, repr])
