@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from aioucx.aio.endpoint import Endpoint
+from aioucx.aio.sleeper import Sleeper
 from aioucx.base.connecting import Connecting
 from aioucx.runtime import log
 
@@ -44,15 +45,15 @@ async def in_thread(call: Callable[[], _Result]) -> _Result:
 async def _wait(connecting: Connecting[Endpoint]) -> None:
     """Until an attempt is done, or the deadline has come."""
     loop, attempts = asyncio.get_running_loop(), connecting.attempts
-    future, timer = loop.create_future(), None
+    sleeper, timer = Sleeper(loop), None
     if connecting.deadline < math.inf:
         delay = connecting.deadline - connecting.now()
-        timer = loop.call_later(delay, lambda: None if future.done() else future.set_result(None))
+        timer = loop.call_later(delay, lambda: sleeper.resume() if sleeper.finish() else None)
     try:
         for attempt, driver in attempts.items():
-            driver.scheduler.add_sleeper(attempt, driver.engine, future)
+            driver.scheduler.add_sleeper(attempt, driver.engine, sleeper)
         if not any(attempt.done for attempt in attempts):  # as one may be, with a standby thread
-            await future
+            await sleeper
     finally:
         if timer is not None:
             timer.cancel()

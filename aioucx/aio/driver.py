@@ -44,7 +44,7 @@ class LoopDriver(Driver):
         self.scheduler = Scheduler(self, config)
         self.send_inline, self.packs = self.scheduler.send, self.scheduler.packs
         socket.io.on_error = self.handle_socket_error
-        self.loop.add_reader(self._fileno, self.scheduler.read)
+        self.loop.add_reader(self._fileno, self.scheduler.handle_readable)
         self._last_step = cast("AsyncGeneratorType[None, None]", self._end_with_loop())
         with contextlib.suppress(StopIteration):
             self._last_step.asend(None).send(None)
@@ -145,7 +145,7 @@ class LoopDriver(Driver):
             return
         # uvloop drops a reader whose socket has reported an error.
         self.loop.remove_reader(self._fileno)
-        self.loop.add_reader(self._fileno, self.scheduler.read)
+        self.loop.add_reader(self._fileno, self.scheduler.handle_readable)
         self.scheduler.read(True)
         if not self.stopped:
             self.run_cleanup(self.pump.handle_errors)

@@ -12,14 +12,13 @@ from aioucx.base.arguments import BufferLike
 from aioucx.base.endpoint import BaseEndpoint
 from aioucx.base.message import Message
 from aioucx.base.steps import Steps
-from aioucx.engine import ALL_BITS, SENT, Connection, Job, Send
+from aioucx.engine import ALL_BITS, Connection, Job, Send
 from aioucx.errors import EndpointClosedError, Error
 
 if TYPE_CHECKING:
     from aioucx.aio.worker import Worker
 
 _Result = TypeVar("_Result")
-_new = object.__new__  # three times as fast as calling a class
 
 
 class Endpoint(BaseEndpoint[Message[Any], Probe]):
@@ -50,13 +49,8 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
-        kind = type(data)
-        if (kind is bytes or kind is bytearray) and type(tag) is int and 0 <= tag <= ALL_BITS:
-            outcome = self._scheduler.send(self._connection, tag, data, True)
-        else:
-            outcome = self._send_inline(data, tag, True)
-        if outcome != SENT:
-            await (self._scheduler.pause() if outcome else self._run(self._send([data], tag)))
+        if (rest := self._scheduler.begin_send(self, self._connection, data, tag)) is not None:
+            await rest
 
     async def send_sync(self, data: BufferLike, tag: int = 0) -> None:
         """As `send`, but return only when a receive has matched the message.
@@ -102,23 +96,13 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
             TruncatedError: The message is larger than `max_size`, which defaults to
                 `max_message_size`. It is consumed.
         """
-        if (
-            mask is not ALL_BITS
-            or max_size is not None
-            or not (tag is None or (type(tag) is int and 0 <= tag <= ALL_BITS))
-        ):
+        if mask is not ALL_BITS or max_size is not None:
             return await self._run(self._recv(tag, mask, max_size))
-        message: Message[Any] = _new(Message)
-        message.endpoint = self
-        found: Any = self._scheduler.recv(self._connection, tag, self._max_size)
-        if type(found) is tuple:
-            message.tag, message.data, _ = found
-            return message
+        found = self._scheduler.begin_recv(self, self._connection, tag, self._max_size)
+        if type(found) is Message:
+            return found
         await self._scheduler.wait(found, self._connection)
-        if found.error is not None:
-            self._raise_error(found.error)
-        message.tag, message.data = found.tag, found.data
-        return message
+        return self._scheduler.end_recv(self, found)
 
     async def recv_into(
         self, buffer: BufferLike, tag: int | None = None, *, mask: int = ALL_BITS

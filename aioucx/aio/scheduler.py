@@ -1,8 +1,13 @@
 """The path of every message on an event loop: sending, waiting, reading, and yielding in time."""
 
 import asyncio
-from typing import TYPE_CHECKING, TypeVar
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from aioucx.aio.sleeper import Sleeper
+from aioucx.base import arguments
+from aioucx.base.message import Message
 from aioucx.base.steps import Steps
 from aioucx.config import Config
 from aioucx.engine import (
@@ -18,7 +23,6 @@ from aioucx.engine import (
     Operation,
     Receive,
     Waiter,
-    Whole,
 )
 from aioucx.errors import Error
 from aioucx.runtime.driver import BURST_GAP, BUSY_TIME
@@ -27,8 +31,11 @@ from aioucx.runtime.pump import ALL
 
 if TYPE_CHECKING:
     from aioucx.aio.driver import LoopDriver
+    from aioucx.aio.endpoint import Endpoint
 
 _Result = TypeVar("_Result")
+_MESSAGE = Message  # declared as a type, so that compiled code can make one without a call
+_ALL_BITS = ALL_BITS
 
 UNWATCHED_TIME = 0.0001  # seconds of a slice before we ask to be told of its end
 LONE_READS = 15  # after a wake-up for a single datagram, so many skip the search for a second
@@ -59,12 +66,13 @@ class Scheduler:
 
     __slots__ = (
         "_clock",
-        "_create_future",
         "_driver",
         "_engine",
         "_guard",
         "_heard_at",
+        "_in_callback",
         "_io",
+        "_is_real",
         "_lone_reads",
         "_loop",
         "_missed",
@@ -72,11 +80,11 @@ class Scheduler:
         "_polling",
         "_pump",
         "_read_due",
-        "_reading",
         "_sleepers",
         "_stage",
         "_transmit_due",
         "_unanswered",
+        "_woken",
         "burst_ends",
         "defers_sends",
         "runnable",
@@ -98,10 +106,11 @@ class Scheduler:
         self._guard = driver.guard
         self._pump = driver.pump
         self._io = driver.socket.io
-        self._create_future = driver.loop.create_future
+        self._is_real = driver.system.is_real  # so that compiled code can read the clock itself
+        self._woken: deque[Sleeper] = deque()  # their tasks are yet to run
         self._sleepers = driver.engine.waits
         self._stage = _FRESH
-        self._transmit_due = self._read_due = self._reading = False
+        self._transmit_due = self._read_due = self._in_callback = False
         self._lone_reads = 0
         self._polling = Polling(config, driver.system.is_real)
         self._heard_at = 0.0
@@ -115,7 +124,7 @@ class Scheduler:
         """Send a message if that takes no waiting. An `awaited` call may be told to pause."""
         if self.defers_sends and awaited:
             return NOT_SENT
-        guard, now = self._guard, self._clock()
+        guard, now = self._guard, time.monotonic() if self._is_real else self._clock()
         overdue = awaited and now > self.slice_ends and self.slice_is_over(now)
         packed = now < self.burst_ends or self.runnable > 0
         guard.enter()
@@ -133,8 +142,20 @@ class Scheduler:
         self.burst_ends = now + BURST_GAP
         return MUST_PAUSE if overdue else SENT
 
-    def recv(self, connection: Connection, tag: int | None, limit: int) -> Whole | Receive:
-        """Take the next message if it is here, or else post a receive, to `wait` for."""
+    def begin_send(self, endpoint: "Endpoint", connection: Connection, data: Any, tag: Any) -> Any:
+        """`Endpoint.send` as far as its first wait. Return the rest, to be awaited, if any."""
+        if (type(data) is bytes or type(data) is bytearray) and _is_tag(tag):
+            outcome = self.send(connection, tag, data, True)
+        else:
+            outcome = endpoint._send_inline(data, tag, True)
+        if outcome == SENT:
+            return None
+        return self.pause() if outcome else self.run(endpoint._send([data], tag), connection)
+
+    def begin_recv(self, endpoint: "Endpoint", connection: Connection, tag: Any, limit: int) -> Any:
+        """Return the next message if it is here, or else post a receive, to `wait` for."""
+        if not (tag is None or _is_tag(tag)):
+            tag = arguments.unsigned(tag, "tag")
         guard, found = self._guard, None
         may_take = bool(connection.unread) and not self.must_pause()
         guard.enter()
@@ -142,42 +163,52 @@ class Scheduler:
             if may_take:
                 found = connection.try_recv(TAG_CHANNEL, tag, limit)
             if found is None:
-                mask = 0 if tag is None else ALL_BITS
+                mask = 0 if tag is None else _ALL_BITS
                 receive = connection.recv(TAG_CHANNEL, tag or 0, mask, limit, None)
         except BaseException as error:
             guard.fail(repr(error))
             raise
         guard.leave()
-        return receive if found is None else found
+        return receive if found is None else _make_message(found[1], found[0], endpoint)
+
+    def end_recv(self, endpoint: "Endpoint", receive: Receive) -> Message[bytearray]:
+        if receive.error is not None:
+            endpoint._raise_error(receive.error)
+        return _make_message(receive.data, receive.tag, endpoint)
 
     # The socket.
 
-    def read(self, thorough: bool = False) -> None:
+    def handle_readable(self) -> None:
+        """The loop's callback. The tasks that a read wakes run at once, and their replies leave."""
+        self._in_callback = True
+        try:
+            self.read(False)
+            self._run_woken()
+        finally:
+            self._leave_callback()
+
+    def read(self, thorough: bool) -> None:
         """Read for one iteration of the loop."""
         if self.stopped:
             return
         io, engine = self._io, self._engine
         self.woke_at = now = self._clock()
-        self.burst_ends, self._missed, self._reading = 0.0, False, True
-        try:
-            is_lone = self._lone_reads > 0 and not thorough
-            reads = self._read(now, 1 if is_lone else ALL)
-            if is_lone and self.runnable and not io.buffered:
-                self._lone_reads -= 1  # the loop calls again if there is more
-            elif reads:
-                if is_lone and not (io.drained or self.stopped):
-                    reads += self._read(now, ALL)
-                self._lone_reads = LONE_READS if reads == 1 else 0
-            if reads > 1:
-                self.woke_at = self._heard_at = self._clock()
-            if io.buffered:
-                self._read_soon()
-            if engine.dirty and (self._pump.answer_due or not self.runnable) and not self.stopped:
-                self._transmit(self._clock())
-        finally:
-            self._reading = False
-            if engine.dirty:  # it can leave with what the woken tasks send
-                self.request_transmit()
+        self.burst_ends, self._missed = 0.0, False
+        is_lone = self._lone_reads > 0 and not thorough
+        reads = self._read(now, 1 if is_lone else ALL)
+        if is_lone and self.runnable and not io.buffered:
+            self._lone_reads -= 1  # the loop calls again if there is more
+        elif reads:
+            if is_lone and not (io.drained or self.stopped):
+                reads += self._read(now, ALL)
+            self._lone_reads = LONE_READS if reads == 1 else 0
+        if reads > 1:
+            self.woke_at = self._heard_at = self._clock()
+        if io.buffered:
+            self._read_soon()
+        # Otherwise it can leave with what the woken tasks send.
+        if engine.dirty and (self._pump.answer_due or not self.runnable) and not self.stopped:
+            self._transmit(self._clock())
 
     def _read(self, now: float, most: int) -> int:
         guard = self._guard
@@ -204,7 +235,7 @@ class Scheduler:
     def _read_buffered(self) -> None:
         self._read_due = False
         if self._io.buffered:
-            self.read()
+            self.handle_readable()
 
     def _transmit(self, now: float) -> None:
         guard, self._unanswered = self._guard, 0
@@ -231,7 +262,7 @@ class Scheduler:
         return False
 
     def must_pause(self) -> bool:
-        now = self._clock()
+        now = time.monotonic() if self._is_real else self._clock()
         return now > self.slice_ends and self.slice_is_over(now)
 
     async def pause(self) -> None:
@@ -250,7 +281,7 @@ class Scheduler:
         return packed
 
     def request_transmit(self) -> None:
-        if not (self._transmit_due or self._reading or self._loop.is_closed()):
+        if not (self._transmit_due or self._in_callback or self._loop.is_closed()):
             self._transmit_due = True
             self._loop.call_soon(self._end_slice)
 
@@ -299,11 +330,11 @@ class Scheduler:
                 if (failure := self._guard.failure) is not None:
                     operation.finish(failure)
                     return
-                future = self._create_future()
-                self.add_sleeper(operation, owner, future)
+                sleeper = Sleeper(self._loop)
+                self.add_sleeper(operation, owner, sleeper)
                 try:
                     if not operation.done:  # as it may be by now, with a standby thread
-                        await future
+                        await sleeper
                 finally:
                     self.remove_sleeper(operation)
             if self._guard.lent:
@@ -321,9 +352,9 @@ class Scheduler:
             raise
 
     def add_sleeper(
-        self, operation: Operation, owner: Connection | Engine, future: asyncio.Future[None]
+        self, operation: Operation, owner: Connection | Engine, sleeper: Sleeper
     ) -> None:
-        operation.owner, operation.since, operation.future = owner, self._clock(), future
+        operation.owner, operation.since, operation.future = owner, self._clock(), sleeper
         self._sleepers[operation], operation.waiter = None, self.waiter
 
     def remove_sleeper(self, operation: Operation) -> None:
@@ -336,10 +367,10 @@ class Scheduler:
     def wake(self, operation: Operation) -> None:
         if operation.future is None:  # its task has gone on
             return
-        try:  # noqa: SIM105  # `suppress` costs three calls for each message
-            operation.future.set_result(None)
-        except (asyncio.InvalidStateError, RuntimeError):  # cancelled, or its loop is closed
-            pass
+        sleeper = operation.future
+        if sleeper.finish():
+            self._woken.append(sleeper)
+            self.request_transmit()
         operation.future = None
         self.runnable += 1
 
@@ -410,11 +441,49 @@ class Scheduler:
         self.request_transmit()
 
     def _end_slice(self) -> None:
-        self._stage, self._transmit_due, self._missed = _FRESH, False, False
+        """The loop has had control."""
+        self._transmit_due, self._in_callback = False, True
+        try:
+            self._begin_iteration()
+            self.woke_at = self._clock()
+            if self._engine.dirty and not self.stopped:
+                self._transmit(self.woke_at)
+            self._run_woken()
+        finally:
+            self._leave_callback()
+
+    def _begin_iteration(self) -> None:
+        self._stage, self._missed = _FRESH, False
         self.slice_ends = self.burst_ends = 0.0
-        self.woke_at = self._clock()
-        if not self.stopped:
-            self._transmit(self.woke_at)
+
+    def _run_woken(self) -> None:
+        """Those that they wake in turn wait for the next iteration, so no other task starves."""
+        woken = self._woken
+        if not woken:
+            return
+        for _ in range(len(woken)):
+            sleeper = woken[0]
+            sleeper.resume()  # if Ctrl-C comes first, it stays in line
+            woken.popleft()
+        self._begin_iteration()
+        if self._engine.dirty and not self.stopped:
+            self._transmit(self._clock())
+
+    def _leave_callback(self) -> None:
+        self._in_callback = False
+        has_output = bool(self._engine.dirty) and not self.stopped
+        if self._woken or has_output or self._stage == _WATCHED:
+            self.request_transmit()
 
     def _note_run(self) -> None:
         self.runnable -= 1
+
+
+def _is_tag(tag: object) -> bool:
+    return type(tag) is int and 0 <= tag <= _ALL_BITS
+
+
+def _make_message(data: Any, tag: int, endpoint: "Endpoint") -> Message[Any]:
+    message: Message[Any] = _MESSAGE.__new__(_MESSAGE)  # three times as fast as calling the class
+    message.data, message.tag, message.endpoint = data, tag, endpoint
+    return message

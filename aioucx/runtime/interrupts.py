@@ -34,7 +34,8 @@ _retrying = _retried = False  # a thread will send the signal again; it has
 
 def interruptible(function: _Function) -> _Function:
     """Ctrl-C may land in this function, and in the program's code that it calls."""
-    _interruptible.add(function.__code__)
+    if (code := getattr(function, "__code__", None)) is not None:  # compiled code has no frames
+        _interruptible.add(code)
     return function
 
 
