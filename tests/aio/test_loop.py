@@ -97,10 +97,12 @@ async def test_a_connection_costs_the_same_however_many_accept_calls_wait(make_w
 
 
 async def test_an_accept_that_is_cancelled_as_it_wakes_passes_its_endpoint_on(make_worker):
-    def screen(address):
-        asyncio.get_running_loop().call_soon(first.cancel)
+    def handle_opened(connection):  # by now the accept has its result, and its task has not run
+        aioucx.Worker._handle_opened(listener.worker, connection)
+        first.cancel()
 
-    listener = make_worker().listen(screen=screen)
+    listener = make_worker().listen()
+    listener.worker._handle_opened = handle_opened
     first, second = await started(listener.accept()), await started(listener.accept())
     client = await make_worker().connect("127.0.0.1", listener.port)
     await assert_works(client, await second)
