@@ -16,33 +16,28 @@ from aioucx.base import arguments, outcomes
 from aioucx.base.steps import Steps
 from aioucx.config import Config
 from aioucx.engine import (
-    HELD_UP,
-    NOT_SENT,
     REENTERED,
-    TAG_CHANNEL,
-    Buffer,
     Connection,
     Engine,
     Job,
     Operation,
     Wait,
-    Whole,
 )
 from aioucx.errors import Error, ForkedError, UnsupportedError
 from aioucx.net.udp import UdpSocket
 from aioucx.runtime import interrupts, process
-from aioucx.runtime.driver import BURST_GAP, BUSY_TIME, FORKED, Driver, Owner
+from aioucx.runtime.driver import FORKED, Driver, Owner
 from aioucx.runtime.polling import Polling
 from aioucx.runtime.standby import STEP_IN_TIME, Rest, Standby
 from aioucx.runtime.system import System
 from aioucx.runtime.waker import LONGEST_SLEEP, Waker
 from aioucx.sync.callbacks import Callbacks
+from aioucx.sync.inline import Inline
 
 if TYPE_CHECKING:
     from aioucx.sync.futures import Pending
 
 ABSENCE = 2 * LONGEST_SLEEP  # seconds after which a leader must be held up in a signal handler
-LONE_SENDS = 16  # of a burst leave one by one, as the end of a packed one waits for the standby
 REPORT_TIME = 0.05  # seconds in which a call that was woken returns
 
 Timeout = float | str | None
@@ -69,13 +64,12 @@ class BlockingDriver(Driver):
         self._leader_sleeps = False
         self._followers: dict[Operation, threading.Lock] = {}
         self._idlers: dict[Operation, threading.Lock] = {}  # they wait, and never lead
-        self._driven_at = 0.0  # by a caller
-        self._burst = 0  # sends that followed each other closely
-        self._burst_ends = 0.0
         self._standby_rests = False  # it will not look again within `STEP_IN_TIME`
         self._polling = Polling(config, True)
         super().__init__(config, system, socket, owner)
         self.callbacks.name = f"aioucx {self.name} callbacks"
+        self.inline = Inline(self)
+        self.send_inline = self.inline.send
         self._waker = Waker(socket.fileno())
         self._standby = Standby(self.name, socket.fileno(), self._stand_in)
         process.add(self)
@@ -97,7 +91,7 @@ class BlockingDriver(Driver):
     def begin_call(self) -> AbstractContextManager[object]:
         self.deadline_after(None)
         with self.lock:
-            self._keep_up(self.now())  # a caller may repeat this call in place of waiting
+            self.inline.keep_up()  # a caller may repeat this call in place of waiting
         return self.hold()
 
     def deadline_after(self, timeout: Timeout) -> float:
@@ -125,34 +119,9 @@ class BlockingDriver(Driver):
     def packs(self, now: float) -> bool:
         return False
 
-    def send_inline(self, connection: Connection, tag: int, data: Buffer, awaited: bool) -> int:
-        if self.delivers_at_once and awaited:
-            return NOT_SENT
-        with self.lock:
-            now = self.now()
-            self._burst = self._burst + 1 if now < self._burst_ends else 0
-            self._burst_ends = now + BURST_GAP
-            outcome = self.guard.run(connection.try_send, tag, data, self._burst >= LONE_SENDS, now)
-            self._keep_up(now, outcome == HELD_UP)
-        return outcome
-
-    def recv_inline(self, connection: Connection, tag: int | None, limit: int) -> Whole | None:
-        with self.lock:
-            self._keep_up(self.now())
-            found = self.guard.run(connection.try_recv, TAG_CHANNEL, tag, limit)
-            self.transmit()
-        return found
-
     def transmit(self) -> None:
         if self.engine.dirty and not self.stopped:
             self.guard.run(self.pump.transmit, self.now())
-
-    def _keep_up(self, now: float, at_once: bool = False) -> None:
-        """Run a round if one is due, so that a caller who never waits is a driver too."""
-        if (at_once or now > self._driven_at + BUSY_TIME) and not self.stopped:
-            self._driven_at = now
-            self.guard.run(self.pump.run_round)
-            self._burst_ends = self.now() + BURST_GAP
 
     # Waiting.
 
@@ -167,7 +136,7 @@ class BlockingDriver(Driver):
                     operation = None  # there is no way back from here
                     operation = next(steps)
                     if done := operation.done:
-                        self._keep_up(self.now())
+                        self.inline.keep_up()
                 if not (done or self.wait(operation, owner, deadline)):
                     raise TimeoutError("timed out")
         except StopIteration as stop:
@@ -268,7 +237,7 @@ class BlockingDriver(Driver):
     def _lead(self, operation: Operation, now: float, deadline: float) -> bool:
         """Do what is due, polling for it if that pays. Say whether there was anything."""
         pump, run = self.pump, self.guard.run
-        self._driven_at, self._burst_ends = now, 0.0
+        self.inline.note_waiting(now)
         if self._deferred:
             self._run_deferred()
         elif now >= deadline or pump.has_work or now >= self.engine.deadline:
@@ -359,7 +328,7 @@ class BlockingDriver(Driver):
             self._standby_rests = False
             try:
                 self._run_deferred()
-                quiet = self.now() - self._driven_at
+                quiet = self.now() - self.inline.driven_at
                 if self.stopped:
                     return None
                 if quiet < STEP_IN_TIME:

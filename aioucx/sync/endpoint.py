@@ -1,5 +1,6 @@
 """The blocking endpoint: one side of a connection."""
 
+import math
 from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -39,6 +40,8 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         After a time-out, the peer gets the whole message or none of it.
         """
         driver = self._driver
+        if timeout is None and driver.inline.try_send(self._connection, tag, data):
+            return
         deadline = driver.deadline_after(timeout)
         if not self._send_inline(data, tag, True):
             driver.run(self._send([data], tag), self._connection, deadline)
@@ -85,11 +88,12 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         `None` is any tag. A time-out loses nothing.
         """
         driver, connection = self._driver, self._connection
-        deadline = driver.deadline_after(timeout)
-        is_plain = mask is ALL_BITS and max_size is None and (tag is None or type(tag) is int)
-        may_be_here = is_plain and connection.unread
-        if may_be_here and (found := driver.recv_inline(connection, tag, self._max_size)):
-            return Message(found[1], found[0], self)
+        deadline = math.inf if timeout is None else driver.deadline_after(timeout)
+        if mask is ALL_BITS and max_size is None:
+            found = driver.inline.try_recv(connection, tag, self._max_size)
+            if found is not None:
+                return Message(found[1], found[0], self)
+        driver.deadline_after(None)  # which refuses what `try_recv` has passed on
         return driver.run(self._recv(tag, mask, max_size), connection, deadline)
 
     def recv_into(
