@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from tests.api.messages import payload
+from tests.aio.messages import payload
 
 import aioucx
 from bench.namespace import ENVIRONMENT, NamespaceError, namespace
