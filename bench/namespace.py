@@ -5,7 +5,7 @@ They are made inside a user namespace, so they need no root and leave nothing be
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 ENVIRONMENT = os.environ | {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
@@ -31,16 +31,18 @@ class NamespaceError(Exception):
 
 
 @contextmanager
-def namespace(path: str) -> Iterator[list[str]]:
+def namespace(path: str, within: Sequence[str] = ()) -> Iterator[list[str]]:
     """Make a namespace for a path in `SETUP`, and yield the prefix that runs a command in it.
 
-    The prefix replaces itself with the command, so a process id is the command's own.
+    The prefix replaces itself with the command, so a process id is the command's own. One made
+    `within` another's prefix has the same user namespace, so that a veth pair can join the two.
     """
     # `cat` holds the namespace until its input closes, which also happens if we are killed.
     script = " && ".join([*SETUP[path], "echo ready", "exec cat"])
+    user = [] if within else ["--map-root-user"]
     with subprocess.Popen(
         # Through `env`, a missing `unshare` fails like any other missing tool.
-        ["env", "unshare", "--map-root-user", "--net", "sh", "-c", script],
+        [*within, "env", "unshare", *user, "--net", "sh", "-c", script],
         env=ENVIRONMENT,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

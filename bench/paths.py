@@ -6,6 +6,7 @@ python -m bench.paths rival
 
 import asyncio
 import ctypes
+import os
 import socket
 import subprocess
 import sys
@@ -92,6 +93,7 @@ def shares(
 def rival(seconds: Seconds = 20, inside: Inside = False) -> None:
     """Share one `tc tbf` bottleneck of 100 Mbit/s with the kernel's CUBIC."""
     if not inside:
+        os.environ["AIOUCX_INSECURE"] = "yes"  # two hosts, and in the clear as their rival is
         _start_again_in("router")
     with namespace("ethernet") as left, namespace("ethernet") as right:
         _wire(left, SENDERS)

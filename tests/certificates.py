@@ -49,8 +49,13 @@ def self_signed(days=30, padding=0, password=None):
 def key_file(name="cluster", padding=0):
     """The path of a key file, whose certificate is at least `padding` bytes long."""
     path = directory() / f"{name}-{padding}.pem"
-    path.write_bytes(b"".join(self_signed(padding=padding)))
-    return str(path)
+    return str(write_private(path, b"".join(self_signed(padding=padding))))
+
+
+def write_private(path, content):
+    path.touch(mode=0o600)
+    path.write_bytes(content)
+    return path
 
 
 def authority(name="ours"):

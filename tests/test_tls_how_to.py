@@ -32,7 +32,7 @@ def test_each_step_works(tmp_path):
             if language == "text":
                 assert outputs[-1] == text
                 continue
-            command = text.replace(" aioucx ", f" exec {python} -m aioucx ")
+            command = re.sub(r"(^| )aioucx ", f" exec {python} -m aioucx ", text)
             if language == "python":
                 (tmp_path / title).write_text(text)
                 command = f"exec {python} {title}"

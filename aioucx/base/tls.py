@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from ssl import (
+    CERT_NONE,
     MemoryBIO,
     SSLContext,
     SSLError,
@@ -26,7 +27,13 @@ def for_listening(ssl: SSLContext | None, config: Config) -> Credentials | None:
     """Those that `ssl=` asks for, if any."""
     if ssl is None or ssl is False:  # type: ignore[comparison-overlap]  # as asyncio takes it
         return None
-    return _checked(Credentials(_context(ssl, config), server_side=True))
+    credentials = _checked(Credentials(_context(ssl, config), server_side=True))
+    if ssl.verify_mode == CERT_NONE and ssl.cert_store_stats()["x509"]:
+        raise ConfigError(
+            "ssl: the context has loaded authorities, but asks for no client certificate, so it "
+            "would let anyone in. Set its verify_mode to ssl.CERT_REQUIRED, or load no authority"
+        )
+    return credentials
 
 
 def for_connecting(

@@ -13,6 +13,7 @@ from aioucx.cli.call import CONTEXT_SETTINGS, call
 from aioucx.cli.console import print_error, print_warning
 from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
+from aioucx.cli.keygen import keygen
 from aioucx.cli.perftest.command import perftest
 from aioucx.cli.run import SETTINGS, run
 from aioucx.cli.trace.command import trace
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (info, perftest, calibrate, incast, trace):
+for command in (info, keygen, perftest, calibrate, incast, trace):
     app.command()(command)
 app.command(context_settings=CONTEXT_SETTINGS)(call)
 app.command(context_settings=SETTINGS)(run)

@@ -1,8 +1,11 @@
 """What one side of a TLS connection shows and trusts: a caller's context, or a key file."""
 
 import contextlib
+import os
 import re
+import shlex
 import ssl
+import stat
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -52,11 +55,14 @@ def load_key_file(path: str, variable: str | None = None) -> tuple[Credentials, 
     """A client's and a server's credentials, which accept only a holder of the same file.
 
     Raises:
-        ConfigError: The file is missing, unreadable, or not a key with its own certificate.
+        ConfigError: The file is missing, unreadable, open to other users, or not a key with its
+            own certificate.
     """
     try:
         with open(path, "rb") as file:
-            return _load(path, file.read(MAX_KEY_FILE))
+            credentials = _load(path, file.read(MAX_KEY_FILE))
+            _check_access(path, os.fstat(file.fileno()))
+            return credentials
     except FileNotFoundError:
         problem = "the file does not exist"
     except OSError as error:
@@ -74,6 +80,18 @@ def describe(error: Exception) -> str:
     if isinstance(error, ssl.SSLError) and (reason := getattr(error, "reason", None)):
         return str(reason).lower().replace("_", " ")
     return repr(error) if not isinstance(error, ssl.SSLError) else str(error.strerror or error)
+
+
+def _check_access(path: str, status: os.stat_result) -> None:
+    """A mounted secret is root's and readable by all, which is how its container gets at it."""
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        fault = "other users can replace its key"
+    elif status.st_mode & stat.S_IROTH and status.st_uid != 0:
+        fault = "every user can read it"
+    else:
+        return
+    mode = stat.S_IMODE(status.st_mode)
+    raise ValueError(f"{fault}, as its mode is {mode:o}. Run `chmod 600 {shlex.quote(path)}`")
 
 
 @lru_cache(8)  # by content, as each `connect` makes a worker, and loading takes milliseconds

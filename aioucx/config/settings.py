@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any, Literal
 
 from aioucx import units
@@ -268,6 +269,8 @@ class Config:
         if self.key_file is not None:
             given = settings.get("key_file") is not None
             load_key_file(self.key_file, None if given else SETTINGS["key_file"].variable)
+        elif self.insecure and settings.get("key_file") is None:
+            _check_no_key_was_meant(os.environ)
         if self.keepalive == self.peer_timeout == math.inf:  # keepalives need a finite grid
             object.__setattr__(self, "keepalive", float(MAX_SECONDS))
         if self.fc_hard_thresh > self.fc_soft_thresh:
@@ -285,6 +288,23 @@ class Config:
 
 
 SETTINGS = {spec.name: Setting(spec.name, spec.default, **spec.metadata) for spec in fields(Config)}
+
+
+def _check_no_key_was_meant(environ: Mapping[str, str]) -> None:
+    """A slip in the key's variable keeps peers out by default, but not with `insecure`."""
+    meant = SETTINGS["key_file"].variable
+    for variable in filter(_resembles_key_variable, environ):
+        fault = "is empty" if variable == meant else f"is not how {meant} is spelt"
+        raise ConfigError(
+            f"the variable {variable} {fault}, so insecure would let anyone in without a key. "
+            "Correct the variable, or unset it"
+        )
+
+
+@lru_cache(1024)
+def _resembles_key_variable(variable: str) -> bool:
+    name, meant = variable.upper(), SETTINGS["key_file"].variable
+    return name.startswith(meant.removesuffix("_FILE")) or bool(closest(name, [meant], 0.85))
 
 
 def closest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:

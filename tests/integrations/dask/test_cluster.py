@@ -15,6 +15,7 @@ from distributed import Scheduler, Worker
 
 from bench.namespace import SETUP, namespace
 from tests.aio.waiting import until
+from tests.certificates import key_file
 
 ROOT = Path(__file__).parents[3]
 GIB = 2**30
@@ -154,7 +155,8 @@ def three_machines(lossy):
         pytest.param(False, ["kill"], id="killed", marks=slow),
     ],
 )
-def test_the_dask_commands_make_a_cluster_of_three_machines(lossy, options):
+def test_the_dask_commands_make_a_cluster_of_three_machines(lossy, options, monkeypatch):
+    monkeypatch.setenv("AIOUCX_KEY_FILE", key_file())
     address = "aioucx://10.77.0.1:8786"
     commands = [["scheduler", "--protocol", "aioucx", "--no-dashboard"]]
     commands += [["worker", address, "--nthreads=1", "--memory-limit=0", "--no-dashboard"]] * 2
