@@ -147,7 +147,8 @@ class Health:
 
     def _send_notices(self, failure: Failure) -> None:
         notice = b"".join(objects.encode([self._finished, *failure]))
-        for peer in self._peers.values():
+        for rank in self._unheard:  # the others know, or are gone
+            peer = self._peers[rank]
             with contextlib.suppress(ConnectionError):
                 if not peer.try_send(notice, _NOTICE):
                     self._calls.start(peer, "send", notice, _NOTICE)

@@ -6,14 +6,12 @@ from typing import Any
 
 import msgpack
 
-from aioucx.objects import buffers, envelope, registry, standard
+from aioucx.objects import envelope, registry, standard, views
 from aioucx.objects.standard import Codec
 
 Buffer = bytes | memoryview
 
 _LARGEST_KEPT = 1 << 16  # bytes: a packer's buffer never shrinks
-_LEAVES = frozenset([type(None), bool, int, float, str, bytes, bytearray])
-_COLLECTIONS = (list, tuple, set, frozenset)
 
 # What msgpack makes of a subclass when it is not strict. None of these calls an override, as
 # `str(member)` would. An `ExtType` is a tuple too, so it comes first.
@@ -49,11 +47,11 @@ def encode(value: object) -> list[Buffer]:
     except (OverflowError, RecursionError) as error:
         raise ValueError(f"msgpack cannot hold this value: {error}") from None
     except BufferError:
-        _check_views(value)
-        raise
-    contents, substitutes.contents = substitutes.contents, None
+        raise TypeError(f"{views.NAME} must be contiguous: send its tobytes()") from None
+    contents, states = substitutes.contents, substitutes.states
+    substitutes.contents, substitutes.states = None, []
     if 0xC6 in document or 0xC5 in document or 0xC4 in document:  # how msgpack begins any bytes
-        _check_views(value)
+        views.check([value, *states])
     if len(document) <= _LARGEST_KEPT:
         idle.append((packer, substitutes))
     return [document] if contents is None else envelope.wrap(document, contents)
@@ -64,10 +62,12 @@ class _Substitutes:
 
     Attributes:
         contents: The bytes of the arrays so far, or `None` while the value is plain msgpack.
+        states: What the registered values so far were turned into.
     """
 
     def __init__(self) -> None:
         self.contents: list[memoryview] | None = None
+        self.states: list[object] = []
 
     def find(self, item: Any) -> Any:
         cls = type(item)
@@ -77,7 +77,7 @@ class _Substitutes:
             raise OverflowError("Integer value out of range")
         if codec := registry.by_class.get(cls):
             state = codec.encode(item)
-            _check_views(state)
+            self.states.append(state)
             return self._typed(envelope.REGISTERED_TYPE, codec, _keep_tuples(state))
         if codec := standard.BY_CLASS.get(cls):
             return self._typed(envelope.STANDARD_TYPE, codec, codec.encode(item))
@@ -124,29 +124,3 @@ def _keep_tuples(state: Any) -> Any:
         return state
     items = [_keep_tuples(item) for item in state]
     return items if cls is list else _typed(envelope.STANDARD_TYPE, standard.TUPLE, items)
-
-
-def _check_views(value: Any) -> None:
-    """msgpack copies the memory of a `memoryview` without asking, so look for unfit ones."""
-    items, seen = [value], set()
-    for item in items:
-        cls = type(item)
-        if cls in _LEAVES:
-            continue
-        if cls is memoryview:
-            _check_view(item)
-        elif id(item) not in seen and cls not in registry.by_class:
-            seen.add(id(item))
-            if isinstance(item, dict):
-                items += item
-                items += item.values()
-            elif isinstance(item, _COLLECTIONS):
-                items += item
-
-
-def _check_view(view: memoryview) -> None:
-    name = "a memoryview in a value"
-    if not view.c_contiguous:
-        raise TypeError(f"{name} must be contiguous: send its tobytes()") from None
-    if buffers.gaps_in(view, name):
-        raise TypeError(f"{name} has bytes outside its fields: send the array itself") from None

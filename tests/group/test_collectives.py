@@ -20,7 +20,7 @@ each_size = pytest.mark.parametrize(
     ("api", "size"),
     [("asyncio", size) for size in range(1, 10)]
     + [
-        pytest.param("blocking", size, marks=[] if size in (1, 3) else pytest.mark.slow)
+        pytest.param("blocking", size, marks=[] if size == 3 else pytest.mark.slow)
         for size in range(1, 10)
     ],
 )

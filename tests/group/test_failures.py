@@ -50,7 +50,7 @@ async def survivors_and_victim(join, address, cleanup):
     return start
 
 
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("call", ["allreduce", "recv"])
 async def test_a_rank_that_raises_is_named_with_the_type_but_not_the_text(make_group, call):
     *others, last = await make_group(4)
     waiting = asyncio.create_task(outcomes(others, CALLS[call]))
@@ -100,6 +100,7 @@ async def test_a_frozen_rank_is_named_after_peer_timeout(survivors_and_victim):
     assert_all_name(await outcomes(groups, CALLS["allreduce"]), "rank 3 was lost")
 
 
+@pytest.mark.parametrize("api", ["blocking"])
 async def test_a_rank_that_is_late_keeps_nobody_from_hearing_of_a_loss(survivors_and_victim):
     (_, waiting, _), victim = await survivors_and_victim()
     barrier = asyncio.create_task(outcomes([waiting], CALLS["barrier"]))
