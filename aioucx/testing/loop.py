@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from aioucx.errors import ConnectError
 from aioucx.runtime import system
 from aioucx.runtime.system import System
 from aioucx.testing.network import VirtualNetwork
@@ -97,6 +98,17 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         except Exception as error:
             self.call_soon(finish, future.set_exception, error)
         return future
+
+    async def getaddrinfo(  # type: ignore[override]
+        self, host: Any, port: Any, *, family: int = 0, type: int = 0, proto: int = 0, **_: int
+    ) -> list[Any]:
+        """It knows only the simulation's names."""
+        resolve = system.current.get().resolve
+        try:
+            found = await self.run_in_executor(None, resolve, host or "", int(port or 0))
+        except ConnectError as error:
+            raise error.__cause__ or error from None
+        return [(each, type, proto, "", address) for each, address in found if family in (0, each)]
 
     def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
         if isinstance(fd, int) and fd < 0:
