@@ -151,7 +151,9 @@ class Pool:
             return None
         unknown = [name for name in self._names if not name.dialers]
         if now < since + self._connect_timeout:
-            if unknown or any(each.failure_asked_at < since for each in self._replicas):
+            if unknown or any(name.lookup for name in self._names):  # which may bring replicas
+                return None
+            if any(not each.failure or each.failure_asked_at < since for each in self._replicas):
                 return None
         elif now < since + 2 * self._connect_timeout and not all(
             each.failure for each in self._replicas
