@@ -40,6 +40,7 @@ nav:
       - how-to/compute.md
       - how-to/stuck.md
       - how-to/incast.md
+      - how-to/simulate.md
       - how-to/test-under-faults.md
       - how-to/dask.md
       - how-to/from-ucxx.md
