@@ -1,8 +1,9 @@
-"""Run many seeds of the model check: `python -m tests.simulation.soak --help`."""
+"""Run many seeds of a model check: `python -m tests.simulation.soak --help`."""
 
 import os
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -11,18 +12,21 @@ from rich.progress import track
 
 import aioucx
 from tests.simulation.liveness import LiveWorld
+from tests.simulation.programs.story import Story
 from tests.simulation.world import World
 
 SEEDS_PER_BATCH = 50
 LIVE_EVERY = 33  # seeds; one of these costs as much as seven others
 
 
-def failure_of(seed, trace=False):
+def failure_of(seed, trace=False, programs=False):
     """What went wrong with a seed, and how to see it again; or `None`."""
+    kind = Story if programs else World if seed % LIVE_EVERY else LiveWorld
     try:
-        (World if seed % LIVE_EVERY else LiveWorld)(seed, trace).run()
+        kind(seed, trace).run()
     except Exception:
-        replay = f"python -m tests.simulation.soak --first {seed} --seeds 1 --trace"
+        options = f"{'--programs ' * programs}--first {seed} --seeds 1 --trace"
+        replay = f"python -m tests.simulation.soak {options}"
         build = "compiled" if aioucx.COMPILED else "plain"  # only the plain one is interrupted
         return f"{traceback.format_exc()}Seed {seed} failed. Replay on the {build} build: {replay}"
     return None
@@ -33,13 +37,13 @@ def soak(
     first: Annotated[int, typer.Option(min=0, help="The first of them.")] = 0,
     jobs: Annotated[int, typer.Option(min=1, help="Processes to use.")] = os.cpu_count() or 1,
     trace: Annotated[bool, typer.Option(help="Print every action and datagram.")] = False,
+    programs: Annotated[bool, typer.Option(help="Run whole programs, not engines.")] = False,
 ):
-    """Check the engine's promises in simulated histories, one for each seed."""
+    """Check the promises in simulated histories, one for each seed."""
     failed = 0
     with ProcessPoolExecutor(1 if trace else jobs) as pool:
-        outcomes = pool.map(
-            failure_of, range(first, first + seeds), [trace] * seeds, chunksize=SEEDS_PER_BATCH
-        )
+        check = partial(failure_of, trace=trace, programs=programs)
+        outcomes = pool.map(check, range(first, first + seeds), chunksize=SEEDS_PER_BATCH)
         for failure in track(outcomes, "Seeds", seeds, console=Console(stderr=True), disable=trace):
             if failure:
                 failed += 1
