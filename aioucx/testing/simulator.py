@@ -120,8 +120,11 @@ class Node:
         name, size = format_address(self.address), self.socket.size
         self.engine = Engine(name, self.config, self, self, size, random_bytes, first_psn)
         self.run = self.engine.guard.run
-        self.run(self.engine.lifecycle.listen, Listener(None, None, auto_accept=True), None)
         network.nodes[self.address] = self
+        self.listen()
+
+    def listen(self) -> None:
+        self.run(self.engine.lifecycle.listen, Listener(None, None, auto_accept=True), None)
 
     def connect(self, address: Address, worker_id: bytes = b"") -> Attempt:
         now = self.network.now

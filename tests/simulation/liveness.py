@@ -14,7 +14,7 @@ from aioucx.testing.faults import Faults
 from aioucx.units import KIB, MIB
 from aioucx.wire.frames import ALL_BITS, AM_CHANNEL, STREAM_CHANNEL, TAG_CHANNEL
 from tests.certificates import key_file
-from tests.simulation import messaging, remote_memory
+from tests.simulation import messaging, remote_memory, serving
 from tests.simulation.model import Model
 from tests.simulation.world import Process, World
 
@@ -39,7 +39,7 @@ class LiveWorld(World):
     def _disturb(self):
         server, *clients = self._nodes
         for node in clients * 2:
-            self._spawn(node, messaging.connect(self, node, server.address))
+            self.spawn(node, serving.connect(self, node, server.address))
         self._finish()
         for node in clients:
             node._latency = self._turn
@@ -76,7 +76,7 @@ class LiveWorld(World):
             return  # they would wait for credit, and so would what follows them on their channel
         size = self.random.choice((60_000, 200_000, 400_000))
         load = [self._send(end, TAG_CHANNEL, LOAD, size) for _ in range(4 * MIB // size)]
-        reader = self._spawn(end.peer.node, self._read(end.peer, LOAD), endless=True)
+        reader = self.spawn(end.peer.node, self._read(end.peer, LOAD), endless=True)
         self.network.run(self.random.choice((0, 0.02)))
         self._pass(end, TAG_CHANNEL, 8, MAX_QUEUED, "a small message behind large ones")
         self._stop(load)
@@ -85,7 +85,7 @@ class LiveWorld(World):
 
     def _do_puts(self, end):
         region = remote_memory.Region.map(self, end.peer.node, 64 * KIB, (True, True))
-        load = [self._spawn(end.node, self._put(end, region.key)) for _ in range(8)]
+        load = [self.spawn(end.node, self._put(end, region.key)) for _ in range(8)]
         self.network.run(self._bound(0) / ROUNDS)
         self._pass(end, self._open_channel(end), 300_000, 600_000, "a transfer beside puts")
         self._stop(load)
@@ -99,13 +99,13 @@ class LiveWorld(World):
             self._send(each, TAG_CHANNEL, WANTED, size, sync=True)
         for _ in senders:
             program = messaging.recv(self, server, None, TAG_CHANNEL, WANTED, ALL_BITS)
-            receive = self._spawn(server, program)
+            receive = self.spawn(server, program)
             self._expect([receive], 2 * self._bound(size), "a worker's receive")
 
     def _do_replies(self, end):
         """Each side answers a request from its handler, with more than may go eagerly."""
         size, sides = 150_000, (end, end.peer)
-        handlers = [self._spawn(each.node, self._handle(each, size)) for each in sides]
+        handlers = [self.spawn(each.node, self._handle(each, size)) for each in sides]
         for each in sides:
             self._send(each, AM_CHANNEL, REQUEST, 20)
         self._expect(handlers, self._bound(0) + self._bound(size), "a handler that replies")
@@ -119,7 +119,7 @@ class LiveWorld(World):
     def _pass(self, end, channel, size, beside, what):
         """A message must reach its posted receive, with at most `beside` bytes of others."""
         wanted = messaging.recv(self, end.peer.node, end.peer, channel, WANTED, ALL_BITS)
-        receive = self._spawn(end.peer.node, wanted)
+        receive = self.spawn(end.peer.node, wanted)
         self._send(end, channel, WANTED, size)
         self._expect([receive], self._bound(beside + size), what)
 
@@ -141,7 +141,7 @@ class LiveWorld(World):
 
     def _send(self, end, channel, tag, size, sync=False):
         letter = self._write(end, channel, tag, size)
-        return self._spawn(end.node, messaging.send(self, letter, sync=sync), name=letter)
+        return self.spawn(end.node, messaging.send(self, letter, sync=sync), name=letter)
 
     def _write(self, end, channel, tag, size):
         while (letter := self.model.sent(end, channel, tag, self.noise(size))) is None:
@@ -181,6 +181,9 @@ class LiveWorld(World):
         yield from messaging.recv(self, node, end, AM_CHANNEL, REPLY, ALL_BITS)
 
     # Choices.
+
+    def pick_service(self):
+        return "auto"
 
     def _pick_faults(self):
         delay = self.random.choice((200e-6, 200e-6, 5e-3, 0.075, 0.15))

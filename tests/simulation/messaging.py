@@ -50,7 +50,7 @@ def send(world, letter, cuts=(), sync=False):
     views = [memoryview(buffer)[start:stop] for start, stop in pairwise(bounds)]
     how = letter.channel, letter.tag, list(views), sync
     operation = node.run(connection.send, *how, *timing(world))
-    letter.state = "pending"
+    letter.state, letter.send = "pending", operation
     try:
         yield from wait(node, connection, operation)
         if operation.error:
@@ -83,7 +83,9 @@ def receive(world, wish, post, limit, into, claimed=None):
             end = world.model.ends[operation.connection]
             _deliver(world, wish, _guess(wish, end, error.tag, error.size), claimed)
         else:
-            assert wish.end, f"{wish} of a worker raised {error!r}"
+            if not wish.end:
+                assert node.engine.lifecycle.closing, f"{wish} of a worker raised {error!r}"
+                return False
             wish.end.heard_of_loss |= matched
             raised(world, wish.end, error, claimed=bool(claimed))
             if not claimed and error.args == wish.end.connection.session.eof_error().args:
@@ -189,19 +191,15 @@ def send_eof(world, end):
     yield from finish(world, end, end.connection.send_eof, world.network.now)
 
 
-def request_eof(world, end):
-    end.pair.events.add("eof")
-    end.node.run(end.connection.request_eof, world.network.now)
+def note_close(world, end, *events):
+    end.pair.events.update(("close", *events))
+    if not world.healed:
+        end.pair.events.add("rough close")
 
 
 def close(world, end, grace=math.inf):
     connection = end.connection
-    end.closed_here = True
-    end.pair.events.add("close")
-    if not world.healed:
-        end.pair.events.add("rough close")
-    if grace < math.inf:
-        end.pair.events.add("hurried close")
+    note_close(world, end, *["hurried close"] * (grace < math.inf))
     end.node.run(connection.close, grace)
     try:
         yield from finish(world, end, connection.watch_end)
@@ -216,20 +214,5 @@ def close(world, end, grace=math.inf):
 
 
 def abort(world, end):
-    end.closed_here = True
     end.pair.events.add("abort")
     end.node.run(end.connection.abort)
-
-
-def connect(world, node, address):
-    dial = node.connect(address)
-    try:
-        yield dial
-    except Cancelled:
-        if dial.connection is not None and dial.connection.is_known:
-            end = world.model.ends[dial.connection]
-            end.closed_here = True
-            end.pair.events.add("abort")
-        node.run(node.engine.cancel, dial)
-        raise
-    assert dial.connection or not world.healed or "recv_budget" in str(dial.error), dial.error

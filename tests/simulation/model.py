@@ -36,6 +36,7 @@ class Letter:
     data: bytes
     sent_at: int
     state: str = "pending"  # then "accepted", "cancelled" or "failed"
+    send: object = None  # its operation, which may fail while its task is frozen
     flushed: bool = False
     taker: "Wish | None" = None
 
@@ -79,7 +80,7 @@ class End:
         self.pair = pair
         self.name = name
         self.letters = {}  # those that it sent, by fingerprint, in order
-        self.closed_here = False
+        self.has_failed = False  # its handler did, so the end is not clean
         self.closed_unread = False  # its close timed out on a peer that did not read
         self.heard_of_loss = False
         self.eof_at = float("inf")  # when it was first known to send no more
@@ -90,6 +91,10 @@ class End:
 
     def __repr__(self):
         return self.name
+
+    @property
+    def closed_here(self):
+        return self.connection.discarded
 
     @property
     def is_open(self):
@@ -193,6 +198,8 @@ class Model:
             explained = "reset" in events
         elif isinstance(error, EndpointClosedError):
             explained = events & {"close", "abort", "eof"}
+            if end.peer and end.peer.has_failed and not (end.closed_here or "eof" in events):
+                assert error.args != end.connection.cause.args, f"{end} took a failure for a close"
         elif isinstance(error, PeerTimeoutError):
             by_close = "close_timeout" in str(error)
             end.closed_unread |= by_close and self._was_not_read(end)
@@ -201,6 +208,7 @@ class Model:
         elif isinstance(error, PeerLostError):
             # An end marker gets only so many tries, so faults can turn a close into a loss.
             lost = self._impatient or not end.peer or events & {"abort", "kill", "rough close"}
+            lost = lost or (end.peer and end.peer.connection.closing.fault)
             lost = lost or "refusing move" in events or self._ended_elsewhere(end)
             explained = lost and "gave up on" not in str(error)
         else:
@@ -287,7 +295,7 @@ class Model:
 
     def _may_be_missing(self, letter):
         receiver = letter.sender.peer
-        if letter.state in ("cancelled", "failed"):
+        if letter.state in ("cancelled", "failed") or (letter.send and letter.send.error):
             return True
         if letter.flushed and not receiver.closed_here:
             return False

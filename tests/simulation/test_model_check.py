@@ -37,6 +37,8 @@ def test_histories_meet_every_action_and_fault_and_cross_the_psn_wrap():
             seen["wrap"] += connection.epoch.send_stream.window.acked_psn > 2**32
     faults = {"lost", "duplicated", "reordered", "oversized", "partitioned", "wrap", "tls"}
     counters = {"retransmits", "stale_epoch_drops", "duplicate_drops", "deferred_sends", "rnr_naks"}
+    faults |= {"accepted", "backlog full", "screened out", "handler failed", "handler returned"}
+    faults |= {"dialled", "shut down in time"}
     faults |= set() if aioucx.COMPILED else {"failure"}
     assert {*WORK, *TROUBLE, *faults, *counters, "credit", "window", "none"} <= set(+seen)
 

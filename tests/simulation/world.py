@@ -16,7 +16,7 @@ from aioucx.testing.simulator import Network, Node, Task
 from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, CHANNELS, TAG_CHANNEL
 from tests.certificates import key_file
-from tests.simulation import messaging, pools, remote_memory
+from tests.simulation import messaging, pools, remote_memory, serving
 from tests.simulation.interrupts import Fuse, Interrupt
 from tests.simulation.model import Model
 
@@ -60,6 +60,8 @@ TROUBLE = {
     "stall": 1,
     "eof": 0.3,
     "shutdown": 0.3,
+    "leave_listener": 0.2,
+    "close_worker": 0.15,
     "interrupt": 0.5,
 }
 
@@ -71,6 +73,8 @@ class Process(Node):
 
     def __init__(self, world, config, address=None):
         random = world.random
+        self.world = world
+        self.services = {}  # by listener, the latest last
         super().__init__(
             world.network,
             config,
@@ -80,7 +84,6 @@ class Process(Node):
             latency=random.choice((10e-6, 10e-6, 300e-6)),
             reads=random.choice((1, 16, 16)),
         )
-        self.world = world
         self.ends = []
         self.claims = 0
         self.fuse = None
@@ -90,10 +93,41 @@ class Process(Node):
     def alive(self):
         return self.network.nodes.get(self.address) is self
 
+    @property
+    def service(self):
+        return next(reversed(self.services.values()))
+
+    def listen(self):
+        service = serving.Service(self.world, self, self.world.pick_service())
+        self.services[service.listener] = service
+        service.start()
+
+    def listen_again(self):
+        lifecycle = self.engine.lifecycle
+        if lifecycle.listener is None and not (lifecycle.closing or self.world.healed):
+            self.listen()
+
+    def start_handler(self, job):
+        def start():
+            job.runner = self.world.spawn(self, job.handler(job), endless=True)
+
+        self.call_soon(start)
+
+    def cancel_job(self, job):
+        self.call_soon(lambda: job.runner.cancel())
+
+    def stop(self):
+        """Its socket is closed, but its program runs on."""
+        if self.alive:
+            del self.network.nodes[self.address]
+            self.world.handle_stopped(self)
+
     def handle_opened(self, connection):
         accepted = connection.listener is not None
         self.ends.append(end := self.world.model.opened(self, connection, accepted))
         end.pair.events |= self.world.moves  # one may have come in mid-handshake
+        if accepted:
+            self.services[connection.listener].handle_opened(end)
         if self.world.model.draining:
             self.call_soon(partial(self.world.read_everything, end))
 
@@ -153,6 +187,7 @@ class World:
         self.impatient = random.random() < 0.1
         self.model = Model(self.impatient)
         self.healed = False
+        self.screens = random.random() < 0.2
         self.turns = count()
         self.actions = Counter()
         self._largest = random.choice((100, 3 * KIB, 3 * KIB, 20 * KIB, 20 * KIB, 150 * KIB))
@@ -198,26 +233,35 @@ class World:
     def kill(self, node):
         for end in node.ends:
             end.pair.events.add("kill")
-        node.kill()
-        self._later(partial(self._revive, node))
+        if node.alive:
+            node.kill()
+        node.running = False
+        self.handle_stopped(node)
+
+    def handle_stopped(self, node):
+        if not self.healed:
+            self._later(partial(self._revive, node))
+
+    def answer(self, end):
+        self._do_send(end, TAG_CHANNEL, 50)
 
     def read_everything(self, end):
         for channel in CHANNELS:
-            self._spawn(end.node, self._read_for_ever(end, channel), endless=True)
+            self.spawn(end.node, self._read_for_ever(end, channel), endless=True)
 
     # The phases.
 
     def _disturb(self):
         random, network = self.random, self.network
         for node in self._nodes[1:] * random.choice((1, 1, 2)):
-            self._spawn(node, messaging.connect(self, node, self._nodes[0].address))
+            self.spawn(node, serving.connect(self, node, self._nodes[0].address))
         network.run(1.0, until=self._is_done)
         trouble = random.choice((0, 0.3, 0.6, 0.6))
         weights = {name: WORK[name] for name in WORK if name == "send" or random.random() < 0.7}
         weights |= {name: TROUBLE[name] for name in TROUBLE if random.random() < trouble}
         length = 150 if random.random() < 0.02 else random.randint(5, 32)
         for name in random.choices(list(weights), list(weights.values()), k=length):
-            ends = [end for end in self.model.ends.values() if end.node.running]
+            ends = [end for end in self.model.ends.values() if end.node.running and end.node.alive]
             if ends := [end for end in ends if end.is_open or random.random() < 0.3]:
                 end = random.choice(ends)
                 self.note(end, name)
@@ -227,7 +271,7 @@ class World:
                 if end.node.alive:
                     pools.check_bounds(end.node)
             if random.random() < 0.6:
-                network.run(self._pick_pause())
+                network.run(self.pick_pause())
 
     def _heal(self):
         self.note("heal")
@@ -250,7 +294,7 @@ class World:
         self._finish()
         for end in self.model.ends.values():
             if end.is_open:
-                self._spawn(end.node, messaging.flush(self, end))
+                self.spawn(end.node, messaging.flush(self, end))
         self._finish()
         self._settle()
         if any(self.model.undelivered()):  # its receiver must then learn that the sender is gone
@@ -267,11 +311,15 @@ class World:
     def _close_all(self):
         self.note("close all")
         self.healed = True
+        by_worker = [node for node in self._nodes if node.alive and self.random.random() < 0.4]
+        for node in by_worker:
+            self.spawn(node, serving.close_worker(self, node))
         for end in self.model.ends.values():
-            if end.node.alive:
-                self._spawn(end.node, messaging.close(self, end))
+            if end.node.alive and end.node not in by_worker:
+                self.spawn(end.node, messaging.close(self, end))
                 self.network.run(self.random.choice((0, 0, self.network.faults.delay, 0.01)))
         self._finish()
+        assert not any(node.alive for node in by_worker), "a closed worker kept its port"
         for node in self._nodes:
             pools.check_whole(node)
             assert node.engine.is_idle
@@ -318,14 +366,6 @@ class World:
         while state != (state := (end.connection.generation, end.connection.unreported_reset)):
             yield from messaging.read_all(self, end, channel)
 
-    def _serve_to_the_end(self, end):
-        """A handler that answers each request until the EOF, which must come, and then closes."""
-        connection, state = end.connection, None
-        while state != (state := (connection.generation, connection.unreported_reset)):
-            while (yield from messaging.recv(self, end.node, end, TAG_CHANNEL, 0, 0)):
-                self._do_send(end, TAG_CHANNEL, 50)
-        yield from messaging.close(self, end)
-
     # Work.
 
     def _do_send(self, end, channel=None, largest=None, sync=False):
@@ -341,7 +381,7 @@ class World:
         cuts = sorted(random.randint(0, size) for _ in range(random.choice((0, 0, 0, 1, 4))))
         sync = sync or (not largest and random.random() < 0.15)
         self.note("   ", letter, "sync" * sync)
-        self._spawn(end.node, messaging.send(self, letter, cuts, sync), name=letter)
+        self.spawn(end.node, messaging.send(self, letter, cuts, sync), name=letter)
 
     def _do_burst(self, end):
         largest = self.random.choice((50, 50, min(self._largest, 8 * KIB)))
@@ -355,7 +395,7 @@ class World:
         how = channel, random.choice(TAGS), random.choice(MASKS), limit, random.random() < 0.5
         self.note("   ", how)
         program = messaging.recv(self, end.node, None if worker else end, *how)
-        self._spawn(end.node, program, endless=True)
+        self.spawn(end.node, program, endless=True)
 
     def _do_worker_recv(self, end):
         self._do_recv(end, worker=True)
@@ -366,23 +406,23 @@ class World:
         for _ in range(self.random.randint(1, 4)):
             if end.node.running:
                 program = messaging.recv(self, *where, 0, 0, self._largest + 100, into=True)
-                task = self._spawn(end.node, program, endless=True)
+                task = self.spawn(end.node, program, endless=True)
                 self.network.run(self.network.faults.delay * self.random.choice((1, 2.5, 5)))
                 task.cancel()
 
     def _do_reader(self, end):
-        program = messaging.read_all(self, end, self._pick_channel(), self._pick_pause() / 10)
-        self._spawn(end.node, program, endless=True)
+        program = messaging.read_all(self, end, self._pick_channel(), self.pick_pause() / 10)
+        self.spawn(end.node, program, endless=True)
 
     def _do_claim(self, end):
         random = self.random
         where = end.node, random.choice((end, end, None)), self._pick_channel()
-        how = random.choice(TAGS), random.choice(MASKS), self._pick_pause()
+        how = random.choice(TAGS), random.choice(MASKS), self.pick_pause()
         fetch = random.choice((None, "new", "into"))
-        self._spawn(end.node, messaging.claim(self, *where, *how, fetch))
+        self.spawn(end.node, messaging.claim(self, *where, *how, fetch))
 
     def _do_flush(self, end):
-        self._spawn(end.node, messaging.flush(self, end))
+        self.spawn(end.node, messaging.flush(self, end))
 
     def _do_access(self, end):
         if end.peer and end.peer.node.alive:
@@ -390,9 +430,7 @@ class World:
             size = self._pick_size(self._largest) + 8
             region = remote_memory.Region.map(self, end.peer.node, size, rights)
             self._regions.append((region, end))
-            self._spawn(
-                end.node, remote_memory.access(self, end, region, self.random.randint(1, 4))
-            )
+            self.spawn(end.node, remote_memory.access(self, end, region, self.random.randint(1, 4)))
 
     def _do_unmap(self, end):
         for region, _ in self._regions[-2:]:
@@ -406,23 +444,23 @@ class World:
             job.task.cancel()
 
     def _do_connect(self, end):
-        self._spawn(end.node, messaging.connect(self, end.node, self._pick_address()))
+        self.spawn(end.node, serving.connect(self, end.node, self._pick_address(), True))
 
     def _do_crowd(self, end):
         """Enough connections for their floors to press on a small budget."""
         for _ in range(self.random.randint(4, 20)):
-            self._spawn(end.node, messaging.connect(self, end.node, end.connection.address))
+            self.spawn(end.node, serving.connect(self, end.node, end.connection.address))
 
     # Trouble.
 
     def _do_reset(self, end):
         for each in (end, end.peer) if self.random.random() < 0.3 else (end,):
             if each and each.node.running:
-                self._spawn(each.node, messaging.reset(self, each))
+                self.spawn(each.node, messaging.reset(self, each))
 
     def _do_close(self, end):
         grace = self.random.choice((math.inf, math.inf, math.inf, 3.0))
-        self._spawn(end.node, messaging.close(self, end, grace))
+        self.spawn(end.node, messaging.close(self, end, grace))
 
     def _do_abort(self, end):
         messaging.abort(self, end)
@@ -431,14 +469,17 @@ class World:
         if self.random.random() < 0.5:  # so that it may have to wait behind others
             for _ in range(self.random.randint(10, 40)):
                 self._do_send(end, TAG_CHANNEL, min(self._largest, 20 * KIB))
-        self._spawn(end.node, messaging.send_eof(self, end))
+        self.spawn(end.node, messaging.send_eof(self, end))
 
     def _do_shutdown(self, end):
-        """As a listener's does, for each of a node's connections."""
-        for each in end.node.ends:
-            messaging.request_eof(self, each)
-            if self.random.random() < 0.7:
-                self._spawn(end.node, self._serve_to_the_end(each))
+        self.spawn(end.node, end.node.service.shut_down(self.random.choice((0.05, 2.0, 2.0))))
+
+    def _do_leave_listener(self, end):
+        self.spawn(end.node, end.node.service.leave(self._pick_fault()))
+
+    def _do_close_worker(self, end):
+        how = self._pick_fault(), self.random.random() < 0.5
+        self.spawn(end.node, serving.close_worker(self, end.node, *how))
 
     def _do_kill(self, end):
         self.kill(end.node)
@@ -462,7 +503,7 @@ class World:
         program = messaging.recv(
             self, server, None, TAG_CHANNEL, 0, 0, 4 * self._largest + 100, True
         )
-        self._spawn(server, program, endless=True)
+        self.spawn(server, program, endless=True)
         self.network.run(self.network.faults.delay * self.random.choice((1.5, 3.5, 6)))
         for other in server.ends:
             if other.peer and other.peer is not end and other.peer.node.running:
@@ -498,7 +539,8 @@ class World:
         network = self.network
         self._mover = self._mover or end.node.address
         host, port = network.address_of(self._mover)
-        network.remap(self._mover, self.random.choice(((host, port + 1), network.new_address())))
+        keeps_host = self.screens or self.random.random() < 0.5  # as a screened client must
+        network.remap(self._mover, (host, port + 1) if keeps_host else network.new_address())
         self.moves = {"move", "refusing move"} if network.icmp else {"move"}
         for each in self.model.ends.values():
             if not each.peer or self._mover in (each.node.address, each.peer.node.address):
@@ -509,9 +551,15 @@ class World:
             node.thaw()
         elif node in self._nodes:
             self._nodes[self._nodes.index(node)] = new = Process(self, node.config, node.address)
-            self._spawn(new, messaging.connect(self, new, self._pick_address()))
+            self.spawn(new, serving.connect(self, new, self._pick_address()))
 
     # Choices.
+
+    def pick_service(self):
+        return self.random.choice(("auto", "accept", "handler"))
+
+    def _pick_fault(self):
+        return self.random.choice(("", "", "raised ValueError"))
 
     def _pick_recorded(self):
         start = self.random.randrange(len(self._recorded))
@@ -543,6 +591,7 @@ class World:
             socket_buffer=choice((32 * KIB, 212_992, 4096 * KIB)),
             rndv_thresh=choice(("auto", "auto", "inf", 0, 1000)),
             rnr_timeout=0.5,
+            accept_backlog=choice((2, 128)),
             key_file=key_file() if self.tls else "",
             **timeouts,
         )
@@ -556,16 +605,16 @@ class World:
     def _pick_size(self, largest):
         return self.random.randint(0, min(self.random.choice((0, 60, 2000, 2**40, 2**40)), largest))
 
-    def _pick_pause(self):
+    def pick_pause(self):
         if self.random.random() < 0.04:
             return self.random.choice((0.06, 0.3, 0.7, 3.0))
         return self.network.faults.delay * self.random.choice((0.5, 1, 1, 2, 4, 20))
 
     def _later(self, callback):
-        seconds = self.random.choice((self._pick_pause(), 10 * self._pick_pause(), 1.5))
+        seconds = self.random.choice((self.pick_pause(), 10 * self.pick_pause(), 1.5))
         self.network.call_at(self.network.now + min(seconds, 5.0), callback)
 
-    def _spawn(self, node, program, endless=False, name=None):
+    def spawn(self, node, program, endless=False, name=None):
         job = Job(Task(node, program), node, name or program.__name__)
         if not job.task.done:
             self._jobs.append(job)
