@@ -298,7 +298,9 @@ class Invocation:
                 "the method %.200r failed for the client at %s", call.method, peer, exc_info=error
             )
         self._own_error = None
-        return errors.pack_own(error) if own else errors.pack_raised(error, in_full=True)
+        if own:
+            return errors.pack_own(error)
+        return errors.pack_raised(error, in_full=listed or call.endpoint.authenticated)
 
     def _end(self, error: BaseException | None) -> None:
         """Count the call, and give back what it holds."""

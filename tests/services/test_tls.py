@@ -18,6 +18,30 @@ async def test_a_method_sees_its_callers_certificate(network):
     assert await client.call("who") == [["DNS", "ada.example"]]
 
 
+@pytest.mark.parametrize("known", [True, False])
+async def test_only_a_known_caller_gets_an_unlisted_errors_text(network, known, monkeypatch):
+    def fail(kind):
+        raise {"listed": KeyError, "unlisted": ValueError}[kind]("secret")
+
+    async def items():
+        yield fail("unlisted")
+
+    if not known:  # as another user would be, under `insecure`
+        monkeypatch.setattr(aioucx.Endpoint, "authenticated", False)
+    server = await network.server({"fail": fail, "items": items}, errors=[KeyError])
+    client, secret = await network.client(server.port), "secret" if known else ""
+    for call in client.call("fail", "unlisted"), anext(client.stream("items")):
+        with pytest.raises(rpc.RemoteError) as caught:
+            await call
+        assert (caught.value.type_name, caught.value.text) == ("ValueError", secret)
+    with pytest.raises(ValueError) as caught:
+        await (await network.client(server.port, errors=[ValueError])).call("fail", "unlisted")
+    assert str(caught.value) == secret
+    for call, text in (["fail", "listed"], "secret"), (["no"], "no method"), (["fail"], "missing"):
+        with pytest.raises(rpc.RemoteError, match=text):
+            await client.call(*call)
+
+
 @pytest.mark.parametrize("network", ["tls"], indirect=True)
 async def test_a_refusal_by_tls_is_told_and_not_waited_out(network):
     server, publisher = await network.server({"add": add}), await network.publisher()
