@@ -75,13 +75,18 @@ class Caller:
             raise _timed_out(call)
         uploads = UploadSenders(request) if request.uploads else None
         replying = exchange(self.pool, call, request, listen, uploads)
-        try:
-            async with asyncio.timeout(time_left) as limit:
-                reply = await (replying if uploads is None else uploads.run_beside(replying))
-        except TimeoutError:
-            if limit.expired():  # and not an upload's own
-                raise _timed_out(call) from None
-            raise
+        if uploads is not None:
+            replying = uploads.run_beside(replying)
+        if time_left is None:
+            reply = await replying
+        else:
+            try:
+                async with asyncio.timeout(time_left) as limit:
+                    reply = await replying
+            except TimeoutError:
+                if limit.expired():  # and not an upload's own
+                    raise _timed_out(call) from None
+                raise
         return None if listen and reply == wire.END else value_of(reply, self.errors)
 
 

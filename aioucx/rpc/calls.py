@@ -12,6 +12,7 @@ from aioucx.rpc import wire
 from aioucx.services.messages import decode, encode
 
 CLOCK_STEP = 0.002  # seconds by which a timer may be early, as uvloop counts in milliseconds
+_TEXT_OVERHEAD = 5  # bytes that msgpack adds to a text or a dict, at most
 
 Proceed = Callable[[], Awaitable[Any]]
 Middleware = Callable[["Call", Proceed], Awaitable[Any]]
@@ -78,6 +79,8 @@ def checked_middleware(middleware: Iterable[Middleware]) -> tuple[Middleware, ..
 
 def checked_metadata(metadata: Mapping[str, object]) -> dict[str, Any]:
     """A deep copy of it, as it will arrive."""
+    if type(metadata) is dict and _is_short_text(metadata):
+        return dict(metadata)
     if not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
     for key in metadata:
@@ -90,3 +93,13 @@ def checked_metadata(metadata: Mapping[str, object]) -> dict[str, Any]:
     if len(encoded) > wire.MAX_METADATA:
         raise ValueError(f"metadata may have {wire.MAX_METADATA} bytes, not {len(encoded)}")
     return cast(dict[str, Any], decode(encoded, "the metadata"))
+
+
+def _is_short_text(metadata: dict[Any, Any]) -> bool:
+    """Whether it surely fits, and needs no deep copy. Most metadata is like that."""
+    size = _TEXT_OVERHEAD
+    for key, value in metadata.items():
+        if not (type(key) is str and type(value) is str and key.isascii() and value.isascii()):
+            return False
+        size += len(key) + len(value) + 2 * _TEXT_OVERHEAD
+    return size <= wire.MAX_METADATA

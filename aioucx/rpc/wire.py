@@ -60,7 +60,7 @@ class Header(NamedTuple):
     """The arguments that are iterators. Their numbers are those after the call's."""
 
     def pack(self) -> bytes:
-        packed = encode(self)
+        packed = encode(tuple(self))
         return packed + _HEADER_SIZE.pack(len(packed))
 
 
@@ -85,11 +85,11 @@ def take_header(data: bytearray) -> Header | None:
 def _is_sound(header: Header) -> bool:
     return (
         (header.time_left is None or header.time_left >= 0)
-        and all(type(key) is str for key in header.metadata)
+        and {str}.issuperset(map(type, header.metadata))
         and header.size >= 0
         and (header.read_ahead is None or header.read_ahead > 0)
         and len(header.uploads) <= MAX_UPLOADS
-        and all(type(place) in (int, str) for place in header.uploads)
+        and {int, str}.issuperset(map(type, header.uploads))
     )
 
 

@@ -38,6 +38,7 @@ async def test_bad_options_are_refused_at_once():
         ({"metadata": {1: "a"}}, TypeError, "keys of metadata"),
         ({"metadata": {"a": object()}}, TypeError, "metadata cannot travel"),
         ({"metadata": {"a": bytes(9000)}}, ValueError, "may have 8192 bytes"),
+        ({"metadata": {"a": "x" * 8190}}, ValueError, "may have 8192 bytes"),
         ({"timeout": "soon"}, ValueError, "timeout='soon'"),
         ({"read_ahead": 0}, ValueError, "read_ahead=0"),
     ]:

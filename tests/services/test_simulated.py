@@ -17,7 +17,9 @@ def own_host():
     return rpc.caller().local_address[0]
 
 
-@pytest.mark.parametrize("address", [["shop.test", 9000], [[("shop.test", 9000)]]], ids=["one", "replicas"])
+@pytest.mark.parametrize(
+    "address", [["shop.test", 9000], [[("shop.test", 9000)]]], ids=["one", "replicas"]
+)
 @pytest.mark.parametrize("moves_after", [0, 4, 30])
 def test_calls_reach_a_successor_within_five_seconds_of_its_name(address, moves_after):
     async def program(net):
