@@ -38,10 +38,10 @@ def pack_event(topic: str, value: object, retain: bool) -> bytes:
 
 def unpack_event(event: object) -> tuple[str, bytes | bytearray, bool]:
     """Its topic, its encoded value, and whether it is retained."""
-    if isinstance(event, bytes | bytearray) and (end := len(event) - _TRAILER.size) >= 0:
+    if (type(event) is bytes or type(event) is bytearray) and (end := len(event) - _TRAILER.size) >= 0:
         size, retained = _TRAILER.unpack_from(event, end)
         if size <= end:
-            topic = event[end - size : end].decode(errors="replace")
+            topic = event[end - size : end].decode("utf-8", "replace")
             if isinstance(event, bytes):
                 return topic, event[: end - size], retained
             del event[end - size :]
