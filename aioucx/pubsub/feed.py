@@ -22,10 +22,10 @@ class Feed:
     def __init__(self, endpoint: aioucx.Endpoint, backlog: int, max_size: int) -> None:
         self._budget = endpoint.worker.config.recv_budget
         self.prefixes: tuple[str, ...] = ()
-        self.backlog = Backlog[bytes](backlog, self._budget)
+        self.backlog = Backlog(backlog, self._budget)
         self.offered = self.taken = 0
         self._endpoint = endpoint
-        self._batch_size = min(wire.BATCH_SIZE, max_size) - wire.BATCH_OVERHEAD
+        self._batch_size = min(wire.BATCH_SIZE, max_size)  # an event's cost covers its framing
         self._loop = asyncio.get_running_loop()
         self._unconfirmed = 0  # events sent since the subscriber last showed that it keeps up
         self._confirmed_at = self._loop.time()
@@ -103,17 +103,8 @@ class Feed:
 
     def _take_message(self) -> tuple[bytes, int]:
         """The oldest event with as many as can follow it in one message, and that one's tag."""
-        backlog = self.backlog
-        first, event, _, _, earlier = backlog.pop()
-        batch, room = [event], self._batch_size - len(event) - wire.BATCH_OVERHEAD
-        most = min(len(backlog), backlog.max_count - self._unconfirmed - 1)
-        for expected in range(first + 1, first + 1 + most):
-            number, event, _, _, is_earlier = backlog.peek()
-            room -= len(event) + wire.BATCH_OVERHEAD
-            if room < 0 or number != expected or is_earlier != earlier:
-                break
-            batch.append(event)
-            backlog.pop()
+        most = self.backlog.max_count - self._unconfirmed
+        first, batch, earlier = self.backlog.pop_run(most, self._batch_size)
         tag = wire.EVENT | first & NUMBER_BITS
         if earlier:
             tag |= wire.EARLIER_BIT

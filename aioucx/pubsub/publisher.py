@@ -80,8 +80,9 @@ class Publisher(Service):
         if retain:
             self._retain(topic, event)
         self._published += 1
+        retained_topic = topic if retain else None
         for feed in self._routes.find(topic):
-            feed.offer(event, topic if retain else None)
+            feed.offer(event, retained_topic)
             self._due[feed] = None
             if self._sends_at_once:
                 feed.send_now()

@@ -20,9 +20,6 @@ _SILENCE_CHECK = 0.5  # seconds between looks at whether the publisher has falle
 
 _log = logging.getLogger("aioucx.pubsub")
 
-Received = tuple[str, bytes | bytearray] | Exception
-"""A topic and an encoded value, or the error that takes an event's place."""
-
 
 class Receiver:
     """What is behind a `Subscription`.
@@ -41,7 +38,7 @@ class Receiver:
     def __init__(self, dialer: Dialer, prefixes: tuple[str, ...]) -> None:
         self.dialer = dialer
         self.prefixes = prefixes
-        self.backlog = Backlog[Received](1, dialer.config.recv_budget)
+        self.backlog = Backlog(1, dialer.config.recv_budget)
         self.changed = asyncio.Event()
         self.readers = self.messages_read = 0
         self.read_at = -math.inf
@@ -168,17 +165,19 @@ class Receiver:
                 await asyncio.sleep(0)
 
     def _add_events(self, tag: int, data: bytearray | Exception) -> int:
+        first, earlier = self._base + (tag & NUMBER_BITS), bool(tag & wire.EARLIER_BIT)
         events = _unbatched(data) if tag & wire.BATCH_BIT and type(data) is bytearray else [data]
-        append, earlier = self.backlog.append, bool(tag & wire.EARLIER_BIT)
-        for number, event in enumerate(events, self._base + (tag & NUMBER_BITS)):
-            try:
-                topic, value, retained = wire.unpack_event(event)
-            except aioucx.DecodeError as error:
-                cause = event if isinstance(event, Exception) else error
-                append(number, cause.with_traceback(None), 0, None, False)
-            else:
-                size = len(topic) + len(value)
-                append(number, (topic, value), size, topic if retained else None, earlier)
+        plain = [each for each in events if type(each) is bytes and each[-1:] != wire.RETAINED]
+        if len(plain) == len(events):
+            self.backlog.extend(first, plain)
+        else:
+            for number, event in enumerate(events, first):
+                if isinstance(event, bytes | bytearray):
+                    topic = wire.retained_topic(event)
+                    self.backlog.append(number, event, len(event), topic, earlier)
+                else:
+                    error = event if isinstance(event, Exception) else _not_bytes()
+                    self.backlog.append(number, error.with_traceback(None), 0, None, False)
         self.changed.set()
         return len(events)
 
@@ -222,3 +221,7 @@ def _unbatched(data: bytearray) -> list[object]:
     if type(events) is not list:
         raise ProtocolError("a message of events is not a list")
     return events
+
+
+def _not_bytes() -> aioucx.DecodeError:
+    return aioucx.DecodeError("an event is not bytes")

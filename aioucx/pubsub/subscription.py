@@ -89,7 +89,7 @@ class Subscription:
         if self._loop.time() > self._turn_ends:
             await self._catch_up()
         while True:
-            while not backlog:
+            while not (backlog.size or backlog.spared_size):
                 await self._wait_for_events()
             if backlog.spared_size:
                 receiver.resume()
@@ -98,7 +98,7 @@ class Subscription:
                 self._report_soon()
             if isinstance(event, Exception):
                 raise event
-            topic, data = event
+            topic, data = wire.unpack_event(event)
             if not self._has_narrowed or topic.startswith(receiver.prefixes):
                 break
             self._expected += 1

@@ -23,12 +23,12 @@ EARLIER_BIT = 2 << 48  # they were retained before the subscriber asked for them
 
 MAX_TOPIC = 1024  # characters, in a prefix too
 MAX_PREFIXES = 1024
-BATCH_SIZE = 32 * 1024  # bytes; a larger event travels alone, and is not copied for that
-BATCH_OVERHEAD = 5  # bytes of msgpack for the list, and at most as many for each event
+BATCH_SIZE = 64 * 1024  # of events' costs; a larger event travels alone, and is not copied for that
 
 # An event is its value, its topic and this. So a value that a subscriber cannot read costs it no
 # other event, and a large one is decoded where it arrived, with its arrays aligned.
 _TRAILER = struct.Struct("<H?")  # the topic's size, and whether the event is retained
+RETAINED = b"\1"
 
 
 def pack_event(topic: str, value: object, retain: bool) -> bytes:
@@ -36,17 +36,26 @@ def pack_event(topic: str, value: object, retain: bool) -> bytes:
     return b"".join([*objects.encode(value), name, _TRAILER.pack(len(name), retain)])
 
 
-def unpack_event(event: object) -> tuple[str, bytes | bytearray, bool]:
-    """Its topic, its encoded value, and whether it is retained."""
-    if (type(event) is bytes or type(event) is bytearray) and (end := len(event) - _TRAILER.size) >= 0:
-        size, retained = _TRAILER.unpack_from(event, end)
-        if size <= end:
-            topic = event[end - size : end].decode("utf-8", "replace")
+def unpack_event(event: bytes | bytearray) -> tuple[str, bytes | bytearray]:
+    """Its topic and its encoded value. A `bytearray` is cut down to that value, and not copied."""
+    try:
+        start = len(event) - 3 - (event[-3] | event[-2] << 8)
+        if start > 0:
+            topic = event[start:-3].decode()
             if isinstance(event, bytes):
-                return topic, event[: end - size], retained
-            del event[end - size :]
-            return topic, event, retained
+                return topic, event[:start]
+            del event[start:]
+            return topic, event
+    except (IndexError, UnicodeError):
+        pass
     raise aioucx.DecodeError("an event is not a topic and a value")
+
+
+def retained_topic(event: bytes | bytearray) -> str | None:
+    """The event's topic, if it is retained."""
+    if not event.endswith(RETAINED):
+        return None
+    return event[-3 - int.from_bytes(event[-3:-1], "little") : -3].decode(errors="replace")
 
 
 def check_topic(topic: object, name: str = "a topic") -> None:
