@@ -23,6 +23,7 @@ async def listen(
     screen: Screen | None = None,
     auto_accept: bool = False,
     ssl: SSLContext | None = None,
+    reuse_port: bool = False,
 ) -> Listener:
     """`Worker.listen` on a private worker, which ends with its last listener or endpoint.
 
@@ -31,7 +32,7 @@ async def listen(
     await dialing.load_log()
     world = system.current.get()
     found = names.literal(host, port) or await dialing.in_thread(partial(world.resolve, host, port))
-    worker = Worker(names.numeric_host(found[0][1]), port, config=config)
+    worker = Worker(names.numeric_host(found[0][1]), port, config=config, reuse_port=reuse_port)
     try:
         return worker.listen(handler, screen=screen, auto_accept=auto_accept, ssl=ssl)
     finally:

@@ -38,6 +38,9 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     It is an async context manager. A `host` of `"0.0.0.0"` is every IPv4 address, and `"::"`
     every address of both families. A name is looked up at once, which blocks.
 
+    With `reuse_port`, this user's other workers that ask for it may have the same host and port.
+    New clients are spread over those that listen.
+
     Attributes:
         config: Its settings.
         host: The address that it is bound to.
@@ -45,16 +48,24 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
 
     Raises:
         ConnectError: The host is unknown or not this one, or the port is in use.
+        UnsupportedError: `reuse_port` cannot work here. It needs Linux.
     """
 
     _driver: LoopDriver
     _endpoint_type = Endpoint
 
-    def __init__(self, host: str = "127.0.0.1", port: int = 0, *, config: Config | None = None):
+    def __init__(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        config: Config | None = None,
+        reuse_port: bool = False,
+    ):
         asyncio.get_running_loop()
         self._am_handlers: dict[int, active.Handler] = {}
         self._unhandled: dict[Endpoint, None] = {}  # with active messages that may lack a handler
-        super().__init__(host, port, config=config)
+        super().__init__(host, port, config=config, reuse_port=reuse_port)
         self._scheduler = self._driver.scheduler
 
     def listen(

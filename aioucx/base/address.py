@@ -16,10 +16,10 @@ MAGIC = b"aUCXa"
 VERSION = 1
 
 
-def bind(world: System, host: str, port: int, config: Config) -> UdpSocket:
+def bind(world: System, host: str, port: int, config: Config, reuse_port: bool) -> UdpSocket:
     candidate = world.resolve(host, port)[0]
     try:
-        return world.bind(candidate, config)
+        return (world.bind_shared if reuse_port else world.bind)(candidate, config)
     except OSError as error:
         problem = f"cannot bind to {format_address(candidate[1])}: {error.strerror}"
         raise ConnectError(error.errno, problem) from error

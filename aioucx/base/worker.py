@@ -31,11 +31,18 @@ class BaseWorker(ABC, Generic[EndpointT, MessageT, ProbeT]):
 
     _endpoint_type: Callable[[Any, Connection], EndpointT]
 
-    def __init__(self, host: str = "127.0.0.1", port: int = 0, *, config: Config | None = None):
+    def __init__(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        *,
+        config: Config | None = None,
+        reuse_port: bool = False,
+    ):
         self.config: Config = arguments.checked_config(config)
         tls.check_key_file(self.config)
         world = system.current.get()
-        udp = address.bind(world, host, port, self.config)
+        udp = address.bind(world, host, port, self.config, reuse_port)
         self.host: str = udp.address[0]
         self.port: int = udp.address[1]
         self._features = udp.features

@@ -34,6 +34,7 @@ WRONG_WORKER = Refusal(
 )
 SCREEN_FAILED = Refusal(RefusalCode.SCREENED, "its listener's screen failed")
 DECLINED = Refusal(RefusalCode.OTHER, "the client does not trust this server")
+TRY_ANOTHER = Refusal(RefusalCode.BUSY, "another worker on its port listens instead")
 REPLAYED = Refusal(RefusalCode.OTHER, "that connection is already over")
 
 
@@ -69,13 +70,14 @@ class Admission:
     def __init__(
         self, context: Context, handshakes: Handshakes, key_file: Credentials | None
     ) -> None:
-        self.worker_id = context.random_bytes(WORKER_ID_SIZE)
+        self.worker_id = context.tag + context.random_bytes(WORKER_ID_SIZE - len(context.tag))
         self.listener: Listener | None = None
         self.closing = self.lent = False
         self.credentials = self._key_file = key_file  # with these, every client needs TLS
         self._handshakes = handshakes
         self._context = context
-        self._cookies = Cookies(context.random_bytes)
+        self._cookies = Cookies(context.random_bytes, context.tag)
+        self._port = context.shared_port
         self._screening: set[int] = set()  # the clients that wait for the screen, by their ids
 
     def listen(self, listener: Listener, credentials: Credentials | None) -> None:
@@ -85,11 +87,15 @@ class Admission:
             self.credentials = credentials
             self._handshakes.reject_all(Refusal(RefusalCode.OTHER, "its listener has changed"))
         self.listener = listener
+        if self._port is not None:
+            self._port.set_listening(True)
 
     def stop_listening(self, refusal: Refusal) -> None:
         """That turns away the clients that are in their TLS handshake, too."""
         self.listener = None
-        self._handshakes.reject_all(refusal)
+        if self._port is not None:
+            self._port.set_listening(False)
+        self._handshakes.reject_all(self._unless_others_listen(refusal))
 
     def handle_request(
         self,
@@ -117,12 +123,19 @@ class Admission:
             peer = Parameters.unpack(body[COOKIE_SIZE:])
             if peer.connection_id != client_id:
                 raise MalformedError("a handshake with two ids")
+            if peer.worker_id and self._port and self._port.has_sibling(peer.worker_id[0]):
+                # No good as a cookie, but its first byte takes the client to that worker.
+                pointer = peer.worker_id[:1] + self._context.random_bytes(COOKIE_SIZE - 1)
+                answer = handshake.pack_challenge(client_id, pointer, body[:COOKIE_SIZE])
+                self._context.link.send(answer, address, source)
+                return
             packed, origin = body[COOKIE_SIZE:], self._context.host.identify(address, source)
             self._judge(ConnectionRequest(peer, packed, address, source, round_trip, origin))
             return
         else:
             cookie = self._cookies.make(address, client_id, now)
-            answer = handshake.pack(datagrams.CHALLENGE, client_id, cookie)
+            replaced = body[:COOKIE_SIZE] if kind == datagrams.CONFIRM else b""
+            answer = handshake.pack_challenge(client_id, cookie, replaced)
         if len(answer) > datagrams.HEADER_SIZE + len(body):
             raise MalformedError("a handshake without its padding")
         self._context.link.send(answer, address, source)
@@ -165,6 +178,9 @@ class Admission:
         else:
             cause = trust.explain("the client", request.origin)
             self._context.log("warning", trust.REFUSED_STRANGER, peer=peer, cause=cause)
+
+    def _unless_others_listen(self, refusal: Refusal) -> Refusal:
+        return TRY_ANOTHER if self._port is not None and self._port.has_listener() else refusal
 
     def _allows(self, request: ConnectionRequest) -> bool:
         return trust.allows(request.origin, self.credentials, self._context.config)
@@ -223,9 +239,9 @@ class Admission:
         if request.peer.worker_id not in (b"", self.worker_id):
             return WRONG_WORKER
         if self.closing:
-            return CLOSING
+            return CLOSING if request.by_packed_address else self._unless_others_listen(CLOSING)
         if self.listener is None and not request.by_packed_address:
-            return NOT_LISTENING
+            return self._unless_others_listen(NOT_LISTENING)
         if (mismatch := self._mismatch(request.peer)) is not None:
             return mismatch
         limit = self._context.config.accept_backlog

@@ -72,7 +72,9 @@ class Attempt(Operation):
             self._send(now)
             self._timeout.start(max(self._context.config.connect_timeout - waited, 0), now)
 
-    def handle_answer(self, kind: int, version: int, code: int, body: bytes, now: float) -> None:
+    def handle_answer(
+        self, kind: int, version: int, code: int, echo: int, body: bytes, now: float
+    ) -> None:
         if kind == datagrams.REJECT:
             self.handle_refusal(Refusal.unpack(code, body))
         elif self.connection is not None:
@@ -88,7 +90,7 @@ class Attempt(Operation):
         elif code:
             self._cookie = body
             self._handle_wait(code, now)
-        else:
+        elif echo == handshake.echo_of(self._cookie):  # else another worker may have let us in
             first, self._cookie = not self._cookie, body
             if first:  # a later cookie waits for the next retry, so that duplicates start no storm
                 slow = 2 * (now - self._asked_at)  # a busy listener is not helped by retries

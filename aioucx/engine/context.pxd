@@ -17,7 +17,7 @@ cdef class Context:
     cdef public double now
     cdef public dict connections
     cdef readonly object name, config, tracer, link, host, random_bytes, keepalive_groups, dirty
-    cdef readonly object domain, blocked
+    cdef readonly object domain, blocked, shared_port, tag
     cdef readonly Counters counters
     cdef readonly Timers timers
     cdef readonly TrainWriter trains

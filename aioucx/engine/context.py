@@ -77,6 +77,28 @@ class Host(Protocol):
     def log(self, level: str, event: str, **fields: object) -> None: ...
 
 
+class SharedPort(Protocol):
+    """The other workers on this one's port.
+
+    Attributes:
+        tag: The first byte of this worker's connection ids, cookies and worker id.
+        is_delivering: What the engine reads now has been sorted.
+    """
+
+    tag: int
+    is_delivering: bool
+
+    def sort(self, data: bytearray, address: Address, source: Any, now: float) -> None:
+        """Pass on the datagrams that are another worker's, and let the engine read the rest."""
+
+    def set_listening(self, is_listening: bool) -> None: ...
+
+    def has_sibling(self, tag: int) -> bool: ...
+
+    def has_listener(self) -> bool:
+        """Whether another worker listens."""
+
+
 class Context:
     """One worker's pools, timers and tables."""
 
@@ -92,8 +114,11 @@ class Context:
         random_bytes: Callable[[int], bytes],
         first_psn: int,
         recorder: Recorder | None,
+        shared_port: SharedPort | None = None,
     ) -> None:
         self.name = name
+        self.shared_port = shared_port
+        self.tag = b"" if shared_port is None else bytes([shared_port.tag])
         self.config = config
         self.counters = Counters()  # the worker's own, and the sums of its connections'
         self.tracer = None if recorder is None else Tracer(self, link, recorder)
@@ -141,7 +166,7 @@ class Context:
         config = self.config
         mtu = route.mtu if config.mtu == "auto" else min(config.mtu, route.mtu)
         return Parameters(
-            connection_id=int.from_bytes(self.random_bytes(8)),
+            connection_id=int.from_bytes(self.random_bytes(8 - len(self.tag)) + self.tag),
             first_psn=self.first_psn,
             max_datagram=min(max(mtu - route.overhead, datagrams.BASE_SIZE), datagrams.MAX_SIZE),
             max_eager=largest_eager(config.recv_budget),

@@ -12,7 +12,7 @@ from aioucx.config.credentials import Credentials, load_key_file
 from aioucx.engine.admission import Admission
 from aioucx.engine.attempt import Attempt, Attempts
 from aioucx.engine.connection import Connection
-from aioucx.engine.context import Context, Host
+from aioucx.engine.context import Context, Host, SharedPort
 from aioucx.engine.guard import EngineGuard, Event
 from aioucx.engine.lifecycle.worker import Lifecycle
 from aioucx.engine.observe.inspector import Inspector
@@ -69,9 +69,10 @@ class Engine:
         random_bytes: Callable[[int], bytes],
         first_psn: int = 1,
         recorder: Recorder | None = None,
+        shared_port: SharedPort | None = None,
     ) -> None:
         context = Context(
-            name, config, link, host, receive_buffer, random_bytes, first_psn, recorder
+            name, config, link, host, receive_buffer, random_bytes, first_psn, recorder, shared_port
         )
         self._context = context
         self.guard = EngineGuard(context.events, host.check_caller, self._fail)
@@ -261,8 +262,15 @@ class Engine:
                     or connection.generation != generation
                     or connection.address != address
                 ):
-                    header = kind, generation, id, psn, ack, lease
                     context.answer_due = True
+                    if (
+                        connection is None
+                        and (port := context.shared_port)
+                        and not port.is_delivering
+                    ):
+                        port.sort(buffer[at:size], address, source, now)
+                        return context.answer_due
+                    header = kind, generation, id, psn, ack, lease
                     self._handle_other(header, buffer[start:end], address, source, now)
                 elif start == end:
                     break
@@ -330,7 +338,9 @@ class Engine:
         if datagrams.HELLO <= kind & KIND_MASK <= datagrams.REJECT:
             if psn != handshake.MAGIC or kind > KIND_MASK:
                 raise MalformedError("not a handshake of ours")
-            self._handle_handshake(kind, generation, id, ack, bytes(body), address, source, now)
+            self._handle_handshake(
+                kind, generation, id, ack, lease, bytes(body), address, source, now
+            )
         elif kind & KIND_MASK == datagrams.UNKNOWN:
             self._handle_notice(address, id, generation)
         elif connection is None:
@@ -360,6 +370,7 @@ class Engine:
         version: int,
         client_id: int,
         code: int,
+        echo: int,
         body: bytes,
         address: Address,
         source: Any,
@@ -372,7 +383,7 @@ class Engine:
         elif attempt.route.address != address:
             self._counters["wrong_address_drops"] += 1
         else:
-            attempt.handle_answer(kind, version, code, body, now)
+            attempt.handle_answer(kind, version, code, echo, body, now)
 
     def _handle_notice(self, address: Address, peer_id: int, generation: int) -> None:
         if connection := self._named_by_peer(address, peer_id, generation):

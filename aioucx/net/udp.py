@@ -35,6 +35,8 @@ class SocketFeatures:
 class UdpSocket:
     """A worker's socket. Its `io` reads it, and is the `Link` that sends on it."""
 
+    is_shared = False
+
     def __init__(self, family: socket.AddressFamily, address: Address, size: int, plain: bool):
         self.family = family
         self.raw = sock = socket.socket(family, socket.SOCK_DGRAM)
@@ -42,7 +44,7 @@ class UdpSocket:
             sock.setblocking(False)
             if family == socket.AF_INET6:
                 self._enable(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-            sock.bind(address)
+            self._bind(address)
             self._owners: Owners | None = owners_for(sock.getsockname())
         except OSError:
             sock.close()
@@ -120,6 +122,9 @@ class UdpSocket:
         errors += self.io.refusals
         self.io.refusals.clear()
         return errors
+
+    def _bind(self, address: Address) -> None:
+        self.raw.bind(address)
 
     def _has_gso(self) -> bool:
         """Read the option, as gVisor lets any be set, and ignores it. GRO is newer than GSO."""

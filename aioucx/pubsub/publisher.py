@@ -27,6 +27,7 @@ async def serve(
     backlog: int = 1000,
     config: aioucx.Config | None = None,
     ssl: SSLContext | None = None,
+    reuse_port: bool = False,
 ) -> "Publisher":
     """Start a publisher.
 
@@ -38,10 +39,11 @@ async def serve(
         config: The worker's settings. `recv_budget` bounds the bytes of each backlog, and of the
             retained events.
         ssl: As for `aioucx.listen`.
+        reuse_port: Whether other processes of this user may serve the same port.
     """
     config = arguments.checked_config(config)
     publisher = Publisher(arguments.positive(backlog, "backlog"), config)
-    return await publisher._listen(host, port, config, ssl)  # noqa: SLF001
+    return await publisher._listen(host, port, config, ssl, reuse_port)  # noqa: SLF001
 
 
 class Publisher(Service):

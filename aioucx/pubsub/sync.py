@@ -26,9 +26,12 @@ def serve(
     backlog: int = 1000,
     config: aioucx.Config | None = None,
     ssl: SSLContext | None = None,
+    reuse_port: bool = False,
 ) -> "Publisher":
     """As `pubsub.serve`."""
-    return Publisher(publisher.serve(host, port, backlog=backlog, config=config, ssl=ssl))
+    return Publisher(
+        publisher.serve(host, port, backlog=backlog, config=config, ssl=ssl, reuse_port=reuse_port)
+    )
 
 
 def subscribe(

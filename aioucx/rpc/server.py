@@ -30,6 +30,7 @@ async def serve(
     max_calls: int = 128,
     config: aioucx.Config | None = None,
     ssl: SSLContext | None = None,
+    reuse_port: bool = False,
 ) -> "Server":
     """Start a server.
 
@@ -47,6 +48,7 @@ async def serve(
         config: The worker's settings. `max_message_size` bounds a call's arguments, and
             `recv_budget` the memory that is held for calls.
         ssl: As for `aioucx.listen`.
+        reuse_port: Whether other processes of this user may serve the same port.
     """
     config = arguments.checked_config(config)
     shared = Shared(
@@ -57,7 +59,7 @@ async def serve(
         max_message_size=config.max_message_size,
         budget=Budget(config.recv_budget),
     )
-    return await Server(shared)._listen(host, port, config, ssl)
+    return await Server(shared)._listen(host, port, config, ssl, reuse_port)
 
 
 class Server(Service):

@@ -32,6 +32,7 @@ from aioucx.net.udp import UdpSocket
 from aioucx.runtime import process
 from aioucx.runtime.log import Log
 from aioucx.runtime.pump import Pump
+from aioucx.runtime.siblings import Siblings
 from aioucx.runtime.system import System
 from aioucx.runtime.trace_file import open_trace
 
@@ -87,9 +88,19 @@ class Driver(ABC):
         self._is_unclosed = False
         self.trace = open_trace(config, socket, self.name, self.log)
         size = socket.features.receive_buffer
+        siblings = Siblings(socket, self.now) if socket.is_shared else None
         self.engine = Engine(
-            self.name, config, socket.io, self, size, system.random_bytes, recorder=self.trace
+            self.name,
+            config,
+            socket.io,
+            self,
+            size,
+            system.random_bytes,
+            recorder=self.trace,
+            shared_port=siblings,
         )
+        if siblings is not None:
+            siblings.engine = self.engine
         self.guard = self.engine.guard
         self.guard.on_reentry = self._request_deferred
         self.lifecycle = self.engine.lifecycle

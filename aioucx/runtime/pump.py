@@ -107,9 +107,13 @@ class Pump:
         engine, errors, now = self._engine, self._errors, self._clock()
         self._errors = []
         for error in errors:
-            if error.errno == errno.EMSGSIZE:
-                engine.handle_too_big(error.quote, error.address, error.mtu, now)
-            elif error.errno == errno.EADDRNOTAVAIL:
-                engine.handle_lost_source(error.quote, error.address)
-            elif error.prohibited or error.errno in _UNREACHABLE:
-                engine.handle_unreachable(error.quote, error.address, error.errno, error.cause, now)
+            handle_error(engine, error, now)
+
+
+def handle_error(engine: Engine, error: QueuedError, now: float) -> None:
+    if error.errno == errno.EMSGSIZE:
+        engine.handle_too_big(error.quote, error.address, error.mtu, now)
+    elif error.errno == errno.EADDRNOTAVAIL:
+        engine.handle_lost_source(error.quote, error.address)
+    elif error.prohibited or error.errno in _UNREACHABLE:
+        engine.handle_unreachable(error.quote, error.address, error.errno, error.cause, now)

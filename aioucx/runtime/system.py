@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from aioucx.config import Config
 from aioucx.engine import Address, Origin
+from aioucx.errors import UnsupportedError
 from aioucx.net import names
 from aioucx.net.names import Candidate
 from aioucx.net.udp import UdpSocket
@@ -36,6 +38,14 @@ class System:
     def bind(self, candidate: Candidate, config: Config) -> UdpSocket:
         """Raises `OSError`."""
         return UdpSocket(*candidate, config.socket_buffer, config.plain_socket)
+
+    def bind_shared(self, candidate: Candidate, config: Config) -> UdpSocket:
+        """As `bind`, to a port that other workers of this user may have too."""
+        if sys.platform != "linux" or not self.is_real:
+            raise UnsupportedError("reuse_port works only on Linux, and not in a simulation")
+        from aioucx.net.shared import SharedSocket
+
+        return SharedSocket(*candidate, config.socket_buffer, config.plain_socket)
 
     def resolve(self, host: str, port: int) -> list[Candidate]:
         """A host's addresses, IPv4 first. It may block, and raises `ConnectError`."""

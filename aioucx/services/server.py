@@ -101,9 +101,11 @@ class Service(ABC):
         return address_name(self.worker.host, self.port)
 
     async def _listen(
-        self, host: str, port: int, config: aioucx.Config, ssl: SSLContext | None
+        self, host: str, port: int, config: aioucx.Config, ssl: SSLContext | None, reuse_port: bool
     ) -> Self:
-        self._listener = await aioucx.listen(self._handle, host, port, config=config, ssl=ssl)
+        self._listener = await aioucx.listen(
+            self._handle, host, port, config=config, ssl=ssl, reuse_port=reuse_port
+        )
         return self
 
     async def _handle(self, endpoint: aioucx.Endpoint) -> None:

@@ -196,9 +196,10 @@ def listen(
     screen: Screen | None = None,
     auto_accept: bool = False,
     ssl: SSLContext | None = None,
+    reuse_port: bool = False,
 ) -> Listener:
     """`Worker.listen` on a private worker, which ends with its last listener or endpoint."""
-    worker = Worker(host, port, config=config)
+    worker = Worker(host, port, config=config, reuse_port=reuse_port)
     try:
         return worker.listen(handler, screen=screen, auto_accept=auto_accept, ssl=ssl)
     finally:

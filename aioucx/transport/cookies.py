@@ -20,7 +20,8 @@ class Cookies:
     either that verdict or a dead cookie.
     """
 
-    def __init__(self, random_bytes: Callable[[int], bytes]) -> None:
+    def __init__(self, random_bytes: Callable[[int], bytes], prefix: bytes = b"") -> None:
+        self._prefix = prefix  # which says whose they are, on a shared port
         self._random_bytes = random_bytes
         self._secrets: list[bytes] = []  # the newest first
         self._verdicts: list[dict[int, Refusal]] = []
@@ -28,15 +29,15 @@ class Cookies:
 
     def make(self, address: Address, client_id: int, now: float) -> bytes:
         self._renew(now)
-        return _sign(self._secrets[0], _STAMP.pack(now), address, client_id)
+        return _sign(self._secrets[0], self._prefix + _STAMP.pack(now), address, client_id)
 
     def age(self, cookie: bytes, address: Address, client_id: int, now: float) -> float | None:
         """How long ago a good cookie was made, which bounds the round trip."""
         self._renew(now)
-        stamp = cookie[: _STAMP.size]
+        stamp = cookie[: len(self._prefix) + _STAMP.size]
         good = (_sign(secret, stamp, address, client_id) for secret in self._secrets)
         if any(hmac.compare_digest(cookie, each) for each in good):
-            return now - float(_STAMP.unpack(stamp)[0])
+            return now - float(_STAMP.unpack_from(stamp, len(self._prefix))[0])
         return None
 
     def spend(self, client_id: int, verdict: Refusal) -> None:
@@ -57,5 +58,5 @@ class Cookies:
 
 def _sign(secret: bytes, stamp: bytes, address: Address, client_id: int) -> bytes:
     claim = stamp + f"{address[0]} {address[1]} {client_id}".encode()
-    size = COOKIE_SIZE - _STAMP.size
+    size = COOKIE_SIZE - len(stamp)
     return stamp + hashlib.blake2s(claim, key=secret, digest_size=size).digest()

@@ -61,6 +61,16 @@ def pack(kind: int, client_id: int, body: Buffer) -> bytes:
     return datagrams.pack(kind, VERSION, client_id, MAGIC, body=body)
 
 
+def echo_of(cookie: bytes) -> int:
+    """How a CHALLENGE names the cookie that it replaces. Where there is none, that is 0."""
+    return int.from_bytes(cookie[-4:], "little")
+
+
+def pack_challenge(client_id: int, cookie: bytes, replaced: bytes) -> bytes:
+    echo = echo_of(replaced)
+    return datagrams.pack(datagrams.CHALLENGE, VERSION, client_id, MAGIC, room=echo, body=cookie)
+
+
 def pack_wait(client_id: int, cookie: bytes, finished: int) -> bytes:
     """A CHALLENGE that says to wait. Its ACK field changes with `finished`, and is not 0."""
     ack = finished % datagrams.WRAP + 1

@@ -38,7 +38,7 @@ def start(cleanup, tmp_path):
     async def start(title, port, metrics_port=0):
         line = BLOCKS[title].splitlines()[-1].replace("0.0.0.0", "127.0.0.1")
         line = re.sub(
-            "9000|9100", lambda old: str(port if old[0] == "9000" else metrics_port), line
+            "9000|910[01]", lambda old: str(port if old[0] == "9000" else metrics_port), line
         )
         program, *arguments = shlex.split(line.replace("2s", "20s"))
         command = sys.executable, *(["-m", program] if program == "aioucx" else []), *arguments
@@ -72,3 +72,19 @@ async def test_the_service_is_checked_scraped_inspected_and_stopped(start, netwo
     assert (await server.stdout.readline()).startswith(b"RPC at 127.0.0.1")
     server.terminate()
     assert await server.wait() == 0
+
+
+async def test_a_second_process_shares_the_port_and_outlives_the_first(start, network):
+    async def serving():
+        client = await network.client(port, key_file=certificates.key_file())
+        return (await client.call("health"))["pid"]
+
+    port = free_port(socket.SOCK_DGRAM)
+    first, second = await start("Start", port), await start("Another", port)
+    seen = set()
+    while seen != {first.pid, second.pid}:
+        seen.add(await serving())
+        await asyncio.sleep(0.02)
+    first.terminate()
+    assert await first.wait() == 0
+    assert await serving() == second.pid
