@@ -16,7 +16,7 @@ import atheris
 import typer
 
 ROOT = Path(__file__).parents[2]
-TESTS = ("tests/net/test_io.py", "tests/wire", "tests/fuzz")
+TESTS = ("tests/net/test_io.py", "tests/wire", "tests/fuzz", "tests/endings/test_intruders.py")
 # `-static-libasan` leaves GCC's runtime out of a module: under it the fuzzer sees no coverage.
 FLAGS = "-fsanitize=address -static-libasan -fno-omit-frame-pointer -O1 -g1"
 

@@ -20,7 +20,8 @@ def test_transfers_finish_while_nobody_waits_and_let_go_of_their_buffers(pair):
     assert isinstance(send, concurrent.futures.Future)
     block_until(send.done)
     block_until(receive.done)
-    assert receive.result().data == buffer == data
+    with receive.result().data as view:  # without the GIL, a mere `del` may free it only later
+        assert view == buffer == data
     del receive
     data.clear()
     buffer.clear()
