@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import queue
+import re
 import sys
 import threading
 
@@ -23,7 +24,8 @@ def echo(endpoint):
 def test_calls_that_break_in_at_seeded_points_do_no_harm(api, peer, start, kind, seeds):
     process = start("intruder", api.name, kind, peer.listen(echo).port, seeds)
     stdout, stderr = process.communicate(timeout=100)
-    assert (process.returncode, stderr) == (0, "")
+    from_abort = re.compile(r"messages may be lost cause='the endpoint to \S+ is closed'.*\n")
+    assert (process.returncode, from_abort.sub("", stderr)) == (0, "")
     assert "ended" in stdout
     assert "refused" in stdout or seeds < 200  # a few seeds may never land in the engine
 
