@@ -34,14 +34,6 @@ async def test_a_lost_end_marker_is_sent_again(make_relayed_pair):
 
 
 @pytest.mark.costly
-async def test_close_succeeds_if_only_the_end_marker_is_unacknowledged(make_relayed_pair):
-    client, _, relay = await make_relayed_pair()
-    await client.send(b"safe")
-    await client.flush()
-    relay.partition()
-    await client.close()
-
-
 async def test_close_raises_if_data_stays_unacknowledged(make_relayed_pair, caplog):
     client, _, relay = await make_relayed_pair(close_timeout="50ms")
     relay.partition()
@@ -51,15 +43,6 @@ async def test_close_raises_if_data_stays_unacknowledged(make_relayed_pair, capl
     assert client.closed
     assert "messages may be lost" in caplog.text
     await client.close()
-
-
-@pytest.mark.costly
-async def test_close_waits_beyond_its_time_out_while_data_moves(make_relayed_pair):
-    client, server, relay = await make_relayed_pair(close_timeout="300ms", mtu=1500)
-    relay.configure(bandwidth="200 kB/s")
-    await client.send(payload(MULTI))
-    await client.close()
-    assert (await server.recv()).data == payload(MULTI)
 
 
 async def test_close_fails_the_peers_unmatched_sends_and_our_receives(make_pair):

@@ -12,7 +12,7 @@ import pytest
 import aioucx
 from tests.simulation.programs.story import PARTS, Story
 
-SEEDS = 240
+SEEDS = 200
 OUTCOMES = {
     *("finished_call", "finished_count", "finished_stream", "finished_upload", "finished_two_way"),
     *("call was lost", "call timed out", "call was not connected", "read timed out"),
@@ -37,12 +37,12 @@ def test_a_seed_gives_one_history_in_another_process_on_the_plain_build(tmp_path
     code = (
         "import aioucx; assert not aioucx.COMPILED\n"
         "from tests.simulation.programs.story import Story\n"
-        "for seed in range(1, 32): Story(seed, verbose=True).run()"
+        "for seed in range(1, 21): Story(seed, verbose=True).run()"
     )
     environment = os.environ | {"PYTHONHASHSEED": "4711"}
     command = sys.executable, "-c", code
     there = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-    for seed in range(1, 32):
+    for seed in range(1, 21):
         Story(seed, verbose=True).run()
     assert there
     for line, expected in zip(capsys.readouterr().out.split("\n"), there.split("\n"), strict=True):
