@@ -37,6 +37,9 @@ DECLINED = Refusal(RefusalCode.OTHER, "the client does not trust this server")
 TRY_ANOTHER = Refusal(RefusalCode.BUSY, "another worker on its port listens instead")
 REPLAYED = Refusal(RefusalCode.OTHER, "that connection is already over")
 
+Answer = Callable[[Refusal | None, bool], None]
+"""Takes a client's refusal, if any, and whether a screen has judged its address."""
+
 
 @dataclass(frozen=True, slots=True)
 class ConnectionRequest:
@@ -199,7 +202,7 @@ class Admission:
             connection.is_ours = request.origin is Origin.OURS
             context.lifecycle.handle_opened(connection, accepted=True)
             return connection
-        applicant = Applicant(context, partial(self._refusal, request))
+        applicant = Applicant(context, partial(self._screen, request))
         parameters = Greeting(client=request.packed, server=local.pack())
         channel = TlsChannel(context, self._handshakes, self.credentials, applicant, parameters)
         connection = Connection(context, route, local, peer, request.round_trip, now, channel)
@@ -209,25 +212,31 @@ class Admission:
         return connection
 
     def _judge(self, request: ConnectionRequest) -> None:
-        client_id, listener = request.peer.connection_id, self.listener
-        refusal = self._cookies.verdict(client_id) or self._refusal(request)
+        refusal = self._cookies.verdict(request.peer.connection_id) or self._refusal(request)
         if refusal is not None:
             if not (self.lent and refusal.code == RefusalCode.BACKLOG_FULL):  # else it asks again
                 self._answer(request, refusal)
-        elif listener is None or listener.screen is None:
+        elif self.credentials is None:
+            self._screen(request, partial(self._answer, request))
+        else:  # the screen sees only those whom TLS has accepted
             self._answer(request, None)
+
+    def _screen(self, request: ConnectionRequest, answer: Answer) -> None:
+        """Answer at once, or when the listener's screen has had its say."""
+        client_id, listener = request.peer.connection_id, self.listener
+        refusal = self._refusal(request)
+        if refusal is not None or listener is None or listener.screen is None:
+            answer(refusal, False)
         elif client_id not in self._screening:
             self._screening.add(client_id)
             screening = Screening(listener.screen, request.address)
-            answer = partial(self._handle_screened, request, listener, screening)
-            self._context.call_aside(screening.ask, answer)
 
-    def _handle_screened(
-        self, request: ConnectionRequest, listener: Listener, screening: "Screening"
-    ) -> None:
-        self._screening.remove(request.peer.connection_id)
-        if listener is self.listener:  # else the client asks again
-            self._answer(request, self._refusal(request) or screening.refusal, screened=True)
+            def go_on() -> None:
+                self._screening.remove(client_id)
+                if listener is self.listener:  # else the client asks again, or was turned away
+                    answer(self._refusal(request) or screening.refusal, True)
+
+            self._context.call_aside(screening.ask, go_on)
 
     def _refusal(self, request: ConnectionRequest) -> Refusal | None:
         """Why the worker cannot take this client now, if it cannot."""
@@ -269,22 +278,30 @@ class Screening:
 class Applicant:
     """A client in its first TLS handshake, of whose connection the host knows nothing yet."""
 
-    __slots__ = ("_context", "_find_refusal", "_refused", "connection")
+    __slots__ = ("_context", "_refused", "_screen", "connection")
     connection: Connection
 
-    def __init__(self, context: Context, find_refusal: Callable[[], Refusal | None]) -> None:
+    def __init__(self, context: Context, screen: Callable[[Answer], None]) -> None:
         self._context = context
-        self._find_refusal = find_refusal
+        self._screen = screen
         self._refused = False
 
     def handle_secured(self) -> None:
-        """The listener's backlog may have filled meanwhile."""
-        channel = self.connection.tls
+        self._screen(self._answer)
+
+    def _answer(self, refusal: Refusal | None, screened: bool) -> None:
+        connection, channel = self.connection, self.connection.tls
         assert channel is not None
-        if (refusal := self._find_refusal()) is None:
-            channel.let_in()
-        else:
-            channel.turn_away(refusal)
+        if connection.ended:
+            return
+        connection.screened = screened
+        try:
+            if refusal is None:
+                channel.let_in()
+            else:
+                channel.turn_away(refusal)
+        except BrokenStreamError as error:
+            connection.give_up(error)
 
     def handle_refusal(self, refusal: Refusal) -> None:
         raise BrokenStreamError(f"it refused: {refusal.text}")

@@ -278,8 +278,8 @@ async def test_the_screen_is_asked_once_and_the_backlog_holds(api, make_worker):
     outcomes = await asyncio.gather(*dials, return_exceptions=True)
     assert sum("backlog is full" in str(each) for each in outcomes) == 5
     assert len(listener.worker.endpoints) == 3
-    # With threads the backlog may fill before the last have come, who are then not screened.
-    assert len(screened) == 8 if api is aioucx else 3 <= len(screened) <= 8
+    # Once the backlog is full nobody is screened, but a thread screens while others arrive.
+    assert len(screened) == 3 if api is aioucx else 3 <= len(screened) <= 8
 
 
 @pytest.mark.parametrize("ending", ["listener", "worker", "cancel"])
@@ -439,7 +439,7 @@ async def test_the_shortcuts_take_a_host_name_and_a_clients_certificate(api):
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["by port", "by packed address"])
-async def test_a_refusal_is_screened_not_waited_out_and_bars_no_later_try(make_worker, packed):
+async def test_a_refusal_is_not_screened_or_waited_out_and_bars_no_later_try(make_worker, packed):
     server, client, screened = make_worker(), make_worker(), []
     server.listen(ssl=server_context(clients=True), screen=screened.append)
 
@@ -454,7 +454,7 @@ async def test_a_refusal_is_screened_not_waited_out_and_bars_no_later_try(make_w
     assert not server.endpoints
     await (await connect(ssl=client_context(issue("client")))).send(b"hello")
     assert (await server.recv()).data == b"hello"
-    assert len(screened) == 2  # a client without TLS is refused before the screen
+    assert len(screened) == 1  # only the client that TLS has accepted
 
 
 async def test_a_key_file_covers_a_transfer(make_pair):

@@ -93,8 +93,7 @@ def test_a_clients_context_that_verifies_nothing_does_not_count(strangers):
 def test_insecure_never_weakens_tls(strangers, listening, dialling, cause):
     server, client, _ = strangers
     assert cause in meet(server, client, listening | INSECURE, dialling | INSECURE)["error"]
-    # Only a client that offers TLS to a server that has it is screened, before its handshake.
-    assert server.report()["seen"] == (["screen"] if listening and dialling else [])
+    assert server.report()["seen"] == []
 
 
 @pytest.mark.parametrize("listening", [{}, INSECURE])
