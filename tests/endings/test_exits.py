@@ -112,7 +112,8 @@ def test_after_a_kill_the_peer_reads_what_had_arrived(api, peer, start, way):
 
 @pytest.mark.slow
 def test_an_exit_outlasts_the_grace_while_the_peer_takes_data(run_producer):
-    end, returncode, stderr = run_producer("unclosed", 1000, 1000, bandwidth="1 Mbit/s")
+    link = {"bandwidth": "1 Mbit/s", "max_size": 1472}
+    end, returncode, stderr = run_producer("unclosed", 1000, 1000, **link)
     check(end, EXITED)
     assert (returncode, stderr) == (0, "")
 

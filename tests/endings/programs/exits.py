@@ -153,11 +153,15 @@ def child(method, target):
 
 def flush_and_leave_open():
     run_and_leave_open(produce_and_flush())
+    os.kill(os.getppid(), signal.SIGUSR1)
+    time.sleep(60)  # an idle child might exit by itself, before it is terminated
 
 
 def pool_terminate():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        pool.apply(flush_and_leave_open)
+        pool.apply_async(flush_and_leave_open)
+        signal.sigwait([signal.SIGUSR1])
 
 
 def after_main_thread(call):
