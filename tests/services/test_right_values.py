@@ -151,7 +151,7 @@ async def test_the_guides_follower_has_only_states_that_were_true_and_ends_with_
 
 
 async def test_an_event_takes_no_more_steps_among_many_topics_than_among_few(network):
-    publisher = await network.publisher()
+    publisher = await network.publisher(backlog=10)  # so that each is full in both runs
     for number in range(20):
         await network.subscribe(publisher.port, f"t{number}.")
 
