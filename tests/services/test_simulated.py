@@ -17,14 +17,17 @@ def own_host():
     return rpc.caller().local_address[0]
 
 
+@pytest.mark.parametrize(
+    "address", [["shop.test", 9000], [[("shop.test", 9000)]]], ids=["one", "replicas"]
+)
 @pytest.mark.parametrize("moves_after", [0, 4, 30])
-def test_calls_reach_a_successor_within_five_seconds_of_its_name(moves_after):
+def test_calls_reach_a_successor_within_five_seconds_of_its_name(address, moves_after):
     async def program(net):
         for host in HOSTS[:2]:
             with net.host(host):
                 await rpc.serve({"host": own_host}, host, 9000)
         net.names["shop.test"] = HOSTS[:1]
-        async with rpc.Client("shop.test", 9000) as client:
+        async with rpc.Client(*address) as client:
             assert await client.call("host") == HOSTS[0]
             net.crash(HOSTS[0])
             await asyncio.sleep(0.2)
