@@ -2,7 +2,7 @@
 
 import sys
 
-_PACKAGES = ("matplotlib", "psutil", "rich", "typer", "uvloop")  # which the library does without
+_PACKAGES = ("cryptography", "psutil", "rich", "typer", "uvloop")  # the library needs none
 
 
 def main() -> None:

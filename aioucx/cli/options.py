@@ -1,7 +1,10 @@
 """Turning what the user typed, and the environment, into values."""
 
+import importlib.util
 import os
 import re
+import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -71,6 +74,9 @@ def _parse_plot_path(text: str) -> Path:
         raise ValueError("expected a file name that ends in .png, .svg or .pdf")
     if not path.parent.is_dir():
         raise ValueError(f"there is no directory {path.parent}")
+    if importlib.util.find_spec("matplotlib") is None:
+        install = shlex.join([sys.executable, "-m", "pip", "install", "aioucx[plot]"])
+        raise ValueError(f"a plot needs Matplotlib. Install it with: {install}")
     return path
 
 
@@ -82,6 +88,6 @@ PlotOption = Annotated[
         "--plot",
         parser=parser(_parse_plot_path),
         metavar="FILE",
-        help="Draw the result into a PNG, SVG or PDF file.",
+        help="Draw the result into a PNG, SVG or PDF file. Needs aioucx[plot].",
     ),
 ]

@@ -4,6 +4,7 @@ import importlib.metadata
 import re
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
@@ -26,11 +27,8 @@ def check(python, command, folder):
     info = run(*command, "info")
     assert info.returncode == 1
     assert re.fullmatch(r"error: the aioucx command needs typer, .*pip install .*\n", info.stderr)
-    required = {
-        re.match(r"[\w-]+", requirement)[0]
-        for requirement in importlib.metadata.requires("aioucx")
-        if "extra ==" not in requirement
-    }
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = {re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]}
     advised = info.stderr.partition("pip install")[2].split()
     assert {*advised, *LINE.split()[4:]} == required
 
