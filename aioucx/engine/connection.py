@@ -184,7 +184,8 @@ class Connection:
     @property
     def progress(self) -> int:
         """A number that changes while the peer takes what we send."""
-        return self.session.measure_progress(self.epoch.send_stream.window.beyond_gap)
+        stream = self.epoch.send_stream
+        return self.session.measure_progress(stream.window.beyond_gap + stream.repairs_heard)
 
     @property
     def awaits_message(self) -> bool:

@@ -116,7 +116,7 @@ class Session:
     def measure_progress(self, beyond_gap: int) -> int:
         """A number that changes while the peer takes what we send.
 
-        `beyond_gap` counts the datagrams that have arrived but wait for an earlier one.
+        `beyond_gap` grows with what has arrived but cannot be acknowledged yet.
         """
         if (untaken := self.send_credit.oldest_untaken) is not None:
             return -untaken

@@ -18,6 +18,7 @@ cdef double AT_ONCE, GRANULARITY, IDLE_TIME, LEASE_TERM, NEVER, ACK_GRID, LATE_A
 
 @cython.final
 cdef class SendStream:
+    cdef readonly Py_ssize_t repairs_heard
     cdef public SendWindow window
     cdef public bint held
     cdef readonly double probe_at

@@ -57,6 +57,8 @@ class SendStream:
 
     Attributes:
         held: Whether the last `transmit` left bytes that only an ACK, or the socket, can free.
+        repairs_heard: Counts the ACKs that data drew while a loss was open. A large datagram is
+            repaired in pieces, of whose arrival nothing else tells.
     """
 
     __slots__ = (
@@ -82,6 +84,7 @@ class SendStream:
         "_source",
         "held",
         "probe_at",
+        "repairs_heard",
         "window",
     )
 
@@ -96,6 +99,7 @@ class SendStream:
         self.window = SendWindow(first_psn)
         self.probe_at = NEVER
         self.held = False
+        self.repairs_heard = 0
         self._path = path
         self._source = source
         self._emitter = emitter
@@ -284,6 +288,8 @@ class SendStream:
         """Take the rest of an ACK datagram whose cumulative ACK was believed."""
         window, lost = self.window, 0
         self._lease.contended, self._quota_wait = False, 0.0
+        if not ping and window.gaps is not None:
+            self.repairs_heard += 1
         if bitmap and (arrived := sacks.unpack(bitmap, window.next_psn - window.acked_psn)):
             lost = self._handle_sack(window.open_gaps(), arrived, now)
         if ping == self._ping & WRAP and self._ping_sent_at is not None:

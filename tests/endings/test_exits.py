@@ -111,8 +111,9 @@ def test_after_a_kill_the_peer_reads_what_had_arrived(api, peer, start, way):
 
 
 @pytest.mark.slow
-def test_an_exit_outlasts_the_grace_while_the_peer_takes_data(run_producer):
-    link = {"bandwidth": "1 Mbit/s", "max_size": 1472}
+@pytest.mark.parametrize("max_size", [1472, None])
+def test_an_exit_outlasts_the_grace_while_the_peer_takes_data(run_producer, max_size):
+    link = {"bandwidth": "1 Mbit/s", "max_size": max_size}
     end, returncode, stderr = run_producer("unclosed", 1000, 1000, **link)
     check(end, EXITED)
     assert (returncode, stderr) == (0, "")

@@ -3,6 +3,7 @@
 import pytest
 
 from aioucx.errors import EndpointClosedError, PeerLostError
+from aioucx.testing.faults import Faults
 from aioucx.wire import datagrams
 from tests.certificates import key_file
 from tests.simulation.scene import Scene, command, send
@@ -92,3 +93,14 @@ def test_under_tls_a_forged_reason_is_not_shown():
     scene = Scene(key_file=key_file())
     scene.deliver(scene.forge(datagrams.ABORT, body=bytes(32) + b"forged"))
     assert str(scene.far.cause).endswith("aborted the connection")
+
+
+@pytest.mark.parametrize("size", [1000, 1028])
+def test_a_close_outlasts_its_grace_while_a_large_datagram_is_repaired_in_pieces(size):
+    scene = Scene(Faults(delay=500e-6, bandwidth=125_000), mtu=65535)
+    sends = [send(scene.near, bytes(size)) for _ in range(1000)]
+    scene.wait(lambda: all(each.done for each in sends))
+    command(scene.near.close, 3.0, "")
+    scene.wait(lambda: scene.near.ended)
+    assert scene.near.loss is None
+    assert [len(scene.read(scene.far)) for _ in sends] == [size] * len(sends)

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from tests.aio.messages import payload
 
 import aioucx
 from bench.namespace import ENVIRONMENT, NamespaceError, namespace
+from tests.aio.messages import payload
 
 SENDERS = 3
 SIZE = 1_000_000
