@@ -292,7 +292,8 @@ class Invocation:
         client_left = isinstance(error, aioucx.Error) and call.endpoint.closed
         listed = isinstance(error, self._shared.errors)
         self._end(error if given_up else Exception())  # a method's own cancellation is a failure
-        if not (given_up or client_left or (self._blames_caller if own else listed)):
+        stopped = cancelled and self.task.cancelling()  # as all tasks are at a program's end
+        if not (given_up or stopped or client_left or (self._blames_caller if own else listed)):
             peer = peer_name(call.endpoint)
             _log.error(
                 "the method %.200r failed for the client at %s", call.method, peer, exc_info=error

@@ -21,3 +21,21 @@ def test_a_call_that_begins_as_the_first_look_up_ends_waits_for_the_replicas(ite
             return [await client.call("twice", 2), await first]
 
     assert simulate(program) == [4, 2]
+
+
+def test_a_method_whose_task_is_cancelled_from_outside_is_not_logged_as_failed(caplog):
+    async def program(net):
+        async def wait():
+            started.set_result(asyncio.current_task())
+            await asyncio.sleep(100)
+
+        started = asyncio.get_running_loop().create_future()
+        server = await rpc.serve({"wait": wait})
+        async with server, rpc.Client("127.0.0.1", server.port) as client:
+            call = asyncio.create_task(client.call("wait"))
+            (await started).cancel()
+            with pytest.raises(rpc.RemoteError, match="CancelledError"):
+                await call
+
+    simulate(program)
+    assert "failed" not in caplog.text

@@ -42,6 +42,7 @@ class Messages:
         self.story, self.random = story, story.random
         self._servers = Servers(story, "sink", self._serve, 1)
         self._host = story.new_host()
+        self._has_left = False  # a listener's block, which closes a connection that seems idle
         self._talks = []
         self._tasks = []
 
@@ -86,6 +87,7 @@ class Messages:
             grace = await stop
             if grace == AMPLE_GRACE and self.random.random() < 0.4:
                 endings.append("left")
+                self._has_left = True
             else:
                 endings.append("shut down")
                 await listener.shutdown(grace)
@@ -157,5 +159,5 @@ class Messages:
         while (reply := await self.story.read_patiently(ep)) is not None:
             assert reply.data == talk.messages[talk.replies], f"talk {talk.number}: a wrong reply"
             talk.replies += 1
-        if "shut down" in talk.endings or not talk.endings:
+        if "shut down" in talk.endings or not (talk.endings or self._has_left):
             assert talk.replies >= talk.sent * talk.wants_replies, f"{talk.number} lacks a reply"
