@@ -24,8 +24,7 @@ class Talk:
     handled: int = 0
     replies: int = 0
     said_done: bool = False  # the producer has begun a clean end
-    was_stopped: bool = False  # by the listener, which asked for no more
-    handler_returned: bool = False
+    was_told: bool = False  # a call has raised the listener's end, so `close` does not
     endings: list = field(default_factory=list)  # of the listener that served it
 
 
@@ -54,7 +53,7 @@ class Messages:
         await self.story.join(self._tasks)
         await self._servers.stop()
         for talk in self._talks:
-            if not self.story.is_rough and "cancelled" not in talk.endings:
+            if not self.story.is_rough:
                 assert talk.handled >= talk.flushed, f"{talk.number} lost what was flushed"
 
     def do_talk(self):
@@ -108,7 +107,6 @@ class Messages:
                     await ep.send(message.data, message.tag)
         if talk is not None:
             story.note("clean end", talk.number, talk.handled)
-            talk.handler_returned = True
             story.check(talk.said_done or endings, f"talk {talk.number} failed, and ended cleanly")
             if "left" not in endings:  # which closes an endpoint that seems to be idle
                 story.check(talk.handled >= talk.sent, f"talk {talk.number} ended before its end")
@@ -119,7 +117,8 @@ class Messages:
             async with await aioucx.connect("sink", PORT, wait=True, config=story.config()) as ep:
                 await self._converse(ep, talk)
                 talk.said_done = True
-            talk.flushed = talk.sent
+            if not (talk.was_told and self._has_left):
+                talk.flushed = talk.sent
             story.note("talk ended", talk.number, talk.sent, talk.replies)
         except PlannedError:
             story.note("producer failed", talk.number)
@@ -143,7 +142,7 @@ class Messages:
             await asyncio.gather(reading, return_exceptions=True)
 
     async def _send_all(self, ep, talk):
-        with contextlib.suppress(aioucx.EndpointClosedError):  # the listener wants no more
+        try:
             for place, data in enumerate(talk.messages):
                 await ep.send(data, talk.number * 256 + place)
                 talk.sent += 1
@@ -154,10 +153,13 @@ class Messages:
                     talk.flushed = talk.sent
                 elif draw < 0.4:
                     await asyncio.sleep(self.story.pause())
+        except aioucx.EndpointClosedError:  # the listener wants no more
+            talk.was_told = True
 
     async def _read_replies(self, ep, talk):
         while (reply := await self.story.read_patiently(ep)) is not None:
             assert reply.data == talk.messages[talk.replies], f"talk {talk.number}: a wrong reply"
             talk.replies += 1
+        talk.was_told = True
         if "shut down" in talk.endings or not (talk.endings or self._has_left):
             assert talk.replies >= talk.sent * talk.wants_replies, f"{talk.number} lacks a reply"
