@@ -29,24 +29,20 @@ nav:
   - index.md
   - tutorial.md
   - How to:
-      - how-to/operations.md
-      - how-to/tls.md
       - how-to/rpc.md
       - how-to/pubsub.md
-      - how-to/deploy.md
       - how-to/groups.md
-      - how-to/arrays.md
-      - how-to/types.md
+      - how-to/objects.md
+      - how-to/operations.md
       - how-to/compute.md
+      - how-to/tls.md
+      - how-to/deploy.md
+      - how-to/testing.md
       - how-to/stuck.md
       - how-to/incast.md
-      - how-to/simulate.md
-      - how-to/test-under-faults.md
       - how-to/dask.md
+      - how-to/porting.md
       - how-to/from-ucxx.md
-      - how-to/from-streams.md
-      - how-to/from-pyzmq.md
-      - how-to/from-grpc.md
   - Topics:
       - topics/promises.md
       - topics/endings.md

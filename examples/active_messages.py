@@ -1,4 +1,4 @@
-"""A store that looks at an upload's name first, and declines data that it already has."""
+"""Upload files as active messages. The server reads each name first, and skips known files."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Four processes send 20 MB, as fast as they may, to a slow reader with a budget of 1 MiB."""
+"""Four processes send 20 MB at full speed to a slow reader with a budget of 1 MiB."""
 
 import asyncio
 import sys

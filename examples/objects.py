@@ -1,4 +1,4 @@
-"""Exchange ordinary Python values, and survive a message that is not one."""
+"""Exchange Python values, and handle a message that cannot be decoded."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Connect two workers with no listener, by an address that any other channel can carry."""
+"""Connect two workers without a listener, by a packed address."""
 
 import asyncio
 

@@ -3,7 +3,7 @@
     aioucx run -n 5 examples/parameter_server.py
 
 Rank 0 keeps the weights of a linear model. Each other rank fits them to data of its own. While it
-computes one gradient, the one before travels to the server and new weights come back.
+computes a gradient, it sends the previous one to the server and receives new weights.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """A client that outlives its server, which is killed and then started again on the same port.
 
-`aioucx.rpc` and `aioucx.pubsub` reconnect by themselves. This is the way for a plain endpoint.
+`aioucx.rpc` and `aioucx.pubsub` reconnect by themselves. A plain endpoint needs this code.
 """
 
 import asyncio

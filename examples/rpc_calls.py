@@ -1,4 +1,4 @@
-"""Calls side by side, a stream, a method's error, and a time-out that cancels its method."""
+"""Make concurrent calls, read a stream, handle a method's error, and time a call out."""
 
 import asyncio
 

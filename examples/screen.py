@@ -1,4 +1,4 @@
-"""A listener that takes one client at a time, and tells the others why not."""
+"""A listener that takes one client at a time, and refuses the others with a reason."""
 
 import asyncio
 

@@ -1,7 +1,7 @@
 """Replay an ACK from before a reset, in simulation, so that every run prints the same times.
 
-A reset starts the sequence numbers again, so the old ACK covers the new message exactly. Its epoch
-gives it away, and the message is sent again when the network heals.
+A reset starts the sequence numbers again, so the old ACK seems to acknowledge the new message. The
+sender drops it because its epoch is old, and sends the message again when the network heals.
 """
 
 import asyncio

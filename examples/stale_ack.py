@@ -1,7 +1,7 @@
 """Replay an ACK from before a reset, at the moment when believing it would lose a message.
 
-A reset starts the sequence numbers again, so the old ACK covers the new message exactly, and a
-check of its range would pass. Its epoch gives it away.
+A reset starts the sequence numbers again, so the old ACK seems to acknowledge the new message. The
+sender drops it because its epoch is old.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Use an endpoint as a pipe of bytes: an exact read for a preamble, then short reads to the end."""
+"""Use an endpoint's byte stream: read a preamble of fixed size, then read to the end."""
 
 import asyncio
 

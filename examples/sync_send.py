@@ -1,4 +1,4 @@
-"""Wait until the other side has taken a job, and not merely until it is queued."""
+"""Use `send_sync` to wait until the other side has taken a job."""
 
 import asyncio
 

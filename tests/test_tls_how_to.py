@@ -51,5 +51,5 @@ def test_each_step_works(tmp_path):
         if server is not None:
             server.kill()
             server.wait()
-    assert len(outputs) == 3
+    assert len(outputs) == 2
     assert (tmp_path / "cluster.pem").stat().st_mode & 0o077 == 0

@@ -10,7 +10,7 @@ from tests.aio.test_examples import run
 from tests.test_docs import PROGRAM
 
 ROOT = Path(__file__).parents[2]
-GUIDES = ["rpc", "pubsub", "arrays", "from-grpc", "from-pyzmq", "from-streams"]
+GUIDES = ["rpc", "pubsub", "objects", "porting"]
 
 
 @pytest.fixture

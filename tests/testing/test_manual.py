@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_some_seeds_find_the_retry_bug_and_none_does_after_the_remedy():
-    page = (ROOT / "docs/how-to/simulate.md").read_text()
+    page = (ROOT / "docs/how-to/testing.md").read_text()
     test, remedy, *_ = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     names = {"__name__": "test_bank"}
     exec(test, names)
