@@ -99,7 +99,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self.call_soon(finish, future.set_exception, error)
         return future
 
-    async def getaddrinfo(  # type: ignore[override]
+    async def getaddrinfo(
         self, host: Any, port: Any, *, family: int = 0, type: int = 0, proto: int = 0, **_: int
     ) -> list[Any]:
         """It knows only the simulation's names."""
