@@ -16,7 +16,7 @@ from aioucx.errors import EndpointClosedError
 from aioucx.group.calls import Calls, Endpoint, Future, Scope
 from aioucx.group.environment import report_failed_rank
 
-_NOTICE = 0  # its tag. Collectives use the others.
+NOTICE = 0  # its tag. Collectives use the others.
 
 
 class Failure(NamedTuple):
@@ -52,7 +52,7 @@ class Health:
         self._finished_by_all = math.inf  # at most, by the notices
         self._collective: Scope | None = None
         self._quiet = False  # our notice is sent, or we have left
-        self._watches = {rank: calls.start(peer, "recv", _NOTICE) for rank, peer in peers.items()}
+        self._watches = {rank: calls.start(peer, "recv", NOTICE) for rank, peer in peers.items()}
         self._unheard = dict(self._watches)
         for rank, watch in self._watches.items():
             watch.add_done_callback(partial(self._hear, rank))
@@ -150,5 +150,5 @@ class Health:
         for rank in self._unheard:  # the others know, or are gone
             peer = self._peers[rank]
             with contextlib.suppress(ConnectionError):
-                if not peer.try_send(notice, _NOTICE):
-                    self._calls.start(peer, "send", notice, _NOTICE)
+                if not peer.try_send(notice, NOTICE):
+                    self._calls.start(peer, "send", notice, NOTICE)

@@ -20,6 +20,7 @@ from aioucx.config import Config
 from aioucx.errors import ConfigError, ConnectError, DecodeError, PeerLostError, TruncatedError
 from aioucx.group.calls import GRACE_SECONDS, Calls, Endpoint, Worker, flush_all
 from aioucx.group.environment import Place
+from aioucx.group.health import NOTICE, Failure
 
 _HELLO, _TABLE, _READY, _ERROR = range(1, 5)  # tags
 _ERRORS = {kind.__name__: kind for kind in (ConfigError, ConnectError, PeerLostError, TimeoutError)}
@@ -90,11 +91,24 @@ class Meeting:
                 stranger.abort()
         if not leads:
             await self._tell_all(None, _READY)
+            await self._hear_that_all_are_ready(meshes[-1])
+            return meshes
         for rank in self._lines:
             await self._hear(rank, _READY)
-        if leads:
-            await self._tell_all(None, _READY)
+        await self._tell_all(None, _READY)
         return meshes
+
+    async def _hear_that_all_are_ready(self, collectives: Mesh) -> None:
+        """If rank 0 is lost as it says so, others may have joined. They must not blame this one."""
+        try:
+            await self._hear(0, _READY)
+        except PeerLostError as error:
+            if self._lines[0].closed and not self._lines[0].probe(_ERROR):
+                others = [endpoint for rank, endpoint in collectives.items() if rank]
+                for endpoint in others:
+                    await self._tell(endpoint, [0, *Failure(0, str(error))], NOTICE)
+                await flush_all(self._calls, others)
+            raise
 
     async def _collect_table(self, own_ports: list[int]) -> list[Any]:
         """Rank 0's part. In the table, a host of `None` is rank 0's own."""

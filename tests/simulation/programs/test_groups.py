@@ -60,7 +60,8 @@ def test_a_rank_that_crashes_at_any_datagram_leaves_none_hanging(victim, stride)
                 errors.append(error)
         return left < 0
 
-    step, errors = 0, []
+    # By datagram 27, rank 0 has told one rank that the group has formed, and not the other.
+    step, errors = 27 % stride, []
     while simulate(program, delay="1ms", max_time=100):
         step += stride
     assert len(errors) > 20 // stride
