@@ -6,6 +6,7 @@ from typing import Any, Self
 import msgpack
 
 from aioucx.wire.frames import BrokenStreamError
+from aioucx.wire.handshake import MAX_ARRAY_LENGTH
 
 SECRET_SIZE = 32
 
@@ -39,7 +40,7 @@ class Greeting:
     def unpack(cls, record: bytes) -> Self:
         """Unknown keys are ignored, and a missing one has its default."""
         try:
-            given: Any = msgpack.unpackb(record)
+            given: Any = msgpack.unpackb(record, max_array_len=MAX_ARRAY_LENGTH)
         except (ValueError, TypeError):
             given = None
         if isinstance(given, dict):

@@ -20,6 +20,7 @@ MAGIC = 0x58435561  # "aUCX", in the PSN field
 COOKIE_SIZE = 24
 HELLO_PADDING = 200  # makes a HELLO larger than any answer, so that we amplify nothing
 MAX_REASON_SIZE = 512
+MAX_ARRAY_LENGTH = 32  # in an unknown field, as msgpack allocates what an array claims
 _ALIKE = ("max_datagram", "max_eager", "flow_control", "fc_wnd_size")  # in most peers
 
 
@@ -111,7 +112,7 @@ class Parameters:
     @classmethod
     def unpack(cls, body: bytes) -> Self:
         try:
-            given: Any = msgpack.unpackb(body)
+            given: Any = msgpack.unpackb(body, max_array_len=MAX_ARRAY_LENGTH)
             self = cls(
                 **{each.name: given[each.name] for each in fields(cls) if each.name in given}
             )
