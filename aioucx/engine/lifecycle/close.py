@@ -18,7 +18,8 @@ class Close(Ending):
     A connection whose peer has ended keeps its unread messages until they are done.
 
     Args:
-        caller: The task or thread that asks. It is not waited for, even if it is a handler.
+        caller: The task or thread that asks. If it is a handler, neither it nor the handlers that
+            began to close before it are waited for, as those wait for it.
         fault: Why the end is not clean, if it is not.
         outlives_caller: If the waiting is cancelled, whether to go on delivering, and not abort.
     """
@@ -26,6 +27,11 @@ class Close(Ending):
     def __init__(self, scope: Scope, caller: object, fault: str, outlives_caller: bool) -> None:
         super().__init__(scope, "close", "the endpoints to close, and their handlers to finish")
         self._caller = caller
+        self._excused: set[Job] = set()
+        for job in self._jobs.running:
+            if job.runner is not None and job.runner is caller:
+                job.is_closing = True
+                self._excused = {each for each in self._jobs.running if each.is_closing}
         self._fault = fault
         self._outlives_caller = outlives_caller
         self._served = {*self._connections(), *(job.connection for job in self._other_jobs())}
@@ -51,8 +57,7 @@ class Close(Ending):
         return list(self._context.connections.values())
 
     def _other_jobs(self) -> list[Job]:
-        running = self._jobs.running
-        return [job for job in running if job.runner is None or job.runner is not self._caller]
+        return [job for job in self._jobs.running if job not in self._excused]
 
     def _advance(self, now: float) -> bool:
         jobs, connections = self._other_jobs(), self._connections()
@@ -61,7 +66,7 @@ class Close(Ending):
             event = "cancelling handlers that outlast the close"
             self._context.log("warning", event, count=len(jobs))
             self._cancel_jobs(jobs)
-        unclosed = [each for each in connections if not (each.discarded or each.peer_has_ended)]
+        unclosed = [each for each in connections if _is_unclosed(each)]
         if self._fault:
             for connection in connections:
                 if not connection.peer_has_ended:
@@ -82,6 +87,8 @@ class Close(Ending):
         return unclosed
 
     def _fault_of(self, connection: Connection) -> str:
+        if connection.is_stopped and connection.cut_off:
+            return self._fault or CUT_OFF
         listener = connection.listener
         return self._fault or ("" if listener is None else listener.fault_of(connection))
 
@@ -157,6 +164,10 @@ class ListenerClose(Close):
             return False
         quiet = now - max(self._began, connection.heard_at)
         return connection.has_eof or quiet >= max(2 * connection.round_trip, LEAST_QUIET)
+
+
+def _is_unclosed(connection: Connection) -> bool:
+    return connection.is_stopped or not (connection.discarded or connection.peer_has_ended)
 
 
 def _count_sent(connection: Connection) -> tuple[int, int]:

@@ -42,7 +42,7 @@ class Dial(Generic[Target]):
         self._errors: dict[Target | None, Error] = {}  # the look-up's is under `None`
         self._lookups = 0
         self._began = self._start_at = self._retry_at = -math.inf
-        self._refresh_at = math.inf
+        self._refresh_at = self._crowded_since = math.inf
         self._pause = FIRST_PAUSE
         self._found_nobody = False
 
@@ -100,6 +100,8 @@ class Dial(Generic[Target]):
     def _handle_failure(self, attempt: Attempt, error: Error, target: Target, now: float) -> None:
         self._start_at = now
         if attempt.crowded_out:
+            self._crowded_since = min(self._crowded_since, now)
+        if attempt.crowded_out and now < self._crowded_since + self._timeout:
             self._untried.appendleft(target)
         elif attempt.timed_out:  # ICMP is rationed, so an earlier try may have learnt more
             self._errors.setdefault(target, error)

@@ -19,14 +19,16 @@ class Job:
     Attributes:
         handler: The listener's, if that is what runs.
         runner: Its task or thread, once the host has started that.
+        is_closing: Whether it has itself begun to close the worker, or to leave the listener.
     """
 
-    __slots__ = ("connection", "handler", "runner")
+    __slots__ = ("connection", "handler", "is_closing", "runner")
 
     def __init__(self, connection: Connection, handler: Any = None) -> None:
         self.connection = connection
         self.handler = handler
         self.runner: Any = None
+        self.is_closing = False
 
 
 class Reader(Protocol):
