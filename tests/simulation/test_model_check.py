@@ -48,7 +48,7 @@ def test_waits_stay_bounded_through_every_kind_of_spell():
     for seed in range(1, 9):
         (world := LiveWorld(seed)).run()
         seen += world.actions
-    assert set(seen) == set(SPELLS)
+    assert set(seen) == {*SPELLS, "dialled"}
 
 
 def test_a_seed_replays_its_history_exactly(capsys):

@@ -100,7 +100,7 @@ class Messages:
             is_next = place == talk.handled and message.data == talk.messages[place]
             story.check(is_next, f"talk {number} got a wrong message for its place {talk.handled}")
             talk.handled += 1
-            if self.random.random() < 0.4:
+            if self.random.random() < 0.6:
                 await asyncio.sleep(min(story.pause(), 1))
             if talk.wants_replies:
                 with contextlib.suppress(ConnectionError):  # and read on
@@ -153,6 +153,10 @@ class Messages:
                     talk.flushed = talk.sent
                 elif draw < 0.4:
                     await asyncio.sleep(self.story.pause())
+            if self.random.random() < 0.3:  # and stay, while the handler works through them
+                await ep.flush()
+                talk.flushed = talk.sent
+                await asyncio.sleep(20 * self.story.delay)
         except aioucx.EndpointClosedError:  # the listener wants no more
             talk.was_told = True
 
