@@ -1,4 +1,7 @@
-"""The messages of publish and subscribe. A tag is the protocol, its version and a kind."""
+"""The messages of publish and subscribe. A tag is the protocol, its version and a kind.
+
+Events are numbered for each subscriber, so a gap in the numbers is a loss.
+"""
 
 import struct
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """RPC's messages. A tag is the protocol, its version and a kind, and then a call's number.
 
+A request, a result and an item are encoded objects. A result or an item is `[value]`.
+
 Every reply has a receive that waits for its tag, and the server reads or declines all that comes,
 so nothing is left unread to hold up the rest.
 """
@@ -14,6 +16,8 @@ VERSION = 2
 NAME = f"RPC version {VERSION}"
 
 # From the client.
+# The first HELLO is nil. An empty one precedes a call after a silence, so that a restart fails no
+# call, and an empty WELCOME answers that.
 HELLO = kind_tag("R", VERSION, 0)
 CALL = kind_tag("R", VERSION, 1)  # [name, args, kwargs] unless a part brings that; then a header
 OPEN = kind_tag("R", VERSION, 2)  # the same, for a stream
@@ -24,15 +28,15 @@ MORE = kind_tag("R", VERSION, 6)  # a GRANT for a stream
 CANCEL = kind_tag("R", VERSION, 7)  # is answered by an empty REPLY, once the method has ended
 # From the server.
 WELCOME = kind_tag("R", VERSION, 8)  # max_calls
-REPLY = kind_tag("R", VERSION, 9)  # begins with one of the bytes below
+REPLY = kind_tag("R", VERSION, 9)  # [value], or it begins with one of the bytes below
 GOODBYE = kind_tag("R", VERSION, 10)  # start no more calls here, and close after the others
 
-# The first three are how msgpack begins a list of that length.
+# The first two are how msgpack begins a list of that length.
 END = b"\x90"  # of a stream or an upload
-ERROR = b"\x94"  # [type name, text, class names, encoded args]
+ERROR = b"\x94"  # [type name, text, class names, encoded args]; our own name no classes
 EXPIRED = b"\x01"  # the call's time ran out
-RESEND = b"\x02"  # there was no room for the request, and now there is
-GRANTED = b"\x03"  # then an UPLOAD_GRANT
+RESEND = b"\x02"  # there was no room for the request, and now there is: send it as a PART
+GRANTED = b"\x03"  # then an UPLOAD_GRANT; an upload begins with no room
 ENDINGS = END, ERROR, EXPIRED
 
 GRANT = struct.Struct("<QQ")  # the bytes and the items by which a window grows
