@@ -33,7 +33,7 @@ cdef class Scheduler:
     cdef Pump _pump
     cdef Polling _polling
     cdef DatagramIO _io
-    cdef double slice_ends, burst_ends, _heard_at
+    cdef double slice_ends, burst_ends, _heard_at, _heard_before
     cdef Py_ssize_t runnable, _stage, _lone_reads, _polled, _unanswered
     cdef dict _sleepers
     cdef bint _transmit_due, _read_due, _in_callback, _missed, _is_real
@@ -54,6 +54,9 @@ cdef class Scheduler:
     cpdef bint must_pause(self)
     cpdef bint packs(self, double now)
     cpdef request_transmit(self)
+    cdef double _poll_for(self, COperation operation, double until)
+    cdef Sleeper _fall_asleep(self, COperation operation, owner)
+    cdef bint _collect(self, COperation operation)
     cpdef add_sleeper(self, COperation operation, owner, Sleeper sleeper)
     cpdef remove_sleeper(self, COperation operation)
     @cython.locals(sleeper=Sleeper)
@@ -65,4 +68,5 @@ cdef class Scheduler:
     @cython.locals(sleeper=Sleeper)
     cdef _run_woken(self)
     cdef _leave_callback(self)
+    cdef double _now(self)
     cdef _watch_slice(self, double ends)

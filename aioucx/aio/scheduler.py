@@ -70,6 +70,7 @@ class Scheduler:
         "_engine",
         "_guard",
         "_heard_at",
+        "_heard_before",
         "_in_callback",
         "_io",
         "_is_real",
@@ -106,14 +107,14 @@ class Scheduler:
         self._guard = driver.guard
         self._pump = driver.pump
         self._io = driver.socket.io
-        self._is_real = driver.system.is_real  # so that compiled code can read the clock itself
+        self._is_real = driver.system.is_real
         self._woken: deque[Sleeper] = deque()  # their tasks are yet to run
         self._sleepers = driver.engine.waits
         self._stage = _FRESH
         self._transmit_due = self._read_due = self._in_callback = False
         self._lone_reads = 0
         self._polling = Polling(config, driver.system.is_real)
-        self._heard_at = 0.0
+        self._heard_at = self._heard_before = 0.0  # the last two times that datagrams were read
         self._missed = False  # one poll in a slice may miss
         self._polled = 0  # bytes that polling has read
         self._unanswered = 0  # and those since the last transmit
@@ -138,7 +139,7 @@ class Scheduler:
             return NOT_SENT
         if outcome == HELD_UP and awaited:
             self.read(True)
-            now = self._clock()
+            now = self._now()
         self.burst_ends = now + BURST_GAP
         return MUST_PAUSE if overdue else SENT
 
@@ -192,7 +193,7 @@ class Scheduler:
         if self.stopped:
             return
         io, engine = self._io, self._engine
-        self.woke_at = now = self._clock()
+        self.woke_at = now = self._now()
         self.burst_ends, self._missed = 0.0, False
         is_lone = self._lone_reads > 0 and not thorough
         reads = self._read(now, 1 if is_lone else ALL)
@@ -203,12 +204,12 @@ class Scheduler:
                 reads += self._read(now, ALL)
             self._lone_reads = LONE_READS if reads == 1 else 0
         if reads > 1:
-            self.woke_at = self._heard_at = self._clock()
+            self.woke_at = self._heard_at = self._heard_before = self._now()
         if io.buffered:
             self._read_soon()
         # Otherwise it can leave with what the woken tasks send.
         if engine.dirty and (self._pump.answer_due or not self.runnable) and not self.stopped:
-            self._transmit(self._clock())
+            self._transmit(self._now())
 
     def _read(self, now: float, most: int) -> int:
         guard = self._guard
@@ -220,14 +221,14 @@ class Scheduler:
             raise
         guard.leave()
         if reads:
-            self._heard_at = now
+            self._heard_before, self._heard_at = self._heard_at, now
         return reads
 
     def _read_soon(self) -> None:
         """Datagrams have left the socket, so the loop will not call us for them."""
         if self.waiter is not self:  # a standby thread cannot reach them, if the loop blocks
             while self._io.buffered and not self.stopped:
-                self._read(self._clock(), self._io.buffered)
+                self._read(self._now(), self._io.buffered)
         elif not self._read_due:
             self._read_due = True
             self._loop.call_soon(self._read_buffered)
@@ -270,7 +271,7 @@ class Scheduler:
         self.runnable += 1
         try:
             await asyncio.sleep(0)
-            self._watch_slice(self._clock() + BUSY_TIME / self.runnable)
+            self._watch_slice(self._now() + BUSY_TIME / self.runnable)
         finally:
             self.runnable -= 1
 
@@ -315,34 +316,17 @@ class Scheduler:
     async def wait(self, operation: Operation, owner: Connection | Engine) -> None:
         """Return when an operation has its result. On any exception, its owner takes it back."""
         try:
-            if operation.done:
-                if self.must_pause():
-                    await self.pause()
-            elif not self.runnable and self.woke_at >= self._polling.rests_until:
-                polled_end, until = self._polled + MAX_POLLED, 0.0
-                while not operation.done and self._polled < polled_end:
-                    until = self._poll(until)
-                    if until < 0:
-                        break
-                    if until and not operation.done:
-                        await self.pause()
-            if not operation.done:
-                if (failure := self._guard.failure) is not None:
-                    operation.finish(failure)
-                    return
-                sleeper = Sleeper(self._loop)
-                self.add_sleeper(operation, owner, sleeper)
+            until = self._poll_for(operation, 0.0)
+            while until:
+                await self.pause()
+                until = self._poll_for(operation, until)
+            if (sleeper := self._fall_asleep(operation, owner)) is not None:
                 try:
-                    if not operation.done:  # as it may be by now, with a standby thread
-                        await sleeper
+                    await sleeper
                 finally:
                     self.remove_sleeper(operation)
-            if self._guard.lent:
-                self._guard.settle()
-            while operation.needs_copy:
-                self._guard.run(operation.collect)
-                if operation.needs_copy and self.must_pause():
-                    await self.pause()
+            while self._collect(operation):
+                await self.pause()
         except BaseException as error:
             try:
                 while isinstance(error, asyncio.CancelledError) and self._evacuate(operation):
@@ -351,10 +335,44 @@ class Scheduler:
                 self._driver.run_cleanup(owner.cancel, operation)
             raise
 
+    def _poll_for(self, operation: Operation, until: float) -> float:
+        """Poll while that pays. Return 0, or else pause and call again with what this returns."""
+        if operation.done:
+            return -1.0 if not until and self.must_pause() else 0.0
+        if not until and (self.runnable or self.woke_at < self._polling.rests_until):
+            return 0.0
+        polled_end = self._polled + MAX_POLLED
+        while not operation.done and self._polled < polled_end:
+            until = self._poll(until)
+            if until:
+                return until if until > 0 and not operation.done else 0.0
+        return 0.0
+
+    def _fall_asleep(self, operation: Operation, owner: Connection | Engine) -> Sleeper | None:
+        if self._guard.failure is not None:
+            operation.finish(self._guard.failure)
+        if operation.done:
+            return None
+        sleeper = Sleeper(self._loop)
+        self.add_sleeper(operation, owner, sleeper)
+        if operation.done:  # as it may be by now, with a standby thread
+            sleeper.finish()
+        return sleeper
+
+    def _collect(self, operation: Operation) -> bool:
+        """Bring a finished operation to its result. Say whether that needs a pause first."""
+        if self._guard.lent:
+            self._guard.settle()
+        while operation.needs_copy:
+            self._guard.run(operation.collect)
+            if operation.needs_copy and self.must_pause():
+                return True
+        return False
+
     def add_sleeper(
         self, operation: Operation, owner: Connection | Engine, sleeper: Sleeper
     ) -> None:
-        operation.owner, operation.since, operation.future = owner, self._clock(), sleeper
+        operation.owner, operation.since, operation.future = owner, self._now(), sleeper
         self._sleepers[operation], operation.waiter = None, self.waiter
 
     def remove_sleeper(self, operation: Operation) -> None:
@@ -395,10 +413,10 @@ class Scheduler:
 
     def _poll(self, until: float) -> float:
         """Return 0 for a hit and -1 to sleep. At the end of the slice, return when to give up."""
-        now, polling = self._clock(), self._polling
+        now, polling = self._now(), self._polling
         if self.runnable or self._missed or self.stopped:
             return -1
-        if now - self._heard_at > polling.awake_time and not until:
+        if now - self._heard_before > polling.awake_time and not until:  # a slow conversation
             return -1
         duration = polling.duration
         if now > self.slice_ends and self.slice_is_over(now):
@@ -409,15 +427,15 @@ class Scheduler:
             self._transmit(now)
             if engine.dirty:  # in full flow, which the loop's own iterations keep going
                 return -1
-            now = self._clock()
+            now = self._now()
         until = until or now + duration
         while not self._read(now, 1):
             if not io.drained or self.stopped:  # an error, which the driver looks into
                 return -1
-            now = self._clock()
+            now = self._now()
             if self._unanswered and engine.dirty:
                 self._transmit(now)
-                until += self._clock() - now
+                until += self._now() - now
             if now > until:
                 self._missed = True
                 polling.handle_miss(now)
@@ -432,6 +450,10 @@ class Scheduler:
             polling.handle_hit()
         return 0
 
+    def _now(self) -> float:
+        """Compiled code reads the real clock without a call. For a message this is written out."""
+        return time.monotonic() if self._is_real else self._clock()
+
     def _evacuate(self, operation: Operation) -> bool:
         guard = self._guard
         return not guard.busy and guard.run(operation.evacuate)
@@ -445,7 +467,7 @@ class Scheduler:
         self._transmit_due, self._in_callback = False, True
         try:
             self._begin_iteration()
-            self.woke_at = self._clock()
+            self.woke_at = self._now()
             if self._engine.dirty and not self.stopped:
                 self._transmit(self.woke_at)
             self._run_woken()
@@ -467,7 +489,7 @@ class Scheduler:
             woken.popleft()
         self._begin_iteration()
         if self._engine.dirty and not self.stopped:
-            self._transmit(self._clock())
+            self._transmit(self._now())
 
     def _leave_callback(self) -> None:
         self._in_callback = False

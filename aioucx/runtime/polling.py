@@ -17,7 +17,7 @@ class Polling:
     """Rests if polls keep missing: short of cores, they take the time that the peer needs.
 
     Attributes:
-        awake_time: For how long after its last datagram a peer is worth polling for.
+        awake_time: A peer is worth polling for if its last two datagrams came within this time.
         duration: How long the next poll may take. Misses make it longer, or two sleeping peers
             would stay asleep wherever waking one takes longer than the other's poll.
         rests_until: There is to be no poll before this time.
