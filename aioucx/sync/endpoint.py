@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from aioucx.sync.worker import Worker
 
 _Result = TypeVar("_Result")
+_new = object.__new__  # three times as fast as calling a class
 
 
 class Endpoint(BaseEndpoint[Message[Any], Probe]):
@@ -92,7 +93,10 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         if mask is ALL_BITS and max_size is None:
             found = driver.inline.try_recv(connection, tag, self._max_size)
             if found is not None:
-                return Message(found[1], found[0], self)
+                message: Message[Any] = _new(Message)
+                message.tag, message.data, _ = found
+                message.endpoint = self
+                return message
         driver.deadline_after(None)  # which refuses what `try_recv` has passed on
         return driver.run(self._recv(tag, mask, max_size), connection, deadline)
 
