@@ -7,7 +7,7 @@ class Error(Exception):
     """The base of all of aioucx's exceptions.
 
     Attributes:
-        endpoint: The endpoint that the error is about, or `None`. A copy or a pickle lacks it.
+        endpoint: The endpoint that the error is about, or `None`. It is not copied or pickled.
     """
 
     endpoint: Any = None
@@ -28,15 +28,18 @@ class TlsRefusedError(ConnectError):
 
 
 class EndpointClosedError(Error, ConnectionError):
-    """The endpoint, listener or worker was closed in good order, here or by the peer."""
+    """The endpoint, listener or worker was closed cleanly, here or by the peer."""
 
 
 class EndpointResetError(Error, ConnectionError):
-    """A reset discarded what was in flight or unread. The endpoint lives on."""
+    """A reset discarded what was in flight or unread. The endpoint stays open."""
 
 
 class PeerLostError(Error, ConnectionError):
-    """The peer died, restarted or aborted. What was not flushed may not have arrived."""
+    """The peer died, restarted, aborted or did not end cleanly.
+
+    Messages that were not flushed may not have arrived.
+    """
 
 
 class PeerTimeoutError(PeerLostError):
@@ -52,7 +55,7 @@ class DecodeError(Error, ValueError):
 
 
 class RemoteAccessError(Error):
-    """A put, get or atomic was out of bounds, lacked the right, or used an ended key."""
+    """A put, get or atomic was out of bounds, was not permitted, or used an unmapped region."""
 
 
 class WithdrawnError(Error):
@@ -68,7 +71,7 @@ class ForkedError(Error, RuntimeError):
 
 
 class TruncatedError(Error, ValueError):
-    """A message did not fit its receive. It is consumed, and the endpoint lives on.
+    """A message did not fit its receive. It is discarded, and the endpoint stays open.
 
     Attributes:
         size: The size of the message, in bytes.

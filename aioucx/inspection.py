@@ -47,7 +47,7 @@ class WaitingCall:
 
 @dataclass(frozen=True, kw_only=True)
 class UnreadMessages:
-    """Those of one kind and tag."""
+    """The unread messages of one kind and tag."""
 
     kind: str
     """`"tagged"`, `"stream"` or `"active"`."""
@@ -69,7 +69,7 @@ class UnreadMessages:
 
 @dataclass(frozen=True, kw_only=True)
 class EndpointSnapshot:
-    """An endpoint at one moment. Print it."""
+    """An endpoint at one moment. Print it for a readable report."""
 
     peer: str
     """The peer's address."""
@@ -78,7 +78,7 @@ class EndpointSnapshot:
     epoch: int
     """How many resets it has been through."""
     closed: str | None
-    """Why it takes no more work, if that is so."""
+    """The reason, if the endpoint has ended or is closing."""
     last_heard: float
     """The seconds since the peer's last datagram."""
     problems: tuple[str, ...]
@@ -118,7 +118,7 @@ class EndpointSnapshot:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSnapshot:
-    """A worker at one moment. Print it."""
+    """A worker at one moment. Print it for a readable report."""
 
     address: str
     """The address that it is bound to."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """A snapshot of an endpoint's counters, or of a worker's, which sum those of past ones too."""
+    """The counters of an endpoint, or of a worker. A worker's include its closed endpoints."""
 
     bytes_sent: int = 0
     """Bytes of messages, the stream and remote memory, without headers or repeats."""
     bytes_received: int = 0
-    """Those that have arrived, read or not."""
+    """Bytes that have arrived, whether or not the program has read them."""
     messages_received: int = 0
     """Messages that the program has received, active ones and the stream's writes included."""
     eager_sends: int = 0
@@ -22,7 +22,7 @@ class Stats:
     retransmits: int = 0
     """Datagrams sent again after a loss."""
     probes_sent: int = 0
-    """Requests for an answer that was overdue, be it to data or to a keepalive."""
+    """Probes sent because an ACK for data or for a keepalive was overdue."""
     gaps: int = 0
     """How often a datagram from the peer was missing when a later one came."""
     stale_epoch_drops: int = 0
@@ -34,7 +34,7 @@ class Stats:
     wrong_address_drops: int = 0
     """Datagrams that named a live connection but came from another address."""
     malformed_drops: int = 0
-    """Datagrams that made no sense."""
+    """Datagrams dropped because they could not be parsed."""
     rnr_naks: int = 0
     """Receiver-not-ready refusals, sent plus received. Credit has none."""
     no_cred: int = 0
@@ -44,19 +44,19 @@ class Stats:
     tx_soft_req: int = 0
     """With `"window"`: requests sent for a grant that rides on a message."""
     rx_soft_req: int = 0
-    """Those received."""
+    """With `"window"`: requests received for a grant that rides on a message."""
     tx_hard_req: int = 0
     """With `"window"`: requests sent for a grant at once."""
     rx_hard_req: int = 0
-    """Those received."""
+    """With `"window"`: requests received for a grant at once."""
     tx_grant: int = 0
     """With `"window"`: grants sent on a message."""
     rx_grant: int = 0
-    """Those received."""
+    """With `"window"`: grants received on a message."""
     tx_pure_grant: int = 0
     """With `"window"`: grants sent by themselves."""
     rx_pure_grant: int = 0
-    """Those received."""
+    """With `"window"`: grants received by themselves."""
     endpoints: int = 0
     """How many are live now. For an endpoint that is 1, or 0 once it has ended."""
     rtt: float = 0.0
@@ -72,4 +72,4 @@ class Stats:
     unexpected_peak: int = 0
     """For a worker: the most that `unexpected_bytes` has been."""
     socket_drops: int = 0
-    """For a worker: datagrams that the kernel dropped at its socket. Only Linux tells."""
+    """For a worker: datagrams that the kernel dropped at its socket. Only Linux reports this."""

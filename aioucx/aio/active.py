@@ -31,7 +31,9 @@ handling: "contextvars.ContextVar[ActiveMessage | None]" = contextvars.ContextVa
 
 
 class ActiveMessage:
-    """What a handler is given. A rendezvous that it has not fetched on return is declined.
+    """The argument of an active-message handler.
+
+    If the data comes by rendezvous and the handler returns without fetching it, it is declined.
 
     Attributes:
         id: The id that the handler was set for.
@@ -56,7 +58,9 @@ class ActiveMessage:
         return f"<ActiveMessage {self.id} of {self.size} bytes on {self.endpoint!r}>"
 
     async def fetch(self) -> bytearray:
-        """The data, by either protocol. Cancelling loses nothing: call it again.
+        """Return the data, whether it is eager or comes by rendezvous.
+
+        Cancelling loses nothing: call it again.
 
         Raises:
             WithdrawnError: Its sender cancelled it, or it was declined.
@@ -83,7 +87,7 @@ class ActiveMessage:
             return view[: self.size]
 
     def decline(self) -> None:
-        """Do without the data of a rendezvous. The send succeeds, and the data never travels."""
+        """Skip the data of a rendezvous. The send succeeds, and the data never travels."""
         if self._claim is not None:
             self.endpoint._driver.end(self._claim.drop)
             self._claim = None

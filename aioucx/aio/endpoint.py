@@ -44,8 +44,8 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
     async def send(self, data: BufferLike, tag: int = 0) -> None:
         """Send the bytes of any C-contiguous buffer, and return when it may be reused.
 
-        That is not yet delivery: see `flush`. A rendezvous waits for the peer's receive, and an
-        eager message for room at the peer.
+        The message may not have arrived yet: see `flush`. A rendezvous waits for the peer's
+        receive, and an eager message for room at the peer.
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
@@ -60,14 +60,14 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         await self._run(self._send([data], tag, sync=True))
 
     async def send_vectored(self, buffers: Iterable[BufferLike], tag: int = 0) -> None:
-        """Send several buffers as one message. A rendezvous does not join them first.
+        """Send several buffers as one message. A rendezvous sends them without a copy.
 
         If this is cancelled, the peer gets the whole message or none of it.
         """
         await self._run(self._send_vectored(buffers, tag))
 
     async def send_obj(self, value: object, tag: int = 0) -> None:
-        """Send a value that msgpack can hold, with NumPy arrays anywhere in it.
+        """Send a value made of msgpack's types, arrays, dates, sets and registered classes.
 
         A tuple arrives as a list, except as a key.
 
@@ -77,10 +77,10 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         await (self.send(parts[0], tag) if len(parts) == 1 else self._run(self._send(parts, tag)))
 
     async def send_eof(self) -> None:
-        """Send no more messages or stream bytes. The peer can still send, and we can receive.
+        """Send no more messages or stream bytes. You can still receive.
 
-        It reads what came before, and then its receives end as at a clean close. Cancelling this
-        only stops the waiting for earlier sends to start.
+        The peer reads what you sent before, and then sees a clean end. Cancelling this only stops
+        the waiting for earlier sends to start.
         """
         await self._run(self._send_eof())
 
@@ -94,7 +94,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
 
         Raises:
             TruncatedError: The message is larger than `max_size`, which defaults to
-                `max_message_size`. It is consumed.
+                `max_message_size`. It is discarded.
         """
         if mask is not ALL_BITS or max_size is not None:
             return await self._run(self._recv(tag, mask, max_size))
@@ -113,7 +113,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         again.
 
         Raises:
-            TruncatedError: The message is larger than the buffer. It is consumed.
+            TruncatedError: The message is larger than the buffer. It is discarded.
         """
         return await self._run(self._recv_into(buffer, tag, mask))
 
@@ -123,7 +123,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         """As `recv`, but return the value that `send_obj` sent. Cancelling loses nothing.
 
         Raises:
-            DecodeError: The message is not msgpack. It is consumed, and the endpoint lives on.
+            DecodeError: The message is not msgpack. It is discarded, and the endpoint stays open.
         """
         return (await self.recv(tag, mask=mask, max_size=max_size)).obj()
 
@@ -145,8 +145,8 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
     async def stream_recv(self, size: int, *, exact: bool = False) -> bytearray:
         """Read from 1 to `size` bytes of the stream, or none at its clean end.
 
-        With `exact`, wait for all of them; if the stream ends first, raise, and leave the rest
-        for a short read. Cancelling loses nothing.
+        With `exact`, wait for all of them; if the stream ends first, this raises, and a read
+        without `exact` gets the remaining bytes. Cancelling loses nothing.
         """
         return await self._run(self._stream_recv(size, exact))
 
@@ -161,7 +161,8 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         from a copy.
 
         Raises:
-            RemoteAccessError: It is out of bounds or lacks the right, or the key has ended.
+            RemoteAccessError: The range is out of bounds, the region's `read` or `write` forbids
+                the access, or the region is unmapped.
         """
         await self._run(self._put(data, key, offset))
 
@@ -185,8 +186,8 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         """Change an unsigned integer of 4 or 8 bytes at the peer, and return its old value.
 
         `op` is `"add"`, `"and"`, `"or"`, `"xor"`, `"swap"`, or `"cswap"`, which swaps if the old
-        value equals `compare`. It needs both rights, and raises as `put` does. If this is
-        cancelled, it applies once or not at all.
+        value equals `compare`. The region must be readable and writable. It raises as `put` does.
+        If this is cancelled, it applies once or not at all.
         """
         return await self._run(self._access(rma.atomic(op, key, offset, value, width, compare)))
 
@@ -207,16 +208,16 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
     async def drain(self) -> None:
         """Return when the messages of earlier sends that have returned are on the network.
 
-        Unlike `flush`, this takes no round trip unless they wait for the peer's acknowledgements,
-        and it does not see a loss repaired. Cancelling it only stops the waiting.
+        Unlike `flush`, this usually takes no round trip, and does not wait for lost datagrams to be
+        sent again. Cancelling it only stops the waiting.
         """
         await self._run(self._drain())
 
     async def reset(self) -> None:
         """Discard what is in flight or unread, on both sides, and start a new epoch.
 
-        Pending operations raise `EndpointResetError`; a peer with none is told by its next. This
-        returns when the peer has joined the new epoch. Cancelling it only stops the waiting.
+        Pending calls raise `EndpointResetError`. If the peer has none, its next call raises it.
+        This returns when the peer has joined the new epoch. Cancelling it only stops the waiting.
         """
         await self._run(self._reset())
 

@@ -34,19 +34,19 @@ class Listener(BaseListener[Endpoint]):
         """Wait until the listener is closed, or its `shutdown` is over. Cancelling this closes it.
 
         Raises:
-            PeerLostError: Its worker failed, as an exception broke into its work.
+            PeerLostError: The worker failed, because an exception interrupted it.
         """
         await self.worker._run(self._serve_forever())
 
     async def shutdown(self, grace: float = 10) -> None:
         """Stop accepting, and end each endpoint without losing a request or its answer.
 
-        Each peer is asked to send no more. Receives end behind what it had sent, handlers finish,
-        and their replies are delivered. What is left after `grace` seconds is aborted, with a
-        warning. Cancelling this only stops the waiting.
+        Each peer is asked to send no more. Handlers read the remaining requests and finish, and
+        their replies are delivered. What is left after `grace` seconds is aborted, with a warning.
+        Cancelling this only stops the waiting.
 
-        Endpoints that `accept` has returned are yours to close. With `auto_accept`, each is closed
-        once its last message is read, and the reader has come back for more.
+        You must close the endpoints that you got from `accept`. With `auto_accept`, an endpoint
+        closes once you have read its last message and come back for another.
         """
         await self.worker._finish(self._shutdown(grace))
 

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
 
 
 class Probe(BaseProbe[Message[Any]]):
-    """What `probe` found. If it was removed, this is the only way to receive it.
+    """A message that `probe` found.
 
-    Dropping the probe of a removed message discards that message.
+    After `probe(remove=True)`, only this object can receive the message, and dropping it discards
+    the message.
 
     Attributes:
         tag: The message's tag.

@@ -25,9 +25,9 @@ async def listen(
     ssl: SSLContext | None = None,
     reuse_port: bool = False,
 ) -> Listener:
-    """`Worker.listen` on a private worker, which ends with its last listener or endpoint.
+    """Make a worker and listen on it. `Worker` and `Worker.listen` describe the arguments.
 
-    Cancelling it leaves nothing behind.
+    The worker closes with its last listener or endpoint. Cancelling this leaves nothing behind.
     """
     await dialing.load_log()
     world = system.current.get()
@@ -48,8 +48,8 @@ async def connect(
     ssl: SSLContext | bool | None = None,
     server_hostname: str | None = None,
 ) -> Endpoint:
-    """`Worker.connect` from a private worker, which is bound to suit the destination.
+    """Make a worker and connect from it. `Worker.connect` describes the arguments.
 
-    The worker ends with its last listener or endpoint. Cancelling this leaves nothing behind.
+    The worker closes with its last listener or endpoint. Cancelling this leaves nothing behind.
     """
     return await dialing.connect(Connecting(Worker, host, port, wait, ssl, server_hostname, config))

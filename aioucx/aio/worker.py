@@ -35,11 +35,11 @@ _Result = TypeVar("_Result")
 class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     """One UDP socket on the running loop, with the endpoints that share it.
 
-    It is an async context manager. A `host` of `"0.0.0.0"` is every IPv4 address, and `"::"`
-    every address of both families. A name is looked up at once, which blocks.
+    It is an async context manager. A `host` of `"0.0.0.0"` is every IPv4 address, and `"::"` every
+    address of both families. Looking up a host name blocks the loop.
 
-    With `reuse_port`, this user's other workers that ask for it may have the same host and port.
-    New clients are spread over those that listen.
+    With `reuse_port`, several workers of the same user can bind the same host and port, if each
+    sets it. New clients are spread over those that listen.
 
     Attributes:
         config: Its settings.
@@ -47,7 +47,7 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
         port: The port that it is bound to.
 
     Raises:
-        ConnectError: The host is unknown or not this one, or the port is in use.
+        ConnectError: The host is unknown or is another machine, or the port is in use.
         UnsupportedError: `reuse_port` cannot work here. It needs Linux.
     """
 
@@ -79,17 +79,17 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
         """Start to accept connections. A worker has one listener at a time.
 
         Args:
-            handler: An async function, run as one task for each endpoint. When it returns the
-                endpoint is closed; when it raises, that is logged, and the peer gets
-                `PeerLostError` after what was sent. Either discards its unread messages.
-                Without one, call `Listener.accept`.
+            handler: An async function, run as one task for each endpoint. When it returns, the
+                endpoint is closed. If it raises, the exception is logged, and the peer gets
+                `PeerLostError` after the messages that were sent. In both cases unread messages are
+                discarded. Without a handler, call `Listener.accept`.
             screen: A plain function that is given each client's host and port. It returns
                 `None` to admit it, or a reason, which the client gets in its `ConnectError`.
             auto_accept: For a program that reads with `Worker.recv` or `messages`. There is no
                 handler and no backlog, and an endpoint lives until its peer has closed and all
                 that it sent is read.
-            ssl: A server's context, with which every client needs TLS 1.3. That holds for packed
-                addresses too, and for them outlasts the listener.
+            ssl: A server's `SSLContext`. Every client then needs TLS 1.3. So do clients that use a
+                packed address, even after the listener has closed.
         """
         return self._listen(Listener, handler, screen, auto_accept, ssl)
 
@@ -107,8 +107,8 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
         With `wait`, keep trying until `connect_timeout` while nobody listens there, or the name
         does not exist. Each try looks the name up again.
 
-        With `ssl`, a client's context or `True` for the system's defaults, the connection has
-        TLS 1.3 or fails. The server's certificate must name `server_hostname`, by default `host`.
+        For TLS 1.3, pass a client's `SSLContext` as `ssl`, or `True` for the system's defaults. The
+        server's certificate must name `server_hostname`, by default `host`.
 
         Raises:
             ConnectError: The host is unknown, silent or unreachable, it refused, or its
@@ -136,7 +136,7 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     ) -> Message[bytearray]:
         """As `Endpoint.recv`, from any endpoint, serving them in turn. Cancelling loses nothing.
 
-        One peer's failure or reset never makes it raise. Closing the worker does.
+        It raises when the worker closes, but not when a peer fails or resets.
         """
         if mask is ALL_BITS and max_size is None and (message := self._try_recv(tag, ALL_PEERS)):
             return message
@@ -151,11 +151,11 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     def messages(self, peers: int | None = None) -> AsyncIterator[Message[bytearray]]:
         """Iterate over what `recv` gives, until the worker closes. Cancelling loses nothing.
 
-        With `peers`, it also ends once that many endpoints, past ones too, have closed or sent an
-        EOF, and all that they sent is read.
+        With `peers`, it also ends once that many peers have closed or sent an EOF, and you have
+        read their messages. Peers that ended before this call count too.
 
         Raises:
-            PeerLostError: At that end, if one of those endpoints was lost.
+            PeerLostError: At the end of the loop, if one of those peers did not end cleanly.
         """
         return MessageReader(self, peers)
 
@@ -180,16 +180,17 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     ) -> Region:
         """Let peers that hold the region's key get from this buffer, put into it, or both.
 
-        They reach it only while your tasks are at an `await`. With `background`, the thread of
-        `progress="thread"` serves them too, so the buffer may change while you compute.
+        Peers can access it only while your tasks are at an `await`. With `background`, the thread
+        of `progress="thread"` serves them too, so the buffer may change while you compute.
         """
         guarded = self._driver.loan is not None and not background
         return self._map_memory(buffer, read, write, guarded)
 
     async def close(self) -> None:
-        """Close the listener and every endpoint, and join their handlers. Cancelling it aborts.
+        """Close the listener and every endpoint, and wait for their handlers.
 
-        An endpoint that cannot flush is logged, not raised: close it yourself to be told.
+        If an endpoint cannot deliver its messages, that is logged. To get an exception, close the
+        endpoint yourself first. Cancelling this call aborts the worker.
         """
         await self._finish(self._close())
 

@@ -73,7 +73,7 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
 
     @property
     def local_address(self) -> tuple[str, int]:
-        """Our host and port, as the peer sees them unless something translates them."""
+        """This side's host and port. Behind a NAT, the peer sees different ones."""
         return plain_address((self._connection.route.local_host, self.worker.port))
 
     @property
@@ -116,7 +116,10 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
         return self._connection.stats()
 
     def inspect(self) -> EndpointSnapshot:
-        """What waits here and for what, and what is unread. Print it. Any thread may ask."""
+        """A snapshot of the calls that wait, what they wait for, and the unread messages.
+
+        Print the result to read it. Any thread may call this.
+        """
         return self._driver.engine.inspect_connection(self._connection, self._driver.now())
 
     def protocol_table(self) -> tuple[ProtocolRange, ...]:
@@ -124,10 +127,10 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
         return self._connection.selection.ranges
 
     def try_send(self, data: BufferLike, tag: int = 0) -> bool:
-        """Send, if that needs no waiting, and say whether it did. The buffer may be reused at once.
+        """Send without waiting, or else return `False`. The buffer may be reused at once.
 
-        If it lacks credit it asks the peer for some, so a later try may succeed. A message that
-        would go by rendezvous is never sent. It raises as `send` does.
+        If the endpoint lacks credit, this asks the peer for more, so a later try may succeed. A
+        message that would go by rendezvous is never sent. It raises as `send` does.
         """
         driver = self._driver
         if driver.is_reentered:
@@ -149,7 +152,8 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
     ) -> ProbeT | None:
         """Describe the message that `recv` would get, if one has come.
 
-        With `remove`, no other receive can match it, and the probe receives it.
+        With `remove`, the message is reserved for you: only the probe's `recv` or `recv_into` can
+        get it.
         """
         tag, mask = arguments.tag_and_mask(tag, mask)
         with self._driver.begin_call():

@@ -47,7 +47,7 @@ class BaseListener(Generic[EndpointT]):
         return self.worker.port
 
     def close(self) -> None:
-        """Stop accepting. Endpoints live on, also those that still wait for `accept`."""
+        """Refuse new clients. Endpoints stay open, including those that wait for `accept`."""
         self._driver.end(self._lifecycle.close_listener, self._state)
 
     def _accept(self) -> Steps[EndpointT]:

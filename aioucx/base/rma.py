@@ -30,7 +30,7 @@ class Region:
         self.key: bytes = KEY_MAGIC + bytes([KEY_VERSION]) + self._secret
 
     def unmap(self) -> None:
-        """End the key, fail accesses that are under way, and never touch the buffer again."""
+        """Revoke the key, fail accesses that are under way, and release the buffer."""
         self._driver.end(self._driver.engine.unmap, self._secret)
 
     def __enter__(self) -> Self:

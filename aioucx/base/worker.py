@@ -67,23 +67,26 @@ class BaseWorker(ABC, Generic[EndpointT, MessageT, ProbeT]):
 
     @property
     def endpoints(self) -> tuple[EndpointT, ...]:
-        """Those whose connections have not ended."""
+        """The endpoints whose connections have not ended."""
         return tuple(self._endpoints.values())
 
     def features(self) -> SocketFeatures:
-        """What its socket got from the kernel."""
+        """The kernel features and buffer sizes that the worker's socket has."""
         return self._features
 
     def stats(self) -> Stats:
-        """A snapshot of its counters, which sum those of its endpoints, past ones too."""
+        """The worker's counters, summed over all of its endpoints, including closed ones."""
         return self._engine.stats(self._driver.socket.drops)
 
     def inspect(self) -> WorkerSnapshot:
-        """Why it is stuck or slow, in a few of its endpoints. Print it. Any thread may ask."""
+        """A snapshot that says why the worker is stuck or slow.
+
+        Print the result to read it. Any thread may call this.
+        """
         return self._engine.inspect(self._driver.socket.drops, self._driver.now())
 
     def pack_address(self, host: str | None = None) -> bytes:
-        """This worker's address, for `connect_address`. It names this worker, not only its port.
+        """This worker's address, for `connect_address`. It fits no later worker on the port.
 
         `host` is where peers find it. By default that is the address that it is bound to, or
         this machine's name if that is a wildcard.

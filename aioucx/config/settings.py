@@ -81,10 +81,9 @@ def _setting(default: object, kind: Kind, doc: str, *ucx_variables: str) -> Any:
 class Config:
     """A worker's settings. `aioucx info -cf` lists them with their documentation.
 
-    Give sizes, times and rates as numbers (bytes, seconds, bytes a second) or as people type
-    them: `"8k"`, `"1.5 MiB"`, `"10ms"`, `"2 GB/s"`. A time may be a `timedelta`, and a time-out
-    `math.inf`. The attributes hold the numbers. An argument beats the variable `AIOUCX_<NAME>`,
-    which beats the default.
+    Give sizes, times and rates as numbers (bytes, seconds, bytes a second) or as people type them:
+    `"8k"`, `"1.5 MiB"`, `"10ms"`, `"2 GB/s"`. A time may be a `timedelta`, and a timeout
+    `math.inf`. The attributes hold the numbers. An argument overrides the variable `AIOUCX_<NAME>`.
 
     Raises:
         ConfigError: A name is unknown, or a value makes no sense.
@@ -95,8 +94,8 @@ class Config:
         Kind(units.fold).where(
             lambda mode: mode in ("credit", "window", "none"), "credit, window or none"
         ),
-        "How this worker holds back its senders: credit reserves real room, window is UCX's "
-        "scheme, and none is an endless window.",
+        "How this worker slows its senders: credit reserves memory for them, window is UCX's "
+        "scheme, and none sends no grants.",
     )
     recv_budget: int = _setting(
         64 * MIB,
@@ -106,12 +105,12 @@ class Config:
     socket_buffer: int = _setting(
         4 * MIB,
         SIZE.at_least(32 * KIB).at_most(GIB),
-        "The size to ask of the kernel for each of the socket's buffers. It may give less.",
+        "The size to request for the socket's send and receive buffers. The kernel may give less.",
     )
     max_message_size: int = _setting(
         16 * GIB,
         SIZE.at_least(1),
-        "The largest message for which a receive allocates memory, unless it gives max_size.",
+        "The largest message that recv accepts, unless the call passes max_size.",
     )
     accept_backlog: int = _setting(
         128,
@@ -121,7 +120,7 @@ class Config:
     mtu: int | Literal["auto"] = _setting(
         "auto",
         SIZE.at_least(1280).at_most(64 * KIB).or_words("auto"),
-        "The largest IP packet to send. With auto, the limit is the route's.",
+        "The largest IP packet to send. With auto, the route's MTU is used.",
     )
     plain_socket: bool = _setting(
         False,
@@ -136,8 +135,8 @@ class Config:
     progress: str = _setting(
         "loop",
         Kind(units.fold).where(lambda mode: mode in ("loop", "thread"), "loop or thread"),
-        "What moves data: the event loop alone, or also a thread that stands in while the "
-        "program computes or sleeps.",
+        "With loop, only the event loop moves data. With thread, a background thread also does "
+        "while the loop is blocked.",
     )
     key_file: str | None = _setting(
         None,
@@ -155,30 +154,31 @@ class Config:
     keepalive: float = _setting(
         2.0,
         TIMEOUT,
-        "How often a quiet peer is asked for a sign of life.",
+        "How often to ping a quiet peer.",
         "UCX_KEEPALIVE_INTERVAL",
     )
     peer_timeout: float = _setting(
         300.0,
         TIMEOUT,
-        "How long a peer may stay silent before it is given up.",
+        "How long a peer may stay silent before its connection fails.",
         "UCX_UD_TIMEOUT",
     )
     close_timeout: float = _setting(
         None,
         TIMEOUT,
-        "How long a close waits without progress. By default, as long as peer_timeout.",
+        "How long close waits for a peer that takes no data. The default is peer_timeout.",
     )
     migration: bool = _setting(
         True,
         SWITCH,
-        "Follow a peer whose address changes, as behind a NAT, if only the new one answers.",
+        "Follow a peer whose address changes, as behind a NAT.",
     )
     rndv_thresh: int | str = _setting(
         "auto",
         Kind(parse_rndv_thresh, THRESHOLD.show),
-        "Messages of this size or more go by rendezvous. With auto the cost lines decide, inf "
-        "makes rendezvous the last resort, and intra:8k,inter:64k tells this host from others.",
+        "Messages of this size or more go by rendezvous. With auto the cost lines decide, "
+        "and with inf every message that can be eager is. intra:8k,inter:64k sets it separately "
+        "for this host and for others.",
         "UCX_RNDV_THRESH",
     )
     rndv_perf_diff: float = _setting(
@@ -210,7 +210,7 @@ class Config:
     fc_soft_thresh: float = _setting(
         0.5,
         FRACTION,
-        "With window: the part of the window left when a sender asks for a grant to ride on "
+        "With window: when this fraction of it is left, a sender asks for a grant on "
         "the next message back.",
         "UCX_RC_FC_SOFT_THRESH",
         "UCX_FC_SOFT_THRESH",
@@ -218,7 +218,7 @@ class Config:
     fc_hard_thresh: float = _setting(
         0.25,
         FRACTION,
-        "With window: the part of the window left when a sender asks for a grant at once.",
+        "With window: when this fraction of it is left, a sender asks for a grant at once.",
         "UCX_RC_FC_HARD_THRESH",
         "UCX_FC_HARD_THRESH",
     )

@@ -50,12 +50,12 @@ async def join(
 class Group:
     """The processes of a job, from `join`. It is an async context manager.
 
-    Every rank must call the same collectives in the same order. Those that tasks call at the same
-    time run in the order of the calls. If one fails or is cancelled, all later ones raise at every
-    rank.
+    Every rank must call the same collectives in the same order. If several tasks call collectives
+    at once, they run in the order of the calls. If one fails or is cancelled, all later ones raise
+    at every rank.
 
-    A collective raises `PeerLostError`, which names the rank, if a rank has failed or left. It
-    raises `ValueError` at the rank that finds that another has made a different call.
+    A collective raises `PeerLostError`, which names the rank, if a rank has failed or left. If
+    ranks make different calls, the rank that notices raises `ValueError`.
 
     Attributes:
         rank: This process's number, from 0.
@@ -102,11 +102,11 @@ class Group:
         return await self._in_turn(self._member.broadcast, value, root)
 
     async def gather(self, value: object, root: int = 0) -> list[Any] | None:
-        """Return all ranks' values in their order at the root, and `None` elsewhere."""
+        """At the root, return all ranks' values in rank order. Elsewhere, return `None`."""
         return await self._in_turn(self._member.gather, value, root)
 
     async def allgather(self, value: object) -> list[Any]:
-        """Return all ranks' values in their order."""
+        """Return all ranks' values in rank order."""
         return await self._in_turn(self._member.allgather, value)
 
     async def scatter(self, values: Iterable[object] | None = None, root: int = 0) -> Any:

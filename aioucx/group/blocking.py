@@ -69,7 +69,7 @@ class Group:
         max_size: int | None = None,
         timeout: Timeout = None,
     ) -> tuple[int, sync.Message[bytearray]]:
-        """A message from any rank, and that rank. A time-out loses nothing."""
+        """A message from any rank, and that rank. A timeout loses nothing."""
         return _run(self._member.recv(tag, seconds(timeout), mask=mask, max_size=max_size))
 
     def barrier(self, *, timeout: Timeout = None) -> None:
@@ -81,11 +81,11 @@ class Group:
         return self._in_turn(timeout, self._member.broadcast, value, root)
 
     def gather(self, value: object, root: int = 0, *, timeout: Timeout = None) -> list[Any] | None:
-        """Return all ranks' values in their order at the root, and `None` elsewhere."""
+        """At the root, return all ranks' values in rank order. Elsewhere, return `None`."""
         return self._in_turn(timeout, self._member.gather, value, root)
 
     def allgather(self, value: object, *, timeout: Timeout = None) -> list[Any]:
-        """Return all ranks' values in their order."""
+        """Return all ranks' values in rank order."""
         return self._in_turn(timeout, self._member.allgather, value)
 
     def scatter(
@@ -116,7 +116,7 @@ class Group:
     def _in_turn(
         self, timeout: Timeout, collective: Callable[..., Coroutine[Any, Any, Result]], *args: Any
     ) -> Result:
-        """The time-out begins when any collective of another thread has ended."""
+        """The timeout begins when any collective of another thread has ended."""
         limit = seconds(timeout)
         with self._lock:
             return _run(collective(*args, limit))

@@ -29,15 +29,15 @@ Source = aioucx.Worker | rpc.Server | Client | Publisher
 
 
 class Collector(registry.Collector):
-    """Gives the `stats()` of workers, RPC servers and clients, and publishers.
+    """Exports the `stats()` of workers, RPC servers and clients, and publishers.
 
     Register it with a `prometheus_client` registry. A scrape may come on any thread. Each field of
     a worker's `Stats` is `aioucx_<field>`, with `_total` for a counter, and the label `worker` is
-    its address. A server or a publisher brings its worker along.
+    its address. For a server or a publisher, its worker's metrics are exported too.
 
     Args:
         worker: The worker, server, client or publisher to report on.
-        *more: Any others, as a registry takes only one collector for each name.
+        *more: Others to report on. Pass them all to one collector, as a registry takes only one.
     """
 
     def __init__(self, worker: Source, *more: Source) -> None:

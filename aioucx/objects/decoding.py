@@ -14,7 +14,7 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
     """The value that a message holds. If `data` is a `bytearray`, its arrays are views of that.
 
     Raises:
-        DecodeError: It holds none. The text begins "not a", to follow "the message is".
+        DecodeError: `data` is not an encoded value.
     """
     if not isinstance(data, bytes | bytearray):
         data = bytearray(memoryview(data))

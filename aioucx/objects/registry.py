@@ -53,12 +53,12 @@ def register(
     decode: Function | None = None,
     name: str | None = None,
 ) -> Any:
-    """Let the instances of a class travel, and return the class. This is also a decorator.
+    """Allow a class's instances in messages, and return the class. This is also a decorator.
 
     Both the sender and the receiver must register it. Its subclasses are not included.
 
     Args:
-        cls: A dataclass, an enum or a named tuple; with `encode` and `decode`, any class.
+        cls: A dataclass, an enum or a named tuple. Any other class needs `encode` and `decode`.
         encode: Turns an instance into any value that can travel.
         decode: Turns that value into an instance. It is given whatever a peer has sent.
         name: What the class is called in messages. The default is its `__qualname__`.

@@ -16,9 +16,9 @@ class SubscriberStats:
     prefixes: tuple[str, ...]
     """What it has subscribed to."""
     lag: int
-    """Its events since the last that its program took, which it reports ten times a second."""
+    """How many events its program has yet to read. It reports that ten times a second."""
     queued: int
-    """Those that wait at the publisher."""
+    """The events that wait for it at the publisher."""
     queued_bytes: int
     """Their size. Subscribers share the memory of an event."""
     dropped: int
@@ -38,23 +38,23 @@ class Stats:
     address: str
     """Where it listens."""
     published: int
-    """The events that it was given."""
+    """The events that have been published."""
     dropped: int
-    """Those lost at its end, once for each subscriber that lost one, past subscribers too."""
+    """The events dropped at the publisher, summed over all subscribers, including past ones."""
     retained: int
     """The topics that have a retained event."""
     retained_bytes: int
-    """What those take of `recv_budget`."""
+    """The bytes of `recv_budget` that retained events take."""
     subscribers: tuple[SubscriberStats, ...]
-    """The present ones, in the order of their coming."""
+    """The connected subscribers, oldest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """A publisher at one moment. Print it."""
+    """A publisher at one moment. Print it for a readable report."""
 
     subscribers: tuple[SubscriberStats, ...]
-    """All of them, the furthest behind first. The text shows twenty."""
+    """All subscribers, the furthest behind first. Printing shows twenty."""
     stats: Stats
     """Its counters."""
 

@@ -34,8 +34,8 @@ async def serve(
     Args:
         host: The address to listen on.
         port: The port to listen on. 0 picks a free one.
-        backlog: How many events may wait for one subscriber, here and again at its end, before
-            the oldest are lost.
+        backlog: How many events may wait for one subscriber, before the oldest are dropped. The
+            limit applies at the publisher, and again at the subscriber.
         config: The worker's settings. `recv_budget` bounds the bytes of each backlog, and of the
             retained events.
         ssl: As for `aioucx.listen`.
@@ -67,8 +67,8 @@ class Publisher(Service):
     def publish(self, topic: str, value: object, *, retain: bool = False) -> None:
         """Queue an event for each subscriber to a prefix of `topic`. It never waits.
 
-        The value is encoded once, at once, so it may be changed afterwards. With `retain`, the
-        event also replaces the topic's retained one, which later subscribers get first.
+        The value is encoded before this returns, so you may change it afterwards. With `retain`,
+        the event also replaces the topic's retained one, which later subscribers get first.
 
         Raises:
             ValueError: The retained events would exceed `recv_budget`. Nothing is published.
@@ -101,7 +101,7 @@ class Publisher(Service):
             feed.backlog.forget(topic)
 
     def stats(self) -> Stats:
-        """Its counters, and each subscriber's lag. Any thread may ask."""
+        """Its counters, and each subscriber's lag. Any thread may call this."""
         subscribers = tuple(feed.stats() for feed in self._feeds.copy())
         return Stats(
             address=self._address,
@@ -113,7 +113,10 @@ class Publisher(Service):
         )
 
     def inspect(self) -> Snapshot:
-        """Its subscribers, the furthest behind first. Print it. Any thread may ask."""
+        """Its subscribers, the furthest behind first.
+
+        Print the result to read it. Any thread may call this.
+        """
         stats = self.stats()
         by_lag = sorted(stats.subscribers, key=lambda each: -each.lag)
         return Snapshot(subscribers=tuple(by_lag), stats=stats)

@@ -57,10 +57,10 @@ async def subscribe(
 class Subscription:
     """An async iterator over `Event`s, which reconnects by itself until it is closed.
 
-    Cancelling the wait for an event loses none. An event that is larger than `max_message_size`,
-    or cannot be decoded here, raises `TruncatedError` or `DecodeError` in its turn and counts as
-    missed; the iteration can go on. An error that no retry can mend, such as a `ConfigError`, is
-    raised by every read after the last event. Leaving `async with` closes it.
+    Cancelling a read loses no event. An event that is larger than `max_message_size`, or cannot be
+    decoded here, raises `TruncatedError` or `DecodeError` and counts as missed. You can read on
+    after that. If reconnecting can never succeed, as after a `ConfigError`, you get the remaining
+    events, and then every read raises that error. Leaving `async with` closes it.
     """
 
     def __init__(self, receiver: Receiver) -> None:
@@ -107,10 +107,10 @@ class Subscription:
         return Event(topic, value, missed if missed <= NUMBER_BITS else None)
 
     async def add(self, prefix: str) -> None:
-        """Also get the topics with this prefix, first their retained events.
+        """Subscribe to another prefix. The retained events of its topics come first.
 
-        It returns when the publisher knows, and waits for one that is away. Cancelling it only
-        stops the waiting.
+        It returns when the publisher has confirmed the change, and waits if the publisher is away.
+        Cancelling it only stops the waiting.
         """
         prefixes = self._receiver.prefixes
         if prefix not in prefixes:
@@ -118,7 +118,7 @@ class Subscription:
         await self._receiver.change(prefixes)
 
     async def remove(self, prefix: str) -> None:
-        """Undo a prefix of `subscribe` or `add`, and drop the unread events that only it wanted.
+        """Unsubscribe from a prefix, and drop the unread events that match no other.
 
         It waits as `add` does.
 

@@ -106,7 +106,7 @@ class Publisher:
 
 
 class Subscription(Iterator[Event]):
-    """As `pubsub.Subscription`, but an iterator. Ctrl-C in the wait for an event loses none."""
+    """As `pubsub.Subscription`, but an iterator. Ctrl-C during a read loses no event."""
 
     def __init__(self, start: Coroutine[Any, Any, subscription.Subscription]) -> None:
         self._thread = LoopThread(self, "subscription")

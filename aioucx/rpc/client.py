@@ -31,9 +31,10 @@ class View:
         self._client = client  # which would close if it were dropped
 
     def call(self, name: str, /, *args: object, **kwargs: object) -> Coroutine[Any, Any, Any]:
-        """Run a method, once at most, and return its result. Cancelling this cancels the method.
+        """Run a method at most once, and return its result. Cancelling this cancels the method.
 
-        The arguments are copied at once. One that is an async iterator arrives as one.
+        The arguments are copied at once. If you pass an async iterator, the method gets an async
+        iterator over its items.
 
         Raises:
             RemoteError: The method raised, is unknown, or does not take these arguments.
@@ -47,8 +48,8 @@ class View:
     def stream(self, name: str, /, *args: object, **kwargs: object) -> AsyncGenerator[Any, None]:
         """Iterate over what an async generator yields. It raises as `call` does.
 
-        The generator starts at the first read, and runs only a window ahead. Closing or dropping
-        the iterator cancels it. Cancelling the wait for an item loses none.
+        The generator starts at the first read, and pauses when it is too far ahead of you. Closing
+        or dropping the iterator cancels it. Cancelling a read loses no item.
         """
         return Stream(self._caller, Request(name, args, kwargs, self._options), self)
 
@@ -69,8 +70,8 @@ class View:
             timeout: The time for each call or whole stream, in seconds or as text. It travels with
                 the call, and also limits the calls that its method makes.
             metadata: Values by name, for `rpc.context().metadata`. They are added to earlier ones.
-            read_ahead: How many items of a stream may be out at once. An item counts until you come
-                back for the next, so with 1 each is made only when you ask for it.
+            read_ahead: How many items a stream's generator may make before you have finished with
+                them. With 1, it makes each item only when you ask for it.
         """
         options = self._options.updated(timeout, metadata, read_ahead)
         return View(self._caller, options, self._client or self)
@@ -79,16 +80,17 @@ class View:
 class Client(View):
     """Calls the methods of a server or of its replicas, from any number of tasks on one loop.
 
-    It connects when a call needs that, also after a loss, and waits for a server for up to
-    `connect_timeout`. Leaving `async with` closes it.
+    It connects at the first call, and again after a lost connection. It waits for a server for up
+    to `connect_timeout`. Leaving `async with` closes it.
 
     Args:
-        host: The server's address or name. Or a list of `(host, port)`, of which every address is
-            a replica: each call goes to the least busy one that answers.
+        host: The server's address or name. For replicas, pass a list of `(host, port)`. Every
+            address of every name is then a replica, and each call goes to the least busy one that
+            answers.
         port: The server's port, unless `host` is a list.
         middleware: Functions that run around each call or stream, the first outermost.
-        errors: Exception classes. A method's exception is raised as the nearest of its classes
-            that is listed, in place of `RemoteError`.
+        errors: Exception classes to raise in place of `RemoteError`. A method's exception arrives
+            as its own class, or its nearest base class, if that is listed.
         config: The worker's settings. `max_message_size` bounds a result.
         ssl: As for `aioucx.connect`.
         server_hostname: As for `aioucx.connect`.
@@ -122,12 +124,15 @@ class Client(View):
                 warn_unclosed(self)
 
     def stats(self) -> Stats:
-        """Calls, errors and latency by method. Any thread may ask."""
+        """Calls, errors and latency by method. Any thread may call this."""
         pool = self._caller.pool
         return self._caller.monitor.stats(str(pool), len(pool.connections))
 
     def inspect(self) -> Snapshot:
-        """The calls under way, and how each replica is doing. Print it. Any thread may ask."""
+        """The calls under way, and how each replica is doing.
+
+        Print the result to read it. Any thread may call this.
+        """
         calls, replicas = self._caller.monitor.calls(), self._caller.pool.describe()
         return Snapshot(calls=calls, replicas=replicas, stats=self.stats())
 

@@ -20,8 +20,8 @@ class RemoteError(aioucx.Error):
 
     Attributes:
         type_name: The name of the exception's class, such as `"KeyError"`.
-        text: The exception's text, up to 4,096 characters. It is empty if the server keeps it from
-            a caller that it does not know.
+        text: The exception's text, up to 4,096 characters. It is empty for an unauthenticated
+            caller, unless the server lists the class in `errors`.
     """
 
     def __init__(self, type_name: str, text: str) -> None:

@@ -23,7 +23,7 @@ class MethodStats:
     """The calls and streams of one method that have ended."""
 
     calls: int
-    """How many there were."""
+    """The number of calls and streams."""
     errors: int
     """Those that failed, or ran out of time."""
     cancelled: int
@@ -31,7 +31,7 @@ class MethodStats:
     seconds: float
     """The sum of their durations."""
     latency: dict[float, int]
-    """For each of some durations in seconds, how many took no longer."""
+    """A cumulative histogram: for each duration in seconds, how many calls took at most that."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class RunningCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """A server or a client at one moment. Print it."""
+    """A server or a client at one moment. Print it for a readable report."""
 
     calls: tuple[RunningCall, ...]
     """All that have not ended, the oldest first. The text shows twenty."""

@@ -35,16 +35,16 @@ async def serve(
     """Start a server.
 
     Args:
-        methods: An object, of which the public async methods and async generators that its own
-            class defines are served. Or a dict of functions by name, where a plain function runs
-            on the loop.
+        methods: An object, or a dict of functions by name. For an object, the public async methods
+            and async generators of its own class are served, but not inherited ones. In a dict, a
+            plain function runs on the event loop.
         host: The address to listen on.
         port: The port to listen on. 0 picks a free one.
-        interface: A class whose public async methods, inherited ones too, are the only ones served.
+        interface: Serve exactly the public async methods of this class, including inherited ones.
         middleware: Functions that run around each call or stream, the first outermost.
         errors: Exceptions that methods raise on purpose. They are not logged, and their text
             reaches every caller.
-        max_calls: How many calls of one client run at once, and how many streams beside them.
+        max_calls: How many calls of one client may run at once. As many streams may run too.
         config: The worker's settings. `max_message_size` bounds a call's arguments, and
             `recv_budget` the memory that is held for calls.
         ssl: As for `aioucx.listen`.
@@ -72,19 +72,22 @@ class Server(Service):
         self._stopper: asyncio.Task[None] | None = None
 
     def stats(self) -> Stats:
-        """Calls, errors and latency by method. Any thread may ask."""
+        """Calls, errors and latency by method. Any thread may call this."""
         shared = self._shared
         return shared.monitor.stats(self._address, len(self._sessions), shared.budget.total)
 
     def inspect(self) -> Snapshot:
-        """The calls under way, with their callers and ages. Print it. Any thread may ask."""
+        """The calls under way, with their callers and ages.
+
+        Print the result to read it. Any thread may call this.
+        """
         return Snapshot(calls=self._shared.monitor.calls(), replicas={}, stats=self.stats())
 
     async def shutdown(self, grace: float | str = GRACE) -> None:
         """Stop accepting, answer every call that was taken, and free the port.
 
-        After `grace` seconds the rest is aborted, with a warning. Cancelling this aborts too.
-        Inside a method, whose answer it would wait for, this only begins the shutdown.
+        After `grace` seconds the rest is aborted, with a warning. Cancelling this aborts too. If a
+        served method calls this, it starts the shutdown and returns without waiting.
         """
         if (call := served.get()) and call.endpoint.worker is self.worker:
             arguments.seconds(grace, "grace")

@@ -59,7 +59,7 @@ class View:
         return self._thread.run(self._view.call(name, *args, **kwargs))
 
     def stream(self, name: str, /, *args: object, **kwargs: object) -> Stream:
-        """As `rpc.Client.stream`. Ctrl-C in the wait for an item loses none."""
+        """As `rpc.Client.stream`. Ctrl-C during a read loses no item."""
         args, kwargs = _with_async_iterators(args, kwargs)
         return Stream(self._thread, self._view.stream(name, *args, **kwargs), self)
 

@@ -1,8 +1,8 @@
 """The blocking API, for programs without an event loop. It talks to asyncio peers too.
 
-Its calls do what their namesakes in `aioucx` do, and any thread may make them. One that waits
-takes `timeout=`, in seconds or as text such as `"50ms"`. When that runs out it raises
-`TimeoutError`, and counts as cancelled. So does a call that Ctrl-C ends while it waits.
+Any thread may make these calls. Each call that waits takes `timeout=`, in seconds or as text such
+as `"50ms"`. When that runs out it raises `TimeoutError`, and counts as cancelled. A call that
+Ctrl-C interrupts counts as cancelled too.
 """
 
 from aioucx.group.blocking import Group, join

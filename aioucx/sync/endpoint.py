@@ -38,7 +38,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
     def send(self, data: BufferLike, tag: int = 0, *, timeout: Timeout = None) -> None:
         """Send the bytes of any C-contiguous buffer, and return when it may be reused.
 
-        After a time-out, the peer gets the whole message or none of it.
+        After a timeout, the peer gets the whole message or none of it.
         """
         driver = self._driver
         if timeout is None and driver.inline.try_send(self._connection, tag, data):
@@ -62,7 +62,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         self._run(self._send_vectored(buffers, tag), timeout)
 
     def send_obj(self, value: object, tag: int = 0, *, timeout: Timeout = None) -> None:
-        """Send a value that msgpack can hold, with NumPy arrays anywhere in it."""
+        """Send a value made of msgpack's types, arrays, dates, sets and registered classes."""
         if len(parts := objects.encode(value)) == 1:
             self.send(parts[0], tag, timeout=timeout)
         else:
@@ -73,7 +73,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         return self._start(self._send(objects.encode(value), tag))
 
     def send_eof(self, *, timeout: Timeout = None) -> None:
-        """Send no more messages or stream bytes. The peer can still send, and we can receive."""
+        """Send no more messages or stream bytes. You can still receive."""
         self._run(self._send_eof(), timeout)
 
     def recv(
@@ -86,7 +86,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
     ) -> Message[bytearray]:
         """Receive the oldest message whose tag equals `tag` in the bits of `mask`.
 
-        `None` is any tag. A time-out loses nothing.
+        `None` is any tag. A timeout loses nothing.
         """
         driver, connection = self._driver, self._connection
         deadline = math.inf if timeout is None else driver.deadline_after(timeout)
@@ -141,13 +141,13 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         return self._start(self._recv_obj(tag, mask, max_size))
 
     def stream_send(self, data: BufferLike, *, timeout: Timeout = None) -> None:
-        """Append bytes to the stream. After a time-out it gets all of them or none."""
+        """Append bytes to the stream. After a timeout it gets all of them or none."""
         self._run(self._stream_send(data), timeout)
 
     def stream_recv(self, size: int, *, exact: bool = False, timeout: Timeout = None) -> bytearray:
         """Read from 1 to `size` bytes of the stream, or none at its clean end.
 
-        With `exact`, wait for all of them. A time-out loses nothing.
+        With `exact`, wait for all of them. A timeout loses nothing.
         """
         return self._run(self._stream_recv(size, exact), timeout)
 
@@ -160,7 +160,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
     def put(
         self, data: BufferLike, key: BufferLike, offset: int = 0, *, timeout: Timeout = None
     ) -> None:
-        """Write into a region of the peer. After a time-out, all is written or nothing."""
+        """Write into a region of the peer. After a timeout, all is written or nothing."""
         self._run(self._put(data, key, offset), timeout)
 
     def get(
@@ -196,7 +196,7 @@ class Endpoint(BaseEndpoint[Message[Any], Probe]):
         self._run(self._reset(), timeout)
 
     def close(self, *, timeout: Timeout = None) -> None:
-        """Discard unread messages, flush, and end the connection. A time-out aborts it.
+        """Discard unread messages, flush, and end the connection. A timeout aborts it.
 
         Raises:
             ConnectionError: The peer may lack something that was sent, and no earlier call has

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class Listener(BaseListener[Endpoint]):
     """As `aioucx.Listener`, but blocking. Each call of its handler has a thread of its own.
 
-    A thread cannot be cancelled. Where a task would be, its endpoint is ended, and the thread is
-    left behind.
+    A thread cannot be cancelled. So if a handler outlasts a close or a shutdown, its endpoint is
+    ended and its thread runs on.
 
     Attributes:
         worker: The worker that it belongs to.
@@ -23,7 +23,7 @@ class Listener(BaseListener[Endpoint]):
     worker: "Worker"
 
     def accept(self, *, timeout: Timeout = None) -> Endpoint:
-        """The next new endpoint, if there is no handler. A time-out loses none.
+        """The next new endpoint, if there is no handler. A timeout loses none.
 
         Raises:
             EndpointClosedError: The listener is closed, and its backlog is empty.
@@ -31,7 +31,7 @@ class Listener(BaseListener[Endpoint]):
         return self.worker._run(self._accept(), timeout)
 
     def serve_forever(self, *, timeout: Timeout = None) -> None:
-        """Wait until it is closed, or its `shutdown` is over. Ctrl-C or a time-out closes it."""
+        """Wait until it is closed, or its `shutdown` is over. Ctrl-C or a timeout closes it."""
         self.worker._run(self._serve_forever(), timeout)
 
     def shutdown(self, grace: float = 10) -> None:

@@ -21,12 +21,12 @@ class Message(message.Message[Data]):
 
 
 class Probe(BaseProbe[Message[Any]]):
-    """As `aioucx.Probe`: what `probe` found. Dropping that of a removed message discards it."""
+    """As `aioucx.Probe`, but blocking. If it has removed a message, dropping it discards that."""
 
     endpoint: "Endpoint"
 
     def recv(self, *, timeout: Timeout = None) -> Message[bytearray]:
-        """Receive the removed message. A time-out loses nothing: call it again."""
+        """Receive the removed message. A timeout loses nothing: call it again."""
         return self.endpoint._run(self._recv(), timeout)
 
     def recv_into(self, buffer: BufferLike, *, timeout: Timeout = None) -> Message[memoryview]:

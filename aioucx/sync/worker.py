@@ -37,7 +37,7 @@ _Result = TypeVar("_Result")
 class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     """As `aioucx.Worker`, but blocking. A context manager.
 
-    A thread moves its data while no call does, whatever `progress` says.
+    A background thread moves data between your calls, whatever `progress` is set to.
 
     Attributes:
         config: Its settings.
@@ -124,22 +124,23 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
     ) -> Iterator[Message[bytearray]]:
         """Iterate over what `recv` gives, until the worker closes. `timeout` is for each message.
 
-        With `peers`, it also ends once that many endpoints have ended and are read out. It then
-        raises `PeerLostError` if one of them was lost.
+        With `peers`, it also ends once that many peers have ended, and you have read their
+        messages. It then raises `PeerLostError` if one of them was lost.
         """
         return MessageReader(self, peers, timeout)
 
     def map_memory(self, buffer: BufferLike, *, read: bool = True, write: bool = True) -> Region:
         """Let peers that hold the region's key get from this buffer, put into it, or both.
 
-        They reach it at any time, so the buffer may change while you compute.
+        Peers can access it at any time, so the buffer may change while you compute.
         """
         return self._map_memory(buffer, read, write, guarded=False)
 
     def close(self, *, timeout: Timeout = None) -> None:
-        """Close the listener and every endpoint, and join their handlers. A time-out aborts.
+        """Close the listener and every endpoint, and wait for their handlers.
 
-        An endpoint that cannot flush is logged, not raised: close it yourself to be told.
+        If an endpoint cannot deliver its messages, that is logged. To get an exception, close the
+        endpoint yourself first. A timeout aborts the worker.
         """
         self._finish(self._close(), timeout)
 
@@ -198,7 +199,7 @@ def listen(
     ssl: SSLContext | None = None,
     reuse_port: bool = False,
 ) -> Listener:
-    """`Worker.listen` on a private worker, which ends with its last listener or endpoint."""
+    """Listen on a new worker, which closes with its last listener or endpoint."""
     worker = Worker(host, port, config=config, reuse_port=reuse_port)
     try:
         return worker.listen(handler, screen=screen, auto_accept=auto_accept, ssl=ssl)
@@ -216,6 +217,6 @@ def connect(
     server_hostname: str | None = None,
     timeout: Timeout = None,
 ) -> Endpoint:
-    """`Worker.connect` from a private worker, which ends with its last listener or endpoint."""
+    """Connect from a new worker, which closes with its last listener or endpoint."""
     connecting = Connecting(Worker, host, port, wait, ssl, server_hostname, config)
     return dialing.connect(connecting, timeout)

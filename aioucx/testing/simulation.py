@@ -135,7 +135,7 @@ def simulate(
 ) -> _Result:
     """Run `program(net)` as `asyncio.run` would, but in virtual time on a simulated network.
 
-    One seed gives one history. An exception that escapes gets a note with the seed.
+    The same seed repeats a run exactly. An exception that escapes gets a note with the seed.
 
     Args:
         program: An async function that takes a `Simulation`. Its result is returned.
