@@ -6,12 +6,14 @@ from typing import Any
 
 import msgpack
 
-from aioucx.objects import envelope, registry, standard, views
+from aioucx.objects import buffers, envelope, registry, standard
 from aioucx.objects.standard import Codec
+from aioucx.objects.walk import walk
 
 Buffer = bytes | memoryview
 
 _LARGEST_KEPT = 1 << 16  # bytes: a packer's buffer never shrinks
+_VIEW = "a memoryview in a value"
 
 # What msgpack makes of a subclass when it is not strict. None of these calls an override, as
 # `str(member)` would. An `ExtType` is a tuple too, so it comes first.
@@ -47,11 +49,12 @@ def encode(value: object) -> list[Buffer]:
     except (OverflowError, RecursionError) as error:
         raise ValueError(f"msgpack cannot hold this value: {error}") from None
     except BufferError:
-        raise TypeError(f"{views.NAME} must be contiguous: send its tobytes()") from None
-    contents, states = substitutes.contents, substitutes.states
-    substitutes.contents, substitutes.states = None, []
+        raise TypeError(f"{_VIEW} must be contiguous: send its tobytes()") from None
+    if (contents := substitutes.contents) is not None:
+        value = [value, *substitutes.states]
+        substitutes.contents, substitutes.states = None, []
     if 0xC6 in document or 0xC5 in document or 0xC4 in document:  # how msgpack begins any bytes
-        views.check([value, *states])
+        walk(value, _check_item)
     if len(document) <= _LARGEST_KEPT:
         idle.append((packer, substitutes))
     return [document] if contents is None else envelope.wrap(document, contents)
@@ -78,7 +81,7 @@ class _Substitutes:
         if codec := registry.by_class.get(cls):
             state = codec.encode(item)
             self.states.append(state)
-            return self._typed(envelope.REGISTERED_TYPE, codec, _keep_tuples(state))
+            return self._typed(envelope.REGISTERED_TYPE, codec, self._keep_tuples(state))
         if codec := standard.BY_CLASS.get(cls):
             return self._typed(envelope.STANDARD_TYPE, codec, codec.encode(item))
         for base, convert in _AS_BASE.items():
@@ -93,8 +96,19 @@ class _Substitutes:
         )
 
     def _typed(self, code: int, codec: Codec, state: object) -> dict[msgpack.ExtType, object]:
+        """The state is beside the extension and not in it, so no level of nesting costs a copy."""
         self.contents = self.contents or []
-        return _typed(code, codec, state)
+        return {msgpack.ExtType._make((code, codec.name.encode())): state}
+
+    def _keep_tuples(self, state: Any) -> Any:
+        """Mark the tuples in a registered value, which would not be equal with lists for them."""
+        cls = type(state)
+        if cls is dict:
+            return {key: self._keep_tuples(item) for key, item in state.items()}
+        if cls is not list and cls is not tuple:
+            return state
+        items = [self._keep_tuples(item) for item in state]
+        return items if cls is list else self._typed(envelope.STANDARD_TYPE, standard.TUPLE, items)
 
     def _array(self, item: Any) -> msgpack.ExtType:
         from aioucx.objects import arrays
@@ -110,17 +124,12 @@ class _Substitutes:
 _idle_packers: dict[bool, list[tuple[msgpack.Packer, _Substitutes]]] = {False: [], True: []}
 
 
-def _typed(code: int, codec: Codec, state: object) -> dict[msgpack.ExtType, object]:
-    """The state is beside the extension and not in it, so no level of nesting costs a copy."""
-    return {msgpack.ExtType._make((code, codec.name.encode())): state}
-
-
-def _keep_tuples(state: Any) -> Any:
-    """Mark the tuples in a registered value, which would not be equal with lists for them."""
-    cls = type(state)
-    if cls is dict:
-        return {key: _keep_tuples(item) for key, item in state.items()}
-    if cls is not list and cls is not tuple:
-        return state
-    items = [_keep_tuples(item) for item in state]
-    return items if cls is list else _typed(envelope.STANDARD_TYPE, standard.TUPLE, items)
+def _check_item(item: Any) -> list[Any]:
+    """Refuse a view of objects or of gaps, which msgpack copies unasked. Returns what it holds."""
+    if isinstance(item, memoryview) and buffers.gaps_in(item, _VIEW):
+        raise TypeError(f"{_VIEW} has bytes outside its fields: send the array itself")
+    if type(item) in registry.by_class:  # its state is checked in its place
+        return []
+    if isinstance(item, dict):
+        return list(item.items())
+    return list(item) if isinstance(item, list | tuple) else []

@@ -1,33 +1,24 @@
-"""Finds a `memoryview` that must not leave in a value. msgpack copies one without asking."""
+"""Passes quickly over the plain lists, tuples and dicts of a value. `walk.pyx` is its twin."""
 
-import gc
+from collections.abc import Callable
+from gc import get_referents
 from typing import Any
 
-from aioucx.objects import buffers, registry
-
-NAME = "a memoryview in a value"
-
-_PLAIN = frozenset([list, tuple, dict])
+_PLAIN = frozenset([list, tuple, dict, str, bytes, int, float, bool, type(None)])
 
 
-def check(items: list[Any]) -> None:
-    """Raise `TypeError` for a view of objects, or of records with gaps.
+def walk(value: object, visit: Callable[[Any], list[Any]]) -> None:
+    """Call `visit` for each item of another type that could be a `memoryview`, or hold one.
 
-    The items have been packed, so they hold no cycle. They are searched one level of nesting at a
-    time, since a loop in Python over each item would take several times as long as the packing.
+    It returns what that item holds, which is walked too. The value must have no cycle.
     """
-    # The collector tracks every view and whatever holds one, but no number, text or bytes.
-    while items := list(filter(gc.is_tracked, items)):
-        if not _PLAIN.issuperset(map(type, items)):
-            items = [item if type(item) in _PLAIN else _contents(item) for item in items]
-        items = gc.get_referents(*items)  # what the lists, tuples and dicts hold
-
-
-def _contents(item: Any) -> list[Any] | None:
-    if isinstance(item, memoryview) and buffers.gaps_in(item, NAME):
-        raise TypeError(f"{NAME} has bytes outside its fields: send the array itself")
-    if type(item) in registry.by_class:  # its state is searched in its place
-        return None
-    if isinstance(item, dict):
-        return list(item.items())
-    return list(item) if isinstance(item, list | tuple) else None
+    # The collector lists a whole level of nesting many times faster than a loop would. A view
+    # refers to a buffer, and that to its owner, so the last two levels have none.
+    items, children = [value], get_referents(value)
+    while grandchildren := get_referents(*children):
+        if _PLAIN.issuperset(map(type, items)):
+            items, children = children, grandchildren
+        else:
+            plain = [item if type(item) in _PLAIN else visit(item) for item in items]
+            items = get_referents(*plain)
+            children = get_referents(*items)

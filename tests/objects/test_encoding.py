@@ -1,6 +1,7 @@
 import bisect
 import collections
 import contextlib
+import itertools
 import random
 import struct
 import subprocess
@@ -12,7 +13,8 @@ import numpy as np
 import pytest
 
 from aioucx import DecodeError
-from aioucx.objects import decode, encode
+from aioucx.objects import decode, encode, encoding, register, walk
+from tests.twins import plain_twin
 
 
 def message(value):
@@ -254,6 +256,40 @@ def test_a_memoryview_that_is_not_plain_bytes_is_a_type_error(view, cause):
         with pytest.raises(TypeError, match=cause):
             encode(value)
     assert carried([np.arange(3, dtype="u1").data]) == [b"\0\1\2"]
+
+
+class Box:
+    def __init__(self, item):
+        self.item = item
+
+
+class Lazy(dict):
+    """It holds no view until it is asked."""
+
+    def items(self):
+        return [(key, memoryview(array)) for key, array in super().items()]
+
+
+@pytest.mark.parametrize("twin", [walk, plain_twin(walk)], ids=["in use", "plain"])
+def test_a_memoryview_with_gaps_is_found_wherever_it_is(monkeypatch, twin):
+    monkeypatch.setattr(encoding, "walk", twin.walk)
+    register(Box, encode=lambda box: box.item, decode=Box)
+    wrappers = [
+        lambda item: [1.5, item, b"x"],
+        lambda item: (np.ones(1), item),
+        lambda item: {"a": item, "b": [[[1]]]},
+        lambda item: HashableDict(a=item),
+        lambda item: {HashableDict(a=item): 1},
+        lambda item: collections.OrderedDict(a=item),
+        lambda item: collections.namedtuple("One", "a")(item),
+        Box,
+    ]
+    whole = np.ones(2, "i4,i4")
+    for outer, inner in itertools.product(wrappers, repeat=2):
+        assert whole.tobytes() in message(outer(inner(whole.data)))
+        for unfit in whole[["f0"]].data, Lazy(a=whole[["f0"]]):
+            with pytest.raises(TypeError, match="outside its fields"):
+                encode(outer(inner(unfit)))
 
 
 def test_a_damaged_envelope_gives_a_value_or_a_decode_error():

@@ -1,0 +1,1 @@
+cpdef walk(value, visit)
