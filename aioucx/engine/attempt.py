@@ -109,6 +109,8 @@ class Attempt(Operation):
         self.finish()
 
     def handle_failure(self, cause: str, by_tls: bool) -> None:
+        if self.connection is not None and self.connection.ended and not (by_tls or self.done):
+            self.nobody_listens = True  # the server ended in the TLS handshake, with no verdict
         self.finish((TlsRefusedError if by_tls else ConnectError)(self._explain(cause)))
 
     def handle_unreachable(self, errno: int, cause: str) -> None:
