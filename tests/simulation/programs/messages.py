@@ -24,7 +24,6 @@ class Talk:
     handled: int = 0
     replies: int = 0
     said_done: bool = False  # the producer has begun a clean end
-    was_told: bool = False  # a call has raised the listener's end, so `close` does not
     endings: list = field(default_factory=list)  # of the listener that served it
 
 
@@ -117,8 +116,7 @@ class Messages:
             async with await aioucx.connect("sink", PORT, wait=True, config=story.config()) as ep:
                 await self._converse(ep, talk)
                 talk.said_done = True
-            if not (talk.was_told and self._has_left):
-                talk.flushed = talk.sent
+            self._note_flushed(talk)
             story.note("talk ended", talk.number, talk.sent, talk.replies)
         except PlannedError:
             story.note("producer failed", talk.number)
@@ -127,6 +125,11 @@ class Messages:
         except ConnectionError as error:
             story.note("talk was lost", talk.number, str(error))
             assert story.is_rough or "left" in talk.endings or not talk.handled, error
+
+    def _note_flushed(self, talk):
+        """What reaches a listener whose block is being left may be too late for its handler."""
+        if "left" not in talk.endings and (talk.handled or not self._has_left):
+            talk.flushed = talk.sent
 
     async def _converse(self, ep, talk):
         reading = asyncio.create_task(self._read_replies(ep, talk))
@@ -142,7 +145,7 @@ class Messages:
             await asyncio.gather(reading, return_exceptions=True)
 
     async def _send_all(self, ep, talk):
-        try:
+        with contextlib.suppress(aioucx.EndpointClosedError):  # the listener wants no more
             for place, data in enumerate(talk.messages):
                 await ep.send(data, talk.number * 256 + place)
                 talk.sent += 1
@@ -150,20 +153,17 @@ class Messages:
                     raise PlannedError
                 if draw < 0.2:
                     await ep.flush()
-                    talk.flushed = talk.sent
+                    self._note_flushed(talk)
                 elif draw < 0.4:
                     await asyncio.sleep(self.story.pause())
             if self.random.random() < 0.3:  # and stay, while the handler works through them
                 await ep.flush()
-                talk.flushed = talk.sent
+                self._note_flushed(talk)
                 await asyncio.sleep(20 * self.story.delay)
-        except aioucx.EndpointClosedError:  # the listener wants no more
-            talk.was_told = True
 
     async def _read_replies(self, ep, talk):
         while (reply := await self.story.read_patiently(ep)) is not None:
             assert reply.data == talk.messages[talk.replies], f"talk {talk.number}: a wrong reply"
             talk.replies += 1
-        talk.was_told = True
         if "shut down" in talk.endings or not (talk.endings or self._has_left):
             assert talk.replies >= talk.sent * talk.wants_replies, f"{talk.number} lacks a reply"
