@@ -149,7 +149,7 @@ class Connection:
         self._data_tags = 0
         self._earlier_datagrams = 0  # sent in past epochs
         size = min(local.max_datagram, peer.max_datagram)
-        group = context.keepalive_groups[self.address]
+        group = context.keepalive_groups[self.peer_socket]
         self.path = Path(route, rtt, size, group.neighbour)
         self._context = context
         self.selection = self._select()
@@ -261,6 +261,11 @@ class Connection:
     @property
     def has_long_path(self) -> bool:
         return self.path.is_long
+
+    @property
+    def peer_socket(self) -> tuple[Address, bytes]:
+        """The peer's address, and its tag if several workers share that."""
+        return self.address, self.peer.tag
 
     @property
     def uid(self) -> int:
@@ -617,7 +622,7 @@ class Connection:
         if self.name == format_address(self.address):  # else the application has chosen it
             self.name = format_address(route.address)
         self.address = route.address
-        group = context.keepalive_groups[self.address]
+        group = context.keepalive_groups[self.peer_socket]
         self._liveness = Liveness(context.config, self.id, group.add(self), now)
         context.by_peer[self.address, self.peer.connection_id] = self
         self.path.move(route, group.neighbour, round_trip, self.epoch.send_stream.window.next_psn)

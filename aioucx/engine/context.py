@@ -135,7 +135,7 @@ class Context:
         self.bundler = Bundler(self.link)
         self.connections: dict[int, Connection] = {}
         self.by_peer: dict[tuple[Address, int], Connection] = {}  # by the peer's address and id
-        self.keepalive_groups: defaultdict[Address, KeepaliveGroup] = defaultdict(KeepaliveGroup)
+        self.keepalive_groups = defaultdict[tuple[Address, bytes], KeepaliveGroup](KeepaliveGroup)
         self.dirty: OrderedDict[Connection, None] = OrderedDict()  # may have something to send
         self.socket_pool: leases.SocketPool = leases.SocketPool(
             receive_buffer,
@@ -173,6 +173,7 @@ class Context:
             flow_control=config.flow_control,
             fc_wnd_size=config.fc_wnd_size,
             worker_id=worker_id,
+            tag=self.tag,
             tls=tls,
         )
 
@@ -200,10 +201,10 @@ class Context:
     def leave_group(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Take a connection out of the tables that go by its peer's address."""
         self.by_peer.pop((connection.address, connection.peer.connection_id), None)
-        group = self.keepalive_groups[connection.address]
+        group = self.keepalive_groups[connection.peer_socket]
         group.remove(connection, peer_is_gone)
         if not group.members:
-            del self.keepalive_groups[connection.address]
+            del self.keepalive_groups[connection.peer_socket]
 
     def _sweeper(self, interval: float, sweep: Callable[[], None]) -> Callable[[], None]:
         """A function that schedules `sweep`, unless it is scheduled already."""

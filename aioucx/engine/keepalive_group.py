@@ -1,4 +1,4 @@
-"""Many connections to one address, which live and die with one process."""
+"""Many connections to one socket, which live and die with one process."""
 
 from collections import OrderedDict
 from typing import TYPE_CHECKING

@@ -41,7 +41,7 @@ class PortCheck:
         may_have_moved = migration is not None and (migration.is_answered or self._tries < TRIES)
         if may_have_moved or (kind, psn) != (datagrams.PATH_CHALLENGE, self._number):
             return
-        for each in list(self._context.keepalive_groups[connection.address].members):
+        for each in list(self._context.keepalive_groups[connection.peer_socket].members):
             if each.heard_at <= self.since and (each is connection or each.migration is None):
                 each.fail(PeerLostError(f"{connection.name} is gone: {cause}"), peer_is_gone=True)
 

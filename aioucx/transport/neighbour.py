@@ -1,4 +1,4 @@
-"""What all the connections to one address know of the way there."""
+"""What all the connections to one socket know of the way there."""
 
 from aioucx.transport.link import Route
 from aioucx.transport.rtt import MAX_ACK_DELAY

@@ -103,6 +103,7 @@ class Parameters:
     flow_control: str
     fc_wnd_size: int
     worker_id: bytes = b""  # from a client: the worker whose packed address it dialled
+    tag: bytes = b""  # on a shared port: which of its workers this is
     tls: bool = False
     declines: bool = False  # from a client: it refuses the server, and says so for the log
 
@@ -126,6 +127,8 @@ class Parameters:
             and _within(self.fc_wnd_size, 1, 2**32)
             and self.flow_control in ("credit", "window", "none")
             and isinstance(self.worker_id, bytes)
+            and isinstance(self.tag, bytes)
+            and len(self.tag) <= 1
             and isinstance(self.tls, bool)
             and isinstance(self.declines, bool)
         ):

@@ -87,7 +87,7 @@ def test_a_crowd_follows_the_first_that_has_moved():
         send(each, b"news")
     scene.run(2 * KEEPALIVE)
     assert {each.address for each in crowd} == {address}
-    assert list(scene.server.engine._context.keepalive_groups) == [address]
+    assert list(scene.server.engine._context.keepalive_groups) == [(address, b"")]
 
 
 @pytest.mark.parametrize("resetter", ["near", "far"])

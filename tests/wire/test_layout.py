@@ -16,7 +16,7 @@ PARAMETERS = Parameters(
     fc_wnd_size=512,
 )
 PACKED_PARAMETERS = (
-    b"\x89"
+    b"\x8a"
     b"\xadconnection_id\xcf\x08\x07\x06\x05\x04\x03\x02\x01"
     b"\xa9first_psn\x01"
     b"\xacmax_datagram\xcd\x05\xc0"
@@ -24,6 +24,7 @@ PACKED_PARAMETERS = (
     b"\xacflow_control\xa6credit"
     b"\xabfc_wnd_size\xcd\x02\x00"
     b"\xa9worker_id\xc4\x00"
+    b"\xa3tag\xc4\x00"
     b"\xa3tls\xc2\xa8declines\xc2"
 )
 
@@ -52,7 +53,7 @@ def test_parameters_keep_their_layout():
 
 
 def test_a_parameter_of_a_later_release_is_ignored():
-    assert Parameters.unpack(b"\x8a" + PACKED_PARAMETERS[1:] + b"\xa3new\x01") == PARAMETERS
+    assert Parameters.unpack(b"\x8b" + PACKED_PARAMETERS[1:] + b"\xa3new\x01") == PARAMETERS
 
 
 def test_kinds_and_flags_of_datagrams_keep_their_numbers():
