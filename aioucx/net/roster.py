@@ -7,6 +7,7 @@ when a process ends in any way. The file's content is the `Table` that the kerne
 import contextlib
 import errno
 import fcntl
+import itertools
 import os
 import stat
 import struct
@@ -124,12 +125,34 @@ class Roster:
 
 
 def _private_directory() -> Path:
-    path = PARENT / f"aioucx-{os.geteuid()}"
     try:
-        path.mkdir(0o700, exist_ok=True)
+        path = _find_or_make_directory()
     except OSError as error:
-        raise UnsupportedError(f"reuse_port cannot make {path}: {error.strerror}") from error
-    found = path.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+        problem = f"reuse_port cannot make a directory in {PARENT}: {error.strerror}"
+        raise UnsupportedError(problem) from error
+    if not _is_ours(path) or path.lstat().st_mode & 0o077:
         raise UnsupportedError(f"reuse_port needs {path} to be a directory of this user's alone")
     return path
+
+
+def _find_or_make_directory() -> Path:
+    """Another user may take any name there, or give it up. So ours is known by its owner."""
+    stem = f"aioucx-{os.geteuid()}-"
+    while True:
+        taken = {each for each in PARENT.iterdir() if each.name.startswith(stem)}
+        if ours := list(filter(_is_ours, taken)):
+            return min(ours)
+        paths = (PARENT / f"{stem}{number}" for number in itertools.count())
+        path = next(each for each in paths if each not in taken)
+        with contextlib.suppress(FileExistsError):  # as when workers start together
+            path.mkdir(0o700)
+            return path
+
+
+def _is_ours(path: Path) -> bool:
+    """A file of ours could be another user's hard link."""
+    try:
+        found = path.lstat()
+    except FileNotFoundError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()

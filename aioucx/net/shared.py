@@ -38,7 +38,9 @@ class SharedSocket(UdpSocket):
         self.is_listening = self._is_closed = False
         self.on_errors: Callable[[list[QueuedError]], None] = lambda errors: None
         self._pid = os.getpid()
-        super().__init__(family, address, size, plain)
+        with contextlib.ExitStack() as self._undo:
+            super().__init__(family, address, size, plain)
+            self._undo.pop_all()
 
     def table(self) -> Table:
         return self._roster.read()
@@ -92,13 +94,10 @@ class SharedSocket(UdpSocket):
             self.raw.bind(address)
             address = self.raw.getsockname()
         self._roster = Roster(address)
-        try:
-            with self._roster.locked(JOIN_TIMEOUT):
-                self._join(None if needs_port else address)
-        except BaseException:
-            self.raw.close()
-            self._roster.close()
-            raise
+        self._undo.callback(self._roster.close)
+        self._undo.callback(self.raw.close)
+        with self._roster.locked(JOIN_TIMEOUT):
+            self._join(None if needs_port else address)
 
     def _join(self, address: Address | None) -> None:
         table = self.table()

@@ -1,6 +1,8 @@
 """Several workers serve one port."""
 
 import asyncio
+import errno
+import math
 import os
 import socket
 import sys
@@ -297,13 +299,97 @@ async def test_the_last_to_leave_leaves_no_file_or_descriptor(port, monkeypatch,
 
 async def test_a_directory_that_others_can_reach_is_refused(port, monkeypatch, tmp_path):
     monkeypatch.setattr("aioucx.net.roster.PARENT", tmp_path)
-    (directory := tmp_path / f"aioucx-{os.geteuid()}").mkdir()
+    (directory := tmp_path / f"aioucx-{os.geteuid()}-0").mkdir()
     directory.chmod(0o777)
     with pytest.raises(aioucx.UnsupportedError, match="this user's alone"):
         port.join()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs chown")
+@pytest.mark.parametrize("kind", ["directory", "file", "link"])
+async def test_another_user_cannot_take_the_directory(
+    port, make_worker, monkeypatch, tmp_path, kind
+):
+    monkeypatch.setattr("aioucx.net.roster.PARENT", tmp_path)
+    (target := tmp_path / "target").mkdir(0o700)
+    taken = tmp_path / f"aioucx-{os.geteuid()}-0"
+    {"directory": taken.mkdir, "file": taken.touch, "link": lambda: taken.symlink_to(target)}[
+        kind
+    ]()
+    os.lchown(taken, 12345, 12345)
+    first = port.serve()
+    assert not [*target.iterdir(), *taken.glob("*")]
+    taken.rename(tmp_path / "gone")
+    await connect_to_each(make_worker(), port.number, [first, port.serve()])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [None, b"", b"\5" * 30, b"\2\0\0" * 200, b"\xff" * 999],
+    ids=["as left", "empty", "short", "no tags", "long"],
+)
+async def test_a_file_that_a_crash_has_left_is_taken_over(
+    port, make_worker, monkeypatch, tmp_path, passed_on, content
+):
+    monkeypatch.setattr("aioucx.net.roster.PARENT", tmp_path)
+    for each in [port.join() for _ in range(3)]:
+        kill(each)
+        each._driver.join()  # a thread that polls the socket keeps it bound
+    [file] = tmp_path.glob("*/*")
+    if content is not None:
+        file.write_bytes(content)
+    listeners = [port.serve() for _ in range(2)]
+    await assert_served(*await connect_to_each(make_worker(), port.number, listeners))
+    assert listeners[0].worker._driver.socket.table().members == bytes([1, 2])
+
+
+async def test_workers_outlive_the_removal_of_their_file(port, make_worker, monkeypatch, tmp_path):
+    monkeypatch.setattr("aioucx.net.roster.PARENT", tmp_path)
+    leaving, staying = port.serve(), port.serve()
+    [file] = tmp_path.glob("*/*")
+    file.unlink()
+    with pytest.raises(aioucx.ConnectError, match="in use"):
+        port.join()
+    await leaving.worker.close()
+    await assert_served(await make_worker().connect(HOST, port.number))
+    await staying.worker.close()
+    await assert_served(await make_worker().connect(HOST, port.serve().port))
+
+
+async def test_a_worker_that_fails_to_start_leaves_the_roster(port, monkeypatch):
+    def fail(address):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    first = port.join()._driver.socket
+    monkeypatch.setattr("aioucx.net.udp.owners_for", fail)
+    with pytest.raises(aioucx.ConnectError, match="open files"):
+        port.join()
+    assert not first.has_sibling(first.tag + 1)
 
 
 async def test_a_kernel_that_ignores_the_steering_is_refused(port, monkeypatch):
     monkeypatch.setattr("aioucx.net.steering.attach", lambda *_: None)
     with pytest.raises(aioucx.UnsupportedError, match="SO_ATTACH_REUSEPORT_CBPF"):
         port.join()
+
+
+@pytest.mark.costly
+async def test_a_crowd_of_endpoints_to_one_worker_does_not_relax_the_watch_on_another(
+    port, make_worker, monkeypatch
+):
+    monkeypatch.setattr("aioucx.engine.keepalive_group.MAX_WATCHERS", 1)
+    monkeypatch.setattr("aioucx.transport.liveness.RELAXED_FACTOR", 10**6)
+    old, worker = port.serve(keepalive=1000), make_worker(keepalive="20ms", peer_timeout=10**6)
+    watcher = await worker.connect(HOST, port.number)
+    new = port.serve(keepalive=1000)
+    old.close()
+    ep = await worker.connect(HOST, port.number)
+    await until(lambda: new.worker.endpoints)
+    for each in ep, *new.worker.endpoints, ep:  # so that nothing but a keepalive is left to send
+        await each.flush()
+    await until(lambda: not ep._connection.epoch.send_stream.window.batches)
+    await until(lambda: ep._connection.epoch.receive_stream.ack_at == math.inf)
+    kill(new.worker)
+    await until(lambda: ep.closed)
+    assert "does not know this connection" in str(await ep.wait_closed())
+    await assert_served(watcher)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sys
+import time
 
 import pytest
 
@@ -86,6 +87,46 @@ async def test_a_killed_process_fails_only_its_own_calls_and_its_client_moves_on
         await anext(streams[0])
     assert await client.call("pid") == await other.call("pid") == survivor.pid
     await streams[1].aclose()
+
+
+@pytest.mark.slow
+async def test_an_idle_client_learns_of_a_killed_process_within_two_keepalives(network):
+    doomed, port = await network.spawn("sibling")
+    endpoint = await network.raw(port)
+    await network.spawn("sibling", port)
+    doomed.kill()
+    await doomed.wait()
+    async with asyncio.timeout(2 * aioucx.Config().keepalive):
+        assert "does not know this connection" in str(await endpoint.wait_closed())
+
+
+@pytest.mark.slow
+async def test_no_call_waits_a_second_in_a_restart_while_a_stream_is_open(network):
+    async def silence():
+        yield "begun"
+        await asyncio.Future()
+
+    async def keep_calling():
+        while not stopping:
+            began = time.monotonic()
+            served_by.add(await client.call("pid"))
+            waits.append(time.monotonic() - began)
+
+    (old, port), served_by, waits, stopping = await network.spawn("sibling"), set(), [], False
+    client = await network.client(port)
+    stream = client.stream("echo", silence())
+    assert await anext(stream) == "begun"
+    calling = asyncio.create_task(keep_calling())
+    new, _ = await network.spawn("sibling", port)
+    old.terminate()
+    await until(lambda: new.pid in served_by or calling.done())
+    assert old.returncode is None
+    await stream.aclose()
+    assert await old.wait() == 0
+    stopping = True
+    await calling
+    assert served_by == {old.pid, new.pid}
+    assert max(waits) < 1
 
 
 async def test_publishers_share_a_port(network):
