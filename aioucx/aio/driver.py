@@ -75,7 +75,10 @@ class LoopDriver(Driver):
         if self.loan is not None and self.loan.standby.is_caller:
             raise RuntimeError(REENTERED)
         if not self.loop.is_closed() and (running is not None or self.loop.is_running()):
-            raise RuntimeError("a worker and its endpoints belong to the loop that made them")
+            raise RuntimeError(
+                "a worker and its endpoints belong to the loop that made them: "
+                "from another thread, use asyncio.run_coroutine_threadsafe"
+            )
         return False
 
     def begin_call(self) -> AbstractContextManager[object]:

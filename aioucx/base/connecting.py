@@ -157,5 +157,5 @@ def _find_route(udp: UdpSocket, candidate: Candidate) -> Route:
         where = (f"::ffff:{where[0]}", where[1])
     elif family != udp.family:
         name = format_address(udp.address)
-        raise OSError(None, f"the worker on {name} is of another address family")
+        raise OSError(None, f"the worker on {name} is bound to another address family")
     return udp.find_route(where)

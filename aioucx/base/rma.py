@@ -59,7 +59,7 @@ def atomic(
     if width not in ATOMIC_WIDTHS:
         raise ValueError(f"width must be 4 or 8 bytes, not {width!r}")
     if (name == "cswap") != (compare is not None):
-        raise ValueError("compare goes with cswap, and with no other op")
+        raise ValueError("compare is required for cswap, and not allowed for any other op")
     operands = _word(value, "value", width), _word(compare or 0, "compare", width)
     return Access(name, _unpack_key(key), arguments.unsigned(offset, "offset"), width, *operands)
 

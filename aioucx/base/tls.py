@@ -82,13 +82,13 @@ def _checked(credentials: Credentials) -> Credentials:
     # Older Pythons would let a context that checks names go without one, and check nothing.
     if credentials.context.check_hostname and credentials.hostname is None:
         if credentials.server_side:
-            raise ConfigError("ssl: that is no context for a server: it has check_hostname set")
+            raise ConfigError("ssl: a server's context must not have check_hostname set")
         raise ConfigError("an empty server_hostname needs a context without check_hostname")
     try:
         credentials.start(MemoryBIO(), MemoryBIO())
     except SSLError as error:
         side = "server" if credentials.server_side else "client"
-        raise ConfigError(f"ssl: that is no context for a {side}: {describe(error)}") from None
+        raise ConfigError(f"ssl: a {side} cannot use this context: {describe(error)}") from None
     except ValueError as error:
         raise ConfigError(f"server_hostname={credentials.hostname!r}: {error}") from None
     return credentials

@@ -203,7 +203,7 @@ class Attempt(Operation):
 
     def _handle_timeout(self, now: float) -> None:
         self.timed_out = True
-        problem = "its queue of handshakes did not move" if self._server_progress else "no answer"
+        problem = "its TLS handshakes made no progress" if self._server_progress else "no answer"
         if self.connection is not None:
             problem = "the TLS handshake did not finish"
         self.fail(f"{problem} within connect_timeout={self._context.config.connect_timeout:g} s")

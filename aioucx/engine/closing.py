@@ -148,8 +148,8 @@ class Closing:
     def handle_timer(self, now: float) -> None:
         if now >= self.deadline:
             limit = "close_timeout" if self._timeout <= self._grace else f"{self._grace:g} s"
-            problem = f"{self._connection.name} took nothing for {limit}"
-            error = PeerTimeoutError(f"{problem}, so it may lack some of what was sent")
+            problem = f"{self._connection.name} accepted no data for {limit}"
+            error = PeerTimeoutError(f"{problem}, so some messages may not have arrived")
             self._connection.fail(error)
 
     def judge(self, error: Error) -> Error:

@@ -712,7 +712,7 @@ class Connection:
         context.events.append((partial(context.host.handle_active_message, self), True))
 
     def handle_shutdown(self) -> None:
-        self.closing.end_sending(f"{self.name} is shutting down, and takes no more")
+        self.closing.end_sending(f"{self.name} is shutting down, and takes no new messages")
 
     def handle_end(self, error: Error) -> None:
         self.closing.handle_peer_end(error)

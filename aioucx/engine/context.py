@@ -157,7 +157,8 @@ class Context:
         if self.pool.admit():
             return None
         return (
-            f"recv_budget={self.pool.size} cannot back another endpoint: each needs {FLOOR} bytes, "
+            f"recv_budget={self.pool.size} is too small for another endpoint: "
+            f"each needs {FLOOR} bytes, "
             f"there are {self.pool.endpoints}, and unread messages take {self.pool.queued} bytes"
         )
 

@@ -12,7 +12,7 @@ Event = tuple[Callable[[], object], bool]
 """A call of the host, and whether the worker is unsound if that call does not return."""
 
 REENTERED = (
-    "a finaliser or a signal handler has broken into aioucx, and there it can only call abort, "
+    "a finaliser or a signal handler has interrupted aioucx, so it may only call abort, "
     "close, shutdown, cancel or try_send"
 )
 
@@ -119,7 +119,9 @@ class EngineGuard:
         if self.lent:
             self.recall()
         if self.failure is None:
-            self.failure = PeerLostError(f"the worker failed, as {cause} broke into its work")
+            self.failure = PeerLostError(
+                f"the worker failed, as {cause} was raised inside aioucx: make a new worker"
+            )
         if self._on_failure is not None:  # again, if this too was interrupted
             self._events.clear()
             self._on_failure(self.failure)

@@ -41,7 +41,7 @@ class _Decoder:
         value = plain.unpack_with_hooks(self._envelope.document, self._extension, self._map)
         self._envelope.check_used_up()
         if self._names_without_state:
-            raise ValueError("the name of a type stands where a value should")
+            raise ValueError("expected a value, and found a type's name")
         return value
 
     def _extension(self, code: int, data: bytes) -> Any:

@@ -166,7 +166,7 @@ class Initiator:
         if status == OUT_OF_BOUNDS:
             cause = f"it is out of the bounds of a region of {access.value} bytes"
         elif status == NO_RIGHT:
-            cause = "the region was mapped without that right"
+            cause = "the region's read= or write= does not allow that"
         else:
             cause = "the key is unknown there, or its region was unmapped"
         what = f"{access.name} of {access.size} bytes at offset {access.offset}"

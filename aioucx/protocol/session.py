@@ -180,7 +180,7 @@ class Session:
 
     def eof_error(self) -> Error:
         connection = self._connection
-        return connection.ending(EndpointClosedError(f"{connection.name} sends no more"))
+        return connection.ending(EndpointClosedError(f"{connection.name} has finished sending"))
 
     def write_end(self, fault: str) -> None:
         if self.eof is not None:  # it was asked for before the close, so it stands

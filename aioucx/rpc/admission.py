@@ -77,7 +77,7 @@ class Budget:
         )
         if wait <= 0:
             _log.warning(
-                "starting a call beyond recv_budget=%s, as those that fill it do not end",
+                "starting a call beyond recv_budget=%s, as no running call has ended lately",
                 format_size(self.size),
             )
             self._admit_next()

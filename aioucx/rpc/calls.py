@@ -89,7 +89,7 @@ def checked_metadata(metadata: Mapping[str, object]) -> dict[str, Any]:
     try:
         encoded = encode(dict(metadata))
     except TypeError as error:
-        raise TypeError(f"the metadata cannot travel: {error}") from None
+        raise TypeError(f"the metadata cannot be encoded: {error}") from None
     if len(encoded) > wire.MAX_METADATA:
         raise ValueError(f"metadata may have {wire.MAX_METADATA} bytes, not {len(encoded)}")
     return cast(dict[str, Any], decode(encoded, "the metadata"))

@@ -46,7 +46,9 @@ class LoopThread:
             if os.getpid() != self._process:
                 raise aioucx.ForkedError(f"the {self._name} belongs to the parent of this process")
             if threading.current_thread() is self._thread:
-                raise RuntimeError(f"a blocking call on the {self._name}'s own thread cannot end")
+                raise RuntimeError(
+                    f"a blocking call on the {self._name}'s own thread would deadlock"
+                )
             with self._lock:
                 if self._stopping:
                     raise self._closed()

@@ -175,7 +175,7 @@ class Worker(BaseWorker[Endpoint, Message[Any], Probe]):
             daemon=True,
         )
         if not start_thread(job.runner):
-            self._end_handler(job, RuntimeError("no thread is to be had"))
+            self._end_handler(job, RuntimeError("cannot start a thread for the handler"))
 
     def _serve(self, job: Job, endpoint: Endpoint) -> None:
         try:

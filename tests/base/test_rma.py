@@ -119,8 +119,8 @@ async def test_an_atomic_changes_one_word_and_returns_the_old(
         ("put", 1, {}, "op must be one of"),
         ("add", 1, {"width": 2}, "width must be 4 or 8"),
         ("add", 2**32, {"width": 4}, "value must be"),
-        ("add", 1, {"compare": 0}, "compare goes with cswap"),
-        ("cswap", 1, {}, "compare goes with cswap"),
+        ("add", 1, {"compare": 0}, "compare is required for cswap"),
+        ("cswap", 1, {}, "compare is required for cswap"),
     ],
 )
 async def test_a_senseless_atomic_is_refused(pair, op, value, extras, cause):
@@ -146,7 +146,7 @@ async def test_an_access_out_of_bounds_touches_nothing(pair, name, offset):
 async def test_an_access_without_the_right_touches_nothing(pair, name, right):
     client, server = pair
     key = share(server, memory := bytearray(8), **{right: False})
-    with pytest.raises(aioucx.RemoteAccessError, match="without that right"):
+    with pytest.raises(aioucx.RemoteAccessError, match="read= or write= does not allow that"):
         await ACCESSES[name](client, key, 0)
     assert not any(memory)
 

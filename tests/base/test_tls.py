@@ -214,7 +214,7 @@ async def test_arguments_that_cannot_work_are_refused_at_once(api, make_worker):
     for error, reason, who, options in [
         (ConfigError, "cannot be used together", keyed, {"ssl": client_context()}),
         (ConfigError, "needs TLS 1.3", worker, {"ssl": old}),
-        (ConfigError, "no context for a client", worker, {"ssl": server_context()}),
+        (ConfigError, "a client cannot use this context", worker, {"ssl": server_context()}),
         (ConfigError, "only meaningful with ssl=", worker, {"server_hostname": "a"}),
         (ConfigError, "check_hostname", worker, {"ssl": client_context(), "server_hostname": ""}),
         (
@@ -232,7 +232,7 @@ async def test_arguments_that_cannot_work_are_refused_at_once(api, make_worker):
             await api.connect(HOST, worker.port, config=who.config, **options)
     for error, reason, who, context in [
         (ConfigError, "cannot be used together", keyed, server_context()),
-        (ConfigError, "no context for a server", worker, client_context()),
+        (ConfigError, "server's context must not have check_hostname", worker, client_context()),
         (TypeError, "SSLContext, not bool", worker, True),
     ]:
         with pytest.raises(error, match=reason):
@@ -384,7 +384,7 @@ async def test_damage_on_the_path_is_a_loss_and_never_wrong_data(make_relayed_pa
     await exchange(client, server)
     relay.drop_if = flip
     await client.send(bytes(300))
-    with pytest.raises(aioucx.PeerLostError, match="a TLS record is not genuine"):
+    with pytest.raises(aioucx.PeerLostError, match="a TLS record is damaged or forged"):
         await anext(server)
     assert isinstance(await client.wait_closed(), aioucx.PeerLostError)
 

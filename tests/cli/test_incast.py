@@ -112,7 +112,7 @@ def test_a_bad_option_is_named_with_its_cause(run_command, flag, value, cause):
 def test_more_endpoints_than_the_budget_can_back_is_an_error(run_command):
     ran = run_command("incast", "--senders", 2, "--endpoints", 15, "--budget", "64k")
     assert (ran.returncode, ran.stdout) == (1, "")
-    assert "recv_budget=65536 cannot back another endpoint" in ran.stderr
+    assert "recv_budget=65536 is too small for another endpoint" in ran.stderr
 
 
 @pytest.fixture

@@ -71,8 +71,9 @@ def test_the_peer_gets_all_that_was_sent_and_then_learns_how_it_ended(
     assert stderr == "" or way.startswith("raise")
 
 
-def test_ctrl_c_delivers_and_is_no_clean_end(api, run_producer):
-    end, returncode, _ = run_producer("ctrl_c_in_block")
+@pytest.mark.parametrize("way", ["ctrl_c_in_block", "sigterm_as_ctrl_c"])
+def test_ctrl_c_delivers_and_is_no_clean_end(api, run_producer, way):
+    end, returncode, _ = run_producer(way)
     check(end, "was cancelled" if api.name == "asyncio" else "raised KeyboardInterrupt")
     assert returncode == -signal.SIGINT
 
@@ -147,7 +148,7 @@ def test_an_exit_gives_up_a_peer_that_takes_nothing_and_logs_the_loss(cut_off):
     process, _ = cut_off("when_told", 0.1)
     _, stderr = process.communicate(timeout=30)
     assert stderr.count("messages may be lost") == 1
-    assert "took nothing for 0.1 s" in stderr
+    assert "accepted no data for 0.1 s" in stderr
 
 
 def test_a_second_ctrl_c_ends_the_delivery_and_logs_the_loss(cut_off):

@@ -46,7 +46,7 @@ def test_inside_the_engine_endings_are_queued_and_other_calls_refused(peer):
         def intrude():
             assert not endpoint.try_send(b"lost")
             for call in endpoint.recv, endpoint.irecv, endpoint.flush, worker.probe, worker.recv:
-                with pytest.raises(RuntimeError, match="has broken into aioucx"):
+                with pytest.raises(RuntimeError, match="has interrupted aioucx"):
                     call()
             endpoint.close()
             receiving.cancel()

@@ -87,7 +87,7 @@ async def test_middleware_that_raises_or_spoils_the_metadata_fails_that_call_alo
     client = await network.client(server.port, middleware=[at_client])
     for fault, error, cause in [
         ("client", KeyError, "at the client"),
-        ("metadata", TypeError, "metadata cannot travel"),
+        ("metadata", TypeError, "metadata cannot be encoded"),
         ("server", rpc.RemoteError, "at the server"),
         ("twice", rpc.RemoteError, "only once"),
     ]:

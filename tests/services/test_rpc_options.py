@@ -36,7 +36,7 @@ async def test_bad_options_are_refused_at_once():
     for options, error, cause in [
         ({"metadata": [("a", 1)]}, TypeError, "must be a dict"),
         ({"metadata": {1: "a"}}, TypeError, "keys of metadata"),
-        ({"metadata": {"a": object()}}, TypeError, "metadata cannot travel"),
+        ({"metadata": {"a": object()}}, TypeError, "metadata cannot be encoded"),
         ({"metadata": {"a": bytes(9000)}}, ValueError, "may have 8192 bytes"),
         ({"metadata": {"a": "x" * 8190}}, ValueError, "may have 8192 bytes"),
         ({"timeout": "soon"}, ValueError, "timeout='soon'"),

@@ -39,5 +39,5 @@ class Delivery(Ending):
                 flush.waiter = None
                 connection.cancel(self._flushes.pop(connection))
             elif self._progress[connection].idle_time(connection.progress, clock) >= jobs.GRACE:
-                connection.give_up(f"it took nothing for {jobs.GRACE:g} s, as the program exits")
+                connection.give_up(f"it accepted no data for {jobs.GRACE:g} s during our exit")
         return not self._flushes

@@ -133,7 +133,9 @@ class RecordReader:
         except SSLWantReadError:
             pass
         except SSLError as error:
-            raise BrokenStreamError(f"a TLS record is not genuine: {describe(error)}") from None
+            raise BrokenStreamError(
+                f"a TLS record is damaged or forged: {describe(error)}"
+            ) from None
         if size:
             self._frames.feed(self._plaintext, 0, size)
 

@@ -87,6 +87,14 @@ async def ctrl_c_in_block():
         await api.sleep(60)
 
 
+async def sigterm_as_ctrl_c():
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    async with block(dial()) as endpoint:
+        await send(endpoint)
+        signal.raise_signal(signal.SIGTERM)
+        await api.sleep(60)
+
+
 async def sigterm_with_handler():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     async with block(dial()) as endpoint:

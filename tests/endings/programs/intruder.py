@@ -67,7 +67,7 @@ class Intruder:
         try:
             self.endpoint.probe()
         except RuntimeError as error:
-            assert "has broken into aioucx" in str(error)
+            assert "has interrupted aioucx" in str(error)
             seen["refused"] += 1
 
 

@@ -169,7 +169,7 @@ def test_a_client_that_is_told_to_wait_times_out_if_no_handshake_finishes(monkey
     monkeypatch.setattr(Handshakes, "make_room", lambda self, now: not self.finished)
     scene = Scene(key_file=key_file())
     dial = scene.finish(scene.client.connect(scene.server.address), 11)
-    assert "its queue of handshakes did not move" in str(dial.error)
+    assert "its TLS handshakes made no progress" in str(dial.error)
 
 
 @pytest.mark.parametrize("steps_done", [0, 1])
