@@ -53,7 +53,9 @@ class Dialer:
                     on_failure.pop_all()
                     return greeted
             except TimeoutError:
-                raise self.failure("it does not speak this service's protocol") from None
+                raise self.failure(
+                    "it does not answer, and may be another kind of server"
+                ) from None
             except (ProtocolError, aioucx.TruncatedError) as error:
                 raise self.failure(error) from None
             except ConnectionError as error:  # it was stopping, and another may take its place
