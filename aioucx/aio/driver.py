@@ -62,7 +62,7 @@ class LoopDriver(Driver):
     def is_reentered(self) -> bool:
         if self.loan is not None and self.loan.standby.is_caller:
             return True
-        return self.guard.busy and self.guard.thread == get_ident()
+        return self.is_in_command
 
     def check_caller(self) -> bool:
         """Refuse another loop, and another thread while ours runs. Say whether this is ours."""

@@ -35,7 +35,7 @@ class Pipe:
         self._reader = reader
         self._writer = writer
         self._inbox: asyncio.Queue[Any] = asyncio.Queue()
-        # Otherwise uvloop holds a write until the loop's next turn, which a job may block.
+        # Otherwise uvloop holds a write until the loop's next iteration, which a job may block.
         writer.transport.set_write_buffer_limits(0)
 
     @classmethod

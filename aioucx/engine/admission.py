@@ -276,7 +276,7 @@ class Screening:
 
 
 class Applicant:
-    """A client in its first TLS handshake, of whose connection the host knows nothing yet."""
+    """A client in its first TLS handshake, of whose connection the driver knows nothing yet."""
 
     __slots__ = ("_context", "_refused", "_screen", "connection")
     connection: Connection

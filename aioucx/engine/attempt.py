@@ -152,16 +152,16 @@ class Attempt(Operation):
         rtt = now - self._asked_at
         if peer.tls != self.local.tls:
             self.handle_failure((REQUIRES_TLS if peer.tls else HAS_NO_TLS).text, by_tls=True)
-        elif credentials is None:
-            self.connection = Connection(context, self.route, self.local, peer, rtt, now)
-            self.connection.is_ours = self._origin is Origin.OURS
-            context.lifecycle.handle_opened(self.connection, accepted=False)
-            self.finish()
-        else:
+            return
+        channel = None
+        if credentials is not None:
             parameters = Greeting(client=self.local.pack(), server=packed)
             channel = TlsChannel(context, self._handshakes, credentials, self, parameters)
-            self.connection = Connection(context, self.route, self.local, peer, rtt, now, channel)
-            self.connection.is_ours = self._origin is Origin.OURS
+        self.connection = Connection(context, self.route, self.local, peer, rtt, now, channel)
+        self.connection.is_ours = self._origin is Origin.OURS
+        if channel is None:
+            context.lifecycle.handle_opened(self.connection, accepted=False)
+            self.finish()
 
     def _send(self, now: float) -> None:
         self._context.timers.arm(self._timer, now + self._retry)
@@ -283,4 +283,4 @@ class Attempts:
             context.timers.arm(self._timer, context.now)
         elif not line.running:
             del self._lines[address]
-            context.lifecycle.handle_attempt_done(attempt)
+            context.lifecycle.stop_if_done()

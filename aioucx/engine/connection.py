@@ -17,12 +17,7 @@ from aioucx.engine.sending import BATCH_SIZE, HELD_UP, LARGEST_BATCH, NOT_SENT, 
 from aioucx.engine.state import CLOSING, LINGERING, TRANSITIONS, State, Trigger
 from aioucx.engine.timers import Timer
 from aioucx.engine.tls.channel import TlsChannel
-from aioucx.errors import (
-    EndpointResetError,
-    Error,
-    PeerLostError,
-    PeerTimeoutError,
-)
+from aioucx.errors import EndpointResetError, Error, PeerLostError, PeerTimeoutError
 from aioucx.protocol import active_messages
 from aioucx.protocol.matching.arrivals import Whole
 from aioucx.protocol.matching.probe_result import ProbeResult
@@ -69,7 +64,7 @@ class Connection:
         port_check: Set while the network says that the peer's port is closed.
         listener: The one that it came through, if any.
         cut_off: Whether a send of the application was refused, as it had ended.
-        holder: For the host: what is to live for as long as this does.
+        holder: For the driver: what is to live for as long as this does.
     """
 
     __slots__ = (
@@ -239,7 +234,7 @@ class Connection:
 
     @property
     def is_known(self) -> bool:
-        """Whether the host has been told of it, which waits for any TLS handshake."""
+        """Whether the driver has been told of it, which waits for any TLS handshake."""
         return self.tls is None or self.tls.sponsor is None
 
     @property
@@ -653,9 +648,6 @@ class Connection:
             response = self._pack(datagrams.PATH_RESPONSE, number)
             self._context.link.send(response, self.address, self.route.source)
 
-    def follow_reset(self, generation: int) -> bool:
-        return self.resets.follow(generation)
-
     def replace_epoch(self, generation: int, error: Error) -> None:
         """Throw away all that is in flight or unread, and start this generation."""
         self.closing.leave_epoch(error)
@@ -708,8 +700,7 @@ class Connection:
             self.give_up(error)
 
     def handle_active_message(self) -> None:
-        context = self._context
-        context.events.append((partial(context.host.handle_active_message, self), True))
+        self._context.post(partial(self._context.host.handle_active_message, self))
 
     def handle_shutdown(self) -> None:
         self.closing.end_sending(f"{self.name} is shutting down, and takes no new messages")

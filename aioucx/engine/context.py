@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from aioucx.engine.lifecycle.worker import Lifecycle
 
 
-class Host(Protocol):
+class Driver(Protocol):
     """Whoever runs an engine: the runtime's driver, or a simulator.
 
     The first three methods are called from inside a command, and must give none. The guard calls
@@ -109,12 +109,12 @@ class Context:
         name: str,
         config: Config,
         link: Link,
-        host: Host,
+        driver: Driver,
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int,
         recorder: Recorder | None,
-        shared_port: SharedPort | None = None,
+        shared_port: SharedPort | None,
     ) -> None:
         self.name = name
         self.shared_port = shared_port
@@ -123,13 +123,13 @@ class Context:
         self.counters = Counters()  # the worker's own, and the sums of its connections'
         self.tracer = None if recorder is None else Tracer(self, link, recorder)
         self.link: Link = link if self.tracer is None else self.tracer
-        self.host = host
-        self.events: deque[Event] = deque()  # for the host, when the guard is left
+        self.host = driver
+        self.events: deque[Event] = deque()  # for the driver, when the guard is left
         self.answer_due = False  # a peer waits for something that the next transmit sends
         self.random_bytes = random_bytes
         self.first_psn = first_psn
         self.now = 0.0  # as last told
-        self.timers = Timers(host.set_deadline)
+        self.timers = Timers(driver.set_deadline)
         self.blocked = BlockedSenders(self.link, self.timers)
         self.trains = TrainWriter()
         self.bundler = Bundler(self.link)
@@ -182,7 +182,7 @@ class Context:
         self.events.append((partial(self.host.log, level, event, **fields), False))
 
     def post(self, call: Callable[[], object]) -> None:
-        """Call the host once the command is over. If that call raises, the worker fails."""
+        """Call the driver once the command is over. If that call raises, the worker fails."""
         self.events.append((call, True))
 
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:

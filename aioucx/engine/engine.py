@@ -12,7 +12,7 @@ from aioucx.config.credentials import Credentials, load_key_file
 from aioucx.engine.admission import Admission
 from aioucx.engine.attempt import Attempt, Attempts
 from aioucx.engine.connection import Connection
-from aioucx.engine.context import Context, Host, SharedPort
+from aioucx.engine.context import Context, Driver, SharedPort
 from aioucx.engine.guard import EngineGuard, Event
 from aioucx.engine.lifecycle.worker import Lifecycle
 from aioucx.engine.observe.inspector import Inspector
@@ -53,7 +53,7 @@ class Engine:
         lifecycle: Has the commands that listen, close and shut down.
         dirty: True whenever `transmit` has anything to look at.
         unread: True, at least, whenever `try_recv` may succeed.
-        waits: The host keeps here what its callers wait for, each with its `owner` and `since`.
+        waits: The driver keeps here what its callers wait for, each with its `owner` and `since`.
         worker_id: What a packed address names this worker by.
         batch_size: Reading this many bytes before a `transmit` saves ACKs, and lets no sender's
             lease run dry.
@@ -64,7 +64,7 @@ class Engine:
         name: str,
         config: Config,
         link: Link,
-        host: Host,
+        driver: Driver,
         receive_buffer: int,
         random_bytes: Callable[[int], bytes],
         first_psn: int = 1,
@@ -72,10 +72,18 @@ class Engine:
         shared_port: SharedPort | None = None,
     ) -> None:
         context = Context(
-            name, config, link, host, receive_buffer, random_bytes, first_psn, recorder, shared_port
+            name,
+            config,
+            link,
+            driver,
+            receive_buffer,
+            random_bytes,
+            first_psn,
+            recorder,
+            shared_port,
         )
         self._context = context
-        self.guard = EngineGuard(context.events, host.check_caller, self._fail)
+        self.guard = EngineGuard(context.events, driver.check_caller, self._fail)
         self._handshakes = Handshakes(context)
         self._client_key, server_key = None, None
         if config.key_file is not None:
@@ -152,7 +160,7 @@ class Engine:
         return self._attempts.add(route, worker_id, credentials or self._client_key, since, now)
 
     def resume(self, command: Callable[[], None], now: float) -> None:
-        """Go on after `Host.call_aside`."""
+        """Go on after `Driver.call_aside`."""
         self._context.now = now
         command()
 
@@ -199,7 +207,7 @@ class Engine:
             mapping.end()
 
     def lend(self, events: deque[Event]) -> None:
-        """A standby thread takes over, and collects the host's events in a queue of its own."""
+        """A standby thread takes over, and collects the driver's events in a queue of its own."""
         self._context.events = events
         self._postponed.away = self._admission.lent = True
 
@@ -344,9 +352,7 @@ class Engine:
         elif kind & KIND_MASK == datagrams.UNKNOWN:
             self._handle_notice(address, id, generation)
         elif connection is None:
-            if (
-                id not in self._attempts.running
-            ):  # else its ACCEPT is late, and this will be sent again
+            if id not in self._attempts.running:  # else its ACCEPT is late, and this comes again
                 self._counters["stale_epoch_drops"] += 1
                 if kind != datagrams.ABORT and self._may_notify(now):
                     notice = datagrams.pack(datagrams.UNKNOWN, generation, id)
@@ -358,7 +364,7 @@ class Engine:
         elif kind & KIND_MASK == datagrams.PATH_CHALLENGE:
             connection.handle_path(kind, psn, now)
         elif generation == connection.generation or (
-            kind == datagrams.RESET and connection.follow_reset(generation)
+            kind == datagrams.RESET and connection.resets.follow(generation)
         ):
             connection.handle_control(kind, psn, ack, lease, body, now)
         else:

@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from aioucx.errors import Error, PeerLostError
 
 Event = tuple[Callable[[], object], bool]
-"""A call of the host, and whether the worker is unsound if that call does not return."""
+"""A call of the driver, and whether the worker is unsound if that call does not return."""
 
 REENTERED = (
     "a finaliser or a signal handler has interrupted aioucx, so it may only call abort, "
@@ -29,11 +29,11 @@ class EngineGuard:
     Attributes:
         busy: Set on entry, and cleared only by a normal exit. A finaliser or a signal handler that
             finds it set is kept out. An exception can land in our own `except` too, and leave it
-            set, so the host calls `check_at_rest` where it knows that no command is under way.
+            set, so the driver calls `check_at_rest` where it knows that no command is under way.
         thread: The one that is known to be allowed in.
         failure: What every command raises, once the worker has failed.
         lent: A standby thread may be at work in the engine, without passing through here.
-        on_reentry: Called when a caller is kept out, so that the host checks the mark later.
+        on_reentry: Called when a caller is kept out, so that the driver checks the mark later.
         recall: Takes the engine back from that thread, and returns what was thrown there, if any.
     """
 
@@ -67,7 +67,7 @@ class EngineGuard:
         self._telling = False
 
     def run(self, command: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
-        """Run a command, and then tell the host what happened in it."""
+        """Run a command, and then tell the driver what happened in it."""
         self.enter()
         try:
             result = command(*arguments)
@@ -88,7 +88,7 @@ class EngineGuard:
     def leave(self) -> None:
         self.busy = False
         if self._events:
-            self._tell_host()
+            self._tell_driver()
 
     def post(self, call: Callable[[], object]) -> None:
         """From inside a command: have this called once the command is over."""
@@ -132,7 +132,7 @@ class EngineGuard:
         if (cause := self.recall()) is not None:
             raise copy(self.fail(cause))
 
-    def _tell_host(self) -> None:
+    def _tell_driver(self) -> None:
         """Users' code runs from here, where it can neither see nor leave the engine half done."""
         if self._telling:
             return

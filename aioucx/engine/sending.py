@@ -1,4 +1,4 @@
-"""What a connection and its host agree on about small sends."""
+"""What a connection and its driver agree on about small sends."""
 
 BATCH_SIZE = 16 * 1024  # bytes to a datagram in a burst: more would leave the peer idle meanwhile
 LARGEST_BATCH = 440 * 1024  # bytes: within one batch of the largest datagrams, and the queue

@@ -144,12 +144,12 @@ class Meeting:
         return f"two processes have joined as rank {rank}" if rank in entries else None
 
     async def _fetch_table(self, own_ports: list[int]) -> list[Any]:
-        patient = dataclasses.replace(self._config, connect_timeout=math.inf)
+        untimed = dataclasses.replace(self._config, connect_timeout=math.inf)
         try:
             line = self._lines[0] = await self._calls.call(
                 self._calls.connect,
                 *self._place.address,
-                config=patient,
+                config=untimed,
                 wait=True,
                 timeout=self._time_left(),
             )

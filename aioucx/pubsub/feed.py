@@ -50,7 +50,7 @@ class Feed:
         self.offered += 1
 
     def send_now(self) -> None:
-        """Give the transport what it may have, without waiting for a turn of the loop."""
+        """Give the transport what it may have, without waiting for an iteration of the loop."""
         with contextlib.suppress(ConnectionError):  # which ends `run` too
             while self.backlog and self._sending < self._budget and self._may_send_unflushed():
                 data, tag = self._take_message()

@@ -17,7 +17,7 @@ from aioucx.services.server import MAX_GREETING, Service
 from aioucx.services.tasks import spawn
 from aioucx.units import format_size
 
-_LINGER = 0.001  # seconds for which events gather, while each turn of the loop brings more
+_LINGER = 0.001  # seconds for which events gather, while each loop iteration brings more
 
 
 async def serve(

@@ -13,7 +13,7 @@ from aioucx.services.dialing import Dialer
 from aioucx.services.messages import NUMBER_BITS, decode
 from aioucx.services.tasks import catch_up, from_finaliser, warn_unclosed
 
-_TURN = 0.001  # seconds for which a program may take events without letting newer ones in
+_SLICE_TIME = 0.001  # seconds for which a program may take events without letting newer ones in
 _REPORT_INTERVAL = 0.1  # seconds between reports of how far the program has read
 
 
@@ -67,7 +67,7 @@ class Subscription:
         self._receiver = receiver
         self._loop = receiver.loop
         self._expected = 0  # the number after that of the last event that was given
-        self._turn_ends = 0.0
+        self._slice_ends = 0.0
         self._has_narrowed = False  # so that unwanted events may be on their way
         self._report: asyncio.TimerHandle | None = None
 
@@ -86,7 +86,7 @@ class Subscription:
     async def __anext__(self) -> Event:
         receiver = self._receiver
         backlog = receiver.backlog
-        if self._loop.time() > self._turn_ends:
+        if self._loop.time() > self._slice_ends:
             await self._catch_up()
         while True:
             while not (backlog.size or backlog.spared_size):
@@ -154,14 +154,14 @@ class Subscription:
             await receiver.changed.wait()
         finally:
             receiver.readers -= 1
-        self._turn_ends = self._loop.time() + _TURN
+        self._slice_ends = self._loop.time() + _SLICE_TIME
 
     async def _catch_up(self) -> None:
         """Let in what came while the program kept the loop, for no longer than it did that."""
         receiver = self._receiver
-        kept_for = self._loop.time() - max(self._turn_ends, receiver.read_at)
+        kept_for = self._loop.time() - max(self._slice_ends, receiver.read_at)
         await catch_up(lambda: receiver.messages_read, kept_for)
-        self._turn_ends = self._loop.time() + _TURN
+        self._slice_ends = self._loop.time() + _SLICE_TIME
 
     def _report_soon(self) -> None:
         self._report = self._loop.call_later(_REPORT_INTERVAL, self._send_report)

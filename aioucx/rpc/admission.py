@@ -212,7 +212,7 @@ class Gate:
             del self.line[place]
 
     def _is_fresh(self) -> bool:
-        if self._open_until is None:  # So calls start even on a loop whose every turn is long.
+        if self._open_until is None:  # So calls start even on a loop with long iterations.
             self._open_until = self._loop.time() + STALE_TIME
         return self._loop.time() <= self._open_until
 

@@ -14,9 +14,9 @@ from aioucx.rpc.invocation import Invocation
 from aioucx.rpc.monitoring import Monitor
 from aioucx.rpc.windows import Part
 from aioucx.services.messages import KIND_BITS, NUMBER_BITS, ProtocolError, unexpected
-from aioucx.services.tasks import TURNS_TO_READ, Tasks
+from aioucx.services.tasks import ITERATIONS_TO_READ, Tasks
 
-_TURNS_TO_START = TURNS_TO_READ + 3  # of the loop, for a call that has to pass the gate
+_ITERATIONS_TO_START = ITERATIONS_TO_READ + 3  # for a call that has to pass the gate
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ class Session:
                     raise ProtocolError("a call has the number of another")
                 invocations[number] = Invocation(self, kind, number, data)
                 if len(invocations) == 1:  # A lone call should not wait while our receive polls.
-                    for _ in range(_TURNS_TO_START):
+                    for _ in range(_ITERATIONS_TO_START):
                         if endpoint.probe() is not None:
                             break
                         await asyncio.sleep(0)

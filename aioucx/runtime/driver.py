@@ -62,7 +62,7 @@ class Owner(Protocol):
 
 
 class Driver(ABC):
-    """The engine's `Host`. Each API adds the way in which its callers wait.
+    """Runs an engine. Each API adds the way in which its callers wait.
 
     Attributes:
         now: Gives the time.

@@ -80,6 +80,7 @@ class Siblings:
 
     def _find_owners(self) -> Callable[[Piece], int]:
         """We answer for the dead, whose clients so learn of it."""
+        has_sibling = cache(self.has_sibling)
 
         @cache
         def taker() -> int:
@@ -91,7 +92,6 @@ class Siblings:
                 return piece.tag
             return taker() if piece.is_request else self.tag
 
-        has_sibling = cache(self.has_sibling)
         return owner_of
 
     def _handle_note(self, note: Note, now: float) -> None:

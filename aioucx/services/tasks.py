@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-TURNS_TO_READ = 3  # of the loop, before a message at the socket has been acted on
+ITERATIONS_TO_READ = 3  # of the loop, before a message at the socket has been acted on
 _MAX_CATCH_UP_ROUNDS = 100  # for a clock that is coarse, or virtual
 
 
@@ -76,7 +76,7 @@ async def catch_up(count_read: Callable[[], int], seconds: float) -> None:
     deadline = loop.time() + seconds
     for _ in range(_MAX_CATCH_UP_ROUNDS):
         before = count_read()
-        for _ in range(TURNS_TO_READ):
+        for _ in range(ITERATIONS_TO_READ):
             await asyncio.sleep(0)
         if count_read() == before or loop.time() > deadline:
             return

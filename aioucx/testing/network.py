@@ -1,4 +1,4 @@
-"""The network in virtual time, under `simulate` and under the engine's simulator."""
+"""The network in virtual time, under `simulate` and under the tests of the engine."""
 
 from abc import ABC, abstractmethod
 from collections import deque

@@ -21,7 +21,7 @@ from aioucx.units import MIB
 _MAX_PORT = 65535
 _MAX_DATAGRAM = 65535
 _SOCKET_BUFFER = 4 * MIB  # so that the faults asked for are, as far as possible, the only ones
-_READS_PER_TURN = 64
+_READS_PER_ITERATION = 64
 _TIMER_RESOLUTION = 0.001  # of both event loops; uvloop spins on a shorter wait
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
@@ -263,7 +263,7 @@ class Relay:
 
     def _read(self, sock: socket.socket, client: tuple[str, int] | None) -> None:
         with suppress(BlockingIOError):
-            for _ in range(_READS_PER_TURN):
+            for _ in range(_READS_PER_ITERATION):
                 data, source = sock.recvfrom(_MAX_DATAGRAM)
                 if client is None:
                     self._admit(Datagram(data, Direction.TO_SERVER, source[:2]))

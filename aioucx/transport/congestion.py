@@ -146,7 +146,7 @@ class Congestion:
         self._threshold = max(self._threshold, self.window)
         self.window, self.in_use = MIN_WINDOW, True
 
-    def handle_false_alarm(self, psn: int) -> None:
+    def handle_spurious_loss(self, psn: int) -> None:
         """A datagram was only late. If all were, undo the cut (RFC 9438, section 4.9.2)."""
         cut = self._cut
         if cut is None or psn < cut.first_psn:

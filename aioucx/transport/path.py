@@ -74,12 +74,12 @@ class Path:
         if self.congestion.handle_loss(psn, count, next_psn) and self.reordering is not None:
             self.reordering.handle_congestion()
 
-    def handle_false_alarm(self, psn: int, now: float) -> None:
+    def handle_spurious_loss(self, psn: int, now: float) -> None:
         """A datagram that counted as lost was only late."""
         if self.reordering is None:
             self.reordering = Reordering(self.rtt)
-        self.reordering.handle_false_alarm(now)
-        self.congestion.handle_false_alarm(psn)
+        self.reordering.handle_spurious_loss(now)
+        self.congestion.handle_spurious_loss(psn)
 
     def move(self, route: Route, neighbour: Neighbour, round_trip: float, next_psn: int) -> None:
         """Nothing that was learnt holds for another host, but all does for another port.

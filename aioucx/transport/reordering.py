@@ -4,7 +4,7 @@ import math
 
 from aioucx.transport.rtt import RoundTrip
 
-STEP = 1 / 4  # of the least round trip, for each round trip with a false alarm
+STEP = 1 / 4  # of the least round trip, for each round trip with a spurious loss
 PERSISTENCE = 16  # real losses after which the path is tried without a window again
 
 
@@ -23,7 +23,7 @@ class Reordering:
         """In seconds. It is at most a round trip, as a repair would take no longer."""
         return min(self._steps * STEP * self._rtt.least, self._rtt.smoothed)
 
-    def handle_false_alarm(self, now: float) -> None:
+    def handle_spurious_loss(self, now: float) -> None:
         self._losses_left = PERSISTENCE
         if now >= self._grown_at + self._rtt.smoothed:
             self._grown_at = now

@@ -261,7 +261,7 @@ class SendStream:
             # Karn's rule: an ACK that a probe or a repair drew says nothing of the round trip.
             timeable = now > self._sample_at and not self._probes and window.gaps is None
             if window.gaps is not None:
-                self._check_alarms(window.gaps, sacks.first(count), now)
+                self._check_spurious(window.gaps, sacks.first(count), now)
             batch = window.advance(count)
             self._probes = 0
             self.probe_at = now + self._rtt.probe_timeout + self._quota_wait
@@ -320,7 +320,7 @@ class SendStream:
             self.probe_at = (now + waited + ACK_GRID) // ACK_GRID * ACK_GRID
 
     def _handle_sack(self, gaps: Scoreboard, arrived: int, now: float) -> int:
-        self._check_alarms(gaps, arrived, now)
+        self._check_spurious(gaps, arrived, now)
         # Where some gap is always open, no cumulative ACK ever gives a round trip.
         if now > self._sample_at and not self._probes:
             psn = gaps.timeable_psn(arrived)
@@ -342,9 +342,9 @@ class SendStream:
                 self._outage_end = 0
                 self._congestion.handle_outage()
 
-    def _check_alarms(self, gaps: Scoreboard, arrived: int, now: float) -> None:
+    def _check_spurious(self, gaps: Scoreboard, arrived: int, now: float) -> None:
         for psn in gaps.only_late(arrived, now - TOO_SOON * self._rtt.least):
-            self._path.handle_false_alarm(psn, now)
+            self._path.handle_spurious_loss(psn, now)
 
     def _release(self) -> None:
         if self._lease.size and not (self.window.batches or self._source.backlog):

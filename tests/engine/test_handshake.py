@@ -4,11 +4,11 @@ import pytest
 
 from aioucx.config import Config
 from aioucx.errors import ConnectError
-from aioucx.testing.simulator import Network, Node, Packet
 from aioucx.transport.cookies import SECRET_LIFETIME
 from aioucx.wire import datagrams, handshake
 from tests.simulation import pools
 from tests.simulation.scene import Scene, send
+from tests.simulation.simulator import Network, Node, Packet
 
 STRANGER = ("stranger", 1)
 HANDSHAKE = (datagrams.HELLO, datagrams.CHALLENGE, datagrams.CONFIRM, datagrams.ACCEPT)

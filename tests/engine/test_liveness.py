@@ -4,9 +4,9 @@ from aioucx.config import Config
 from aioucx.engine.keepalive_group import MAX_WATCHERS
 from aioucx.errors import EndpointClosedError, PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Node
 from tests.simulation import pools
 from tests.simulation.scene import Scene, post, send, take
+from tests.simulation.simulator import Node
 
 KEEPALIVE = Config().keepalive
 

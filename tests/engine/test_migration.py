@@ -7,11 +7,11 @@ from aioucx.engine.keepalive_group import MAX_WATCHERS
 from aioucx.engine.migration import LIFETIME
 from aioucx.errors import EndpointClosedError, EndpointResetError
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Packet
 from aioucx.transport.congestion import INITIAL_WINDOW
 from aioucx.wire import datagrams
 from tests.simulation import pools
 from tests.simulation.scene import Scene, command, post, send, take
+from tests.simulation.simulator import Packet
 
 KEEPALIVE = Config().keepalive
 BULK = bytes(range(256)) * 2000

@@ -4,10 +4,10 @@ import pytest
 
 from aioucx.errors import EndpointClosedError, EndpointResetError
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Packet
 from aioucx.wire import datagrams, frames
 from tests.simulation import pools
 from tests.simulation.scene import SETTLING_TIME, Scene, post, send
+from tests.simulation.simulator import Packet
 
 BULK = Random(0).randbytes(500_000)
 STREAM_KINDS = ("DATA", "PIECE", "ACK", "PING", "RELEASE", "RESET", "RESET_ACK", "ABORT")

@@ -13,12 +13,12 @@ from aioucx.base import address, rma
 from aioucx.errors import DecodeError
 from aioucx.protocol.rma_initiator import Access
 from aioucx.protocol.rma_target import Mapping
-from aioucx.testing.simulator import Packet
 from aioucx.wire import datagrams, frames, handshake
 from aioucx.wire.datagrams import MalformedError
 from tests.fuzz.values import fuzz_objects
 from tests.simulation import pools
 from tests.simulation.scene import Scene, post, send
+from tests.simulation.simulator import Packet
 
 KEY = bytes(frames.KEY_SIZE)
 REGION_SIZE = 64

@@ -3,10 +3,10 @@
 import pytest
 
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Node
 from aioucx.units import MIB
 from aioucx.wire.frames import ALL_BITS
 from tests.simulation.scene import Scene, command, post, send, take
+from tests.simulation.simulator import Node
 
 DATA = bytes(2 * MIB)
 PEERS = 8

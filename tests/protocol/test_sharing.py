@@ -8,11 +8,11 @@ import pytest
 import aioucx
 from aioucx.protocol.sender import MAX_COPIED, MAX_QUEUED
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Task
 from aioucx.units import KIB, MIB
 from tests.aio.messages import payload
 from tests.aio.waiting import PATIENCE, cancel, started, until
 from tests.simulation.scene import Scene, post, send, take
+from tests.simulation.simulator import Task
 
 RATE = 12.5e6  # bytes a second: 100 Mbit/s
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from aioucx.engine import ALL_BITS, TAG_CHANNEL, Operation
 from aioucx.errors import TruncatedError
-from aioucx.testing.simulator import Cancelled
+from tests.simulation.simulator import Cancelled
 
 
 def sleep(world, seconds):

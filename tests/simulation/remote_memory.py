@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from aioucx.errors import RemoteAccessError
 from aioucx.protocol.rma_initiator import Access
-from aioucx.testing.simulator import Cancelled
 from aioucx.wire.frames import RMA_OPERATIONS
 from tests.simulation.messaging import raised, timing
+from tests.simulation.simulator import Cancelled
 
 
 @dataclass(eq=False)

@@ -1,9 +1,9 @@
 """A client and a server on a simulated network, for tests that arrange each step themselves."""
 
 from aioucx.config import Config
-from aioucx.testing.simulator import LAN, Network, Node, Packet
 from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
+from tests.simulation.simulator import LAN, Network, Node, Packet
 
 PATIENCE = 30.0  # virtual seconds
 SETTLING_TIME = 0.01  # in which the first grants of a new epoch are acknowledged, on a LAN

@@ -4,8 +4,8 @@ import math
 
 from aioucx.engine import TAG_CHANNEL, Dial, Listener, Operation
 from aioucx.errors import ConnectError
-from aioucx.testing.simulator import Cancelled
 from tests.simulation import messaging
+from tests.simulation.simulator import Cancelled
 
 NOWHERE = "nowhere", 1
 CLIENTS_FAULT = "the screen did not like it"

@@ -12,13 +12,13 @@ import aioucx
 from aioucx.config import Config
 from aioucx.protocol import credit
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Network, Node, Task
 from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, CHANNELS, TAG_CHANNEL
 from tests.certificates import key_file
 from tests.simulation import messaging, pools, remote_memory, serving
 from tests.simulation.interrupts import Fuse, Interrupt
 from tests.simulation.model import Model
+from tests.simulation.simulator import Network, Node, Task
 
 KIB = 1024
 NOISE = Random(0).randbytes(2048 * KIB)
@@ -152,9 +152,9 @@ class Process(Node):
             return self.engine.guard.run(self.fuse.burn, command, *arguments)
         return self.engine.guard.run(command, *arguments)
 
-    def turn(self):
+    def iterate(self):
         try:
-            super().turn()
+            super().iterate()
         except Interrupt:
             return
         pools.check_bounds(self)

@@ -2,8 +2,8 @@
 
 from aioucx.config import Config
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Network, Node, Task
 from tests.simulation.scene import post, send, take
+from tests.simulation.simulator import Network, Node, Task
 
 MBIT = 1e6 / 8
 MIB = 1024 * 1024

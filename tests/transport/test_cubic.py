@@ -29,13 +29,13 @@ def test_a_small_window_grows_as_fast_as_reno_does_on_average():
     assert history[40] - history[0] == pytest.approx(40 * 3 * 0.3 / 1.7, rel=0.02)
 
 
-def test_a_cut_is_undone_only_when_all_its_losses_were_false_alarms():
+def test_a_cut_is_undone_only_when_all_its_losses_were_spurious():
     congestion = Congestion(RoundTrip(0.02))
     before = congestion.window
     congestion.handle_loss(psn=3, count=2, next_psn=16)
-    congestion.handle_false_alarm(2)
+    congestion.handle_spurious_loss(2)
     assert congestion.window == 0.7 * before
-    congestion.handle_false_alarm(3)
+    congestion.handle_spurious_loss(3)
     assert congestion.window == before
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from aioucx.config import Config
-from aioucx.testing.simulator import Network, Node
 from aioucx.transport.leases import (
     LEASE_TERM,
     SMALL_CHARGE,
@@ -13,6 +12,7 @@ from aioucx.transport.leases import (
 )
 from tests.simulation import pools
 from tests.simulation.scene import Scene, post, send, take
+from tests.simulation.simulator import Network, Node
 from tests.transport.flows import MIB, Flow, fairness, rates
 
 

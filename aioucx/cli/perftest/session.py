@@ -48,9 +48,9 @@ class Client:
         await endpoint.send_obj(
             {"version": _VERSION, "plan": dataclasses.asdict(plan)}, CONTROL_TAG
         )
-        patience = endpoint.worker.config.connect_timeout + plan.size / _SLOWEST_ALLOCATION
+        timeout = endpoint.worker.config.connect_timeout + plan.size / _SLOWEST_ALLOCATION
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 answer = await _receive_control(endpoint)
         except TimeoutError:
             answer = None

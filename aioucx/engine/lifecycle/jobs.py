@@ -18,7 +18,7 @@ class Job:
 
     Attributes:
         handler: The listener's, if that is what runs.
-        runner: Its task or thread, once the host has started that.
+        runner: Its task or thread, once the driver has started that.
         is_closing: Whether it has itself begun to close the worker, or to leave the listener.
     """
 
@@ -53,7 +53,7 @@ class Jobs:
         self._context.post(partial(self._context.host.start_handler, job))
 
     def add(self, job: Job) -> None:
-        """The host has started to handle a connection's active messages."""
+        """The driver has started to handle a connection's active messages."""
         self.running[job] = None
         self._active[job.connection] = job
 

@@ -26,8 +26,8 @@ class Listener:
     """It is open from `Lifecycle.listen` until `Lifecycle.close_listener`.
 
     Attributes:
-        handler: The program's function for each connection, which only the host calls.
-        holder: For the host: what is to live for as long as this is open.
+        handler: The program's function for each connection, which only the driver calls.
+        holder: For the driver: what is to live for as long as this is open.
         members: Its connections that have not ended.
         departed: With `auto_accept`: those that have, and still hold messages for the worker.
         stoppers: The shutdowns that somebody waits for, each with its caller.

@@ -4,7 +4,7 @@ from functools import partial
 
 from aioucx.config.credentials import Credentials
 from aioucx.engine.admission import CLOSING, NOT_LISTENING, Admission
-from aioucx.engine.attempt import Attempt, Attempts
+from aioucx.engine.attempt import Attempts
 from aioucx.engine.connection import Connection
 from aioucx.engine.context import Context
 from aioucx.engine.lifecycle.close import Close, ListenerClose
@@ -22,8 +22,8 @@ class Lifecycle:
     """Its public methods are commands, but for those that the rest of the engine calls.
 
     Attributes:
-        closing: It takes no new connection, and has its host stop with the last.
-        endings: Those under way. They need their timers even after the host has stopped.
+        closing: It takes no new connection, and has its driver stop with the last.
+        endings: Those under way. They need their timers even after the driver has stopped.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Lifecycle:
     def make_private(self) -> None:
         """From now on it closes by itself, with its last listener or connection."""
         self._is_private = True
-        self._stop_if_done()
+        self.stop_if_done()
 
     def listen(self, listener: Listener, credentials: Credentials | None) -> None:
         self._admission.listen(listener, credentials)
@@ -60,7 +60,7 @@ class Lifecycle:
         if listener is self.listener:
             self._admission.stop_listening(NOT_LISTENING)
             listener.close(self._context.name)
-            self._stop_if_done()
+            self.stop_if_done()
 
     def shut_down(self, listener: Listener, caller: object, grace: float, now: float) -> Operation:
         shutdown = Shutdown(self._scope, listener, caller, grace, now)
@@ -111,13 +111,13 @@ class Lifecycle:
             self._context.post(partial(self._context.host.handle_closed, connection))
             if connection.loss is None and isinstance(connection.cause, PeerLostError):
                 connection.log("warning", "peer lost", cause=str(connection.cause))
-            elif connection.loss is None:  # a loss is the host's to report
+            elif connection.loss is None:  # a loss is the driver's to report
                 connection.log("info", "closed", cause=str(connection.cause))
             if connection.listener is not None:
                 connection.listener.remove(connection)
             self.jobs.handle_closed(connection)
         self._note_change()
-        self._stop_if_done()
+        self.stop_if_done()
 
     def handle_read_out(self, connection: Connection) -> None:
         """The worker's receives have taken the last message that will come through it."""
@@ -135,8 +135,16 @@ class Lifecycle:
         if discarded and (is_unowned or self._context.matcher.serial):
             connection.log("warning", "a peer's reset discarded unread messages", count=discarded)
 
-    def handle_attempt_done(self, attempt: Attempt) -> None:
-        self._stop_if_done()
+    def stop_if_done(self) -> None:
+        context = self._context
+        if context.connections or self._attempts:
+            return
+        if self.closing:
+            while context.domain.mappings:
+                context.domain.mappings.popitem()[1].end()
+            context.post(context.host.stop)
+        elif self._is_private and self.listener is None:
+            self._refuse_more()
 
     def _begin(self, ending: Ending, now: float) -> Operation:
         self.endings[ending] = None
@@ -152,7 +160,7 @@ class Lifecycle:
         self._note_change()
         if self._discards and not self.endings:
             self._discard_unread()
-        self._stop_if_done()
+        self.stop_if_done()
 
     def _refuse_more(self) -> None:
         if not self.closing:
@@ -163,20 +171,9 @@ class Lifecycle:
             if listener is not None:
                 listener.close(context.name)
             self._attempts.fail_all("the worker was closed")
-            self._stop_if_done()
+            self.stop_if_done()
 
     def _discard_unread(self) -> None:
         """Drop the messages that ended connections left for the worker's receives."""
         for inbox in list(self._context.matcher.ready):
             inbox.connection.abort()
-
-    def _stop_if_done(self) -> None:
-        context = self._context
-        if context.connections or self._attempts:
-            return
-        if self.closing:
-            while context.domain.mappings:
-                context.domain.mappings.popitem()[1].end()
-            context.post(context.host.stop)
-        elif self._is_private and self.listener is None:
-            self._refuse_more()

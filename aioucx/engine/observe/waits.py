@@ -25,7 +25,7 @@ from aioucx.units import about_size
 from aioucx.wire.frames import ALL_BITS, AM_CHANNEL, AM_DATA_CHANNEL, STREAM_CHANNEL, TAG_CHANNEL
 
 Waits = dict[Operation, None]
-"""The operations that callers wait for, oldest first. The values are the host's to use."""
+"""The operations that callers wait for, oldest first. The values are the driver's to use."""
 _Item = TypeVar("_Item")
 
 LONG_WAIT = 5.0  # seconds

@@ -198,7 +198,7 @@ class TlsChannel:
             self._handshakes.forget(connection)
 
     def report_end(self, error: Error) -> None:
-        """Nothing of the connection is left. Its sponsor, if it has one, is told for the host."""
+        """Nothing of the connection is left. Its sponsor, if it has one, is told for the driver."""
         if self.sponsor is not None:
             cause = str(error).removeprefix(f"gave up on {self._connection.name}: ")
             self.sponsor.handle_failure(cause, self._session.rejected)

@@ -20,7 +20,7 @@ from aioucx.integrations.ucxx.exceptions import (
 
 T = TypeVar("T")
 
-_DRAIN_PATIENCE = 1.0  # seconds
+_DRAIN_TIMEOUT = 1.0  # seconds
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ class Link:
         self._released = False
         self._closing: asyncio.Task[None] | None = None
         self._sending = 0
-        self._patience = _DRAIN_PATIENCE
+        self._drain_timeout = _DRAIN_TIMEOUT
         self._deadlines: set[asyncio.Timeout] = set()
         context.spawn(self.inbox.fill())
         context.spawn(self._watch())
@@ -122,16 +122,16 @@ class Link:
         it has caught up.
         """
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._drain_timeout):
                 await self._drain()
         except TimeoutError:
-            if self._patience:
-                self._patience = 0
-                self._context.spawn(self._regain_patience())
+            if self._drain_timeout:
+                self._drain_timeout = 0
+                self._context.spawn(self._restore_drain_timeout())
 
-    async def _regain_patience(self) -> None:
+    async def _restore_drain_timeout(self) -> None:
         await self._drain()
-        self._patience = _DRAIN_PATIENCE
+        self._drain_timeout = _DRAIN_TIMEOUT
 
     async def _drain(self) -> None:
         with contextlib.suppress(ConnectionError):  # the next call tells of the end

@@ -7,13 +7,13 @@ import pytest
 from aioucx.engine.tls.channel import TlsChannel
 from aioucx.errors import ConnectError, EndpointResetError, PeerLostError, PeerTimeoutError
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Node, Packet
 from aioucx.wire import datagrams, handshake
 from aioucx.wire.datagrams import HEADER_SIZE
 from aioucx.wire.handshake import COOKIE_SIZE, Parameters
 from tests.certificates import key_file
 from tests.simulation import pools
 from tests.simulation.scene import Scene, command, post, send
+from tests.simulation.simulator import Node, Packet
 
 each_side = pytest.mark.parametrize("side", ["near", "far"])
 

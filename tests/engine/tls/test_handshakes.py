@@ -7,11 +7,11 @@ from aioucx.config import Config
 from aioucx.engine.tls.handshakes import MAX_EXPIRED, MAX_UNFINISHED, SAFE_TIME, Handshakes
 from aioucx.engine.tls.session import MAX_HANDSHAKE, TlsSession
 from aioucx.testing.faults import Faults
-from aioucx.testing.simulator import Network, Node
 from aioucx.wire import datagrams
 from tests.certificates import key_file
 from tests.simulation import pools
 from tests.simulation.scene import Scene, command, send
+from tests.simulation.simulator import Network, Node
 
 
 def abandon(scene, count):
@@ -140,7 +140,7 @@ def test_a_handshake_cannot_grow_without_end():
     for psn in range(1, 2 + MAX_HANDSHAKE // 60_000 + 1):
         data = datagrams.pack(datagrams.DATA, 0, fresh.id, psn, 1, 0, bytes(60_000))
         scene.server.socket.add(fresh.address, data)
-    scene.server.turn()
+    scene.server.iterate()
     assert "longer than" in str(fresh.cause)
 
 

@@ -1,4 +1,4 @@
-"""Internal: real engines on a simulated network, in virtual time. One seed gives one history."""
+"""Real engines on a simulated network, in virtual time. One seed gives one history."""
 
 import errno
 import math
@@ -85,12 +85,12 @@ class Network(VirtualNetwork[Address]):
 
 
 class Node:
-    """A process with one worker: an engine's link and host. It accepts every client.
+    """A process with one worker: an engine's link and driver. It accepts every client.
 
     Args:
         address: That of a node that was killed, to restart it.
-        latency: Seconds from a wake-up to the loop's turn, in which the socket fills.
-        reads: How many batches one turn takes from the socket.
+        latency: Seconds from a wake-up to the loop's iteration, in which the socket fills.
+        reads: How many batches one iteration takes from the socket.
     """
 
     def __init__(
@@ -114,8 +114,8 @@ class Node:
         self._latency = latency
         self._reads = reads
         self._ready: list[Callable[[], object]] = []
-        self._turn_is_due = False
-        self._deadline = self._alarm_at = math.inf
+        self._iteration_is_due = False
+        self._deadline = self._timer_at = math.inf
         random_bytes = network.random.randbytes
         name, size = format_address(self.address), self.socket.size
         self.engine = Engine(name, self.config, self, self, size, random_bytes, first_psn)
@@ -158,19 +158,19 @@ class Node:
         error = packet.data, packet.destination, errno.ECONNREFUSED, "the port is closed"
         self.run(self.engine.handle_unreachable, *error, self.network.now)
 
-    def turn(self) -> None:
+    def iterate(self) -> None:
         """One pass of the event loop: the socket, timers, the application, and transmission."""
         engine, now = self.engine, self.network.now
         for _ in range(min(self._reads, len(self.socket.batches))):
             source, data = self.socket.pop()
             self.run(engine.handle_read, bytearray(data), len(data), source, None, now)
         if self._deadline <= now:
-            self._deadline = self._alarm_at = math.inf
+            self._deadline = self._timer_at = math.inf
             self.run(engine.handle_timers, now)
         ready, self._ready = self._ready, []
         for callback in ready:
             callback()
-        self._turn_is_due = False
+        self._iteration_is_due = False
         self.run(engine.transmit, now)
         if self._ready or self.socket.batches:
             self.request_transmit()
@@ -200,18 +200,18 @@ class Node:
     def send_train(self, train: bytearray, stride: int, address: Address, source: Any) -> None:
         self.network.carry(self.address, address, split_train(train, stride))
 
-    # And of its driver and host.
+    # And of its driver.
 
     def set_deadline(self, at: float) -> None:
         self._deadline = min(self._deadline, at)
-        if at < self._alarm_at:
-            self._alarm_at = at
-            self.network.call_at(max(at, self.network.now), partial(self._ring, at))
+        if at < self._timer_at:
+            self._timer_at = at
+            self.network.call_at(max(at, self.network.now), partial(self._handle_timer, at))
 
     def request_transmit(self) -> None:
-        if self.running and not self._turn_is_due:
-            self._turn_is_due = True
-            self.network.call_at(self.network.now + self._latency, self._take_turn)
+        if self.running and not self._iteration_is_due:
+            self._iteration_is_due = True
+            self.network.call_at(self.network.now + self._latency, self._iterate_if_running)
 
     def identify(self, address: Address, source: Any) -> Origin:
         return Origin.OURS
@@ -250,16 +250,16 @@ class Node:
     def log(self, level: str, event: str, **fields: object) -> None:
         self.logged.append((level, event))
 
-    def _ring(self, at: float) -> None:
-        if at == self._alarm_at:
-            self._alarm_at = math.inf
+    def _handle_timer(self, at: float) -> None:
+        if at == self._timer_at:
+            self._timer_at = math.inf
             self.request_transmit()
 
-    def _take_turn(self) -> None:
+    def _iterate_if_running(self) -> None:
         if self.running:
-            self.turn()
+            self.iterate()
         else:
-            self._turn_is_due = False
+            self._iteration_is_due = False
 
 
 class Cancelled(BaseException):
@@ -268,7 +268,7 @@ class Cancelled(BaseException):
 
 class Task:
     """Runs a program on a node as asyncio would: it resumes, or learns of its cancellation, in a
-    later turn, by when its operation may have finished."""
+    later iteration, by when its operation may have finished."""
 
     def __init__(self, node: Node, program: Program) -> None:
         self.done = False
