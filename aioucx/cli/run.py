@@ -169,7 +169,16 @@ def _stop(ranks: Sequence[Rank]) -> None:
 def _signal(ranks: Sequence[Rank], number: int) -> None:
     for rank in ranks:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(rank.pid, number)
+            if rank.returncode is None or not _exists(rank.pid):  # else its id has been reused
+                os.killpg(rank.pid, number)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def _explain(statuses: list[int | None], first_to_exit: int, blamed: list[int]) -> str:

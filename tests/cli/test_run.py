@@ -3,8 +3,10 @@
 import json
 import re
 import signal
+import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -97,6 +99,12 @@ def test_the_ranks_end_with_the_command(start_command, script, number, status):
     _, errors = command.communicate(timeout=50)  # which waits for the ranks, as they have its pipes
     assert command.returncode == status
     assert errors.count("KeyboardInterrupt") == (2 if number == signal.SIGINT else 0)
+
+
+def test_a_process_that_has_got_the_id_of_a_finished_rank_is_left_alone():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as other:
+        run._signal([SimpleNamespace(pid=other.pid, returncode=0)], signal.SIGKILL)
+    assert other.returncode == 0
 
 
 def test_the_manual_s_first_group_prints_the_text_below_it(run_command, script):
