@@ -4,9 +4,7 @@ Use `register` to let your own types travel. Use `encode` and `decode` to encode
 peers, or to learn a message's size before it is sent.
 """
 
-from aioucx.errors import DecodeError as DecodeError
 from aioucx.objects.decoding import decode
-from aioucx.objects.encoding import Buffer as Buffer
 from aioucx.objects.encoding import encode
 from aioucx.objects.registry import register
 

@@ -309,7 +309,8 @@ def test_a_damaged_envelope_gives_a_value_or_a_decode_error():
 def test_numpy_is_needed_only_for_arrays():
     program = f"""
 import sys
-from aioucx.objects import DecodeError, decode, encode
+from aioucx import DecodeError
+from aioucx.objects import decode, encode
 assert decode(bytearray(*encode({{(1,): 2}}))) == {{(1,): 2}}
 try:
     encode(object())
