@@ -1,6 +1,6 @@
 """Settings, and the credentials that they name."""
 
 from aioucx.config.environment import mistyped_variables, ucx_arguments
-from aioucx.config.settings import LEAST_BUDGET, SETTINGS, Config
+from aioucx.config.settings import LEAST_BUDGET, SETTINGS, Config, changed
 
-__all__ = ["LEAST_BUDGET", "SETTINGS", "Config", "mistyped_variables", "ucx_arguments"]
+__all__ = ["LEAST_BUDGET", "SETTINGS", "Config", "changed", "mistyped_variables", "ucx_arguments"]

@@ -4,7 +4,7 @@ import difflib
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -288,6 +288,13 @@ class Config:
 
 
 SETTINGS = {spec.name: Setting(spec.name, spec.default, **spec.metadata) for spec in fields(Config)}
+
+
+def changed(config: Config, **settings: object) -> Config:
+    """A copy with other settings. A path that is off stays off, whatever its variable says."""
+    off = {name: "" for name in SETTINGS if getattr(config, name) is None}
+    changes: dict[str, Any] = off | settings
+    return replace(config, **changes)
 
 
 def _check_no_key_was_meant(environ: Mapping[str, str]) -> None:

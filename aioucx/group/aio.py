@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from types import ModuleType
 from typing import Any, Self, TypeVar
 
 import aioucx
 from aioucx.config import Config
-from aioucx.group.calls import ALL_BITS, Endpoint, Future, Interrupted, Worker
+from aioucx.group.calls import Endpoint, Future, Interrupted
 from aioucx.group.member import Member
+from aioucx.inspection import ALL_BITS
 
 Result = TypeVar("Result")
 Array = TypeVar("Array")
@@ -95,27 +97,27 @@ class Group:
 
     async def barrier(self) -> None:
         """Return when every rank has called this."""
-        await self._in_turn(self._member.barrier)
+        await self._run_collective(self._member.barrier)
 
     async def broadcast(self, value: object = None, root: int = 0) -> Any:
         """Return the root's value at every rank. The other ranks' values are ignored."""
-        return await self._in_turn(self._member.broadcast, value, root)
+        return await self._run_collective(self._member.broadcast, value, root)
 
     async def gather(self, value: object, root: int = 0) -> list[Any] | None:
         """At the root, return all ranks' values in rank order. Elsewhere, return `None`."""
-        return await self._in_turn(self._member.gather, value, root)
+        return await self._run_collective(self._member.gather, value, root)
 
     async def allgather(self, value: object) -> list[Any]:
         """Return all ranks' values in rank order."""
-        return await self._in_turn(self._member.allgather, value)
+        return await self._run_collective(self._member.allgather, value)
 
     async def scatter(self, values: Iterable[object] | None = None, root: int = 0) -> Any:
         """Return this rank's item of the root's values. The other ranks' values are ignored."""
-        return await self._in_turn(self._member.scatter, values, root)
+        return await self._run_collective(self._member.scatter, values, root)
 
     async def alltoall(self, values: Iterable[object]) -> list[Any]:
         """Give each rank its item of `values`, and return what each has given this one."""
-        return await self._in_turn(self._member.alltoall, values)
+        return await self._run_collective(self._member.alltoall, values)
 
     async def allreduce(self, array: Array, op: str = "sum") -> Array:
         """Combine all ranks' arrays in place, item by item, and return `array`. It needs NumPy.
@@ -126,7 +128,7 @@ class Group:
             array: A writable NumPy array, tensor or other buffer of numbers.
             op: `"sum"`, `"prod"`, `"min"` or `"max"`.
         """
-        await self._in_turn(self._member.allreduce, array, op)
+        await self._run_collective(self._member.allreduce, array, op)
         return array
 
     async def close(self) -> None:
@@ -139,11 +141,13 @@ class Group:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         await self._member.leave(error)
 
-    async def _in_turn(self, collective: Callable[..., Awaitable[Result]], *args: Any) -> Result:
+    async def _run_collective(
+        self, collective: Callable[..., Awaitable[Result]], *args: Any
+    ) -> Result:
         try:
             await self._lock.acquire()
         except asyncio.CancelledError as error:
-            self._member.give_up(error)
+            self._member.note_cancelled(error)
             raise
         try:
             return await collective(*args, math.inf)
@@ -152,18 +156,14 @@ class Group:
 
 
 class _Calls:
+    api: ModuleType = aioucx
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[Future, None] = {}  # the loop keeps none alive
 
     def time(self) -> float:
         return self._loop.time()
-
-    def worker(self, host: str, port: int, config: Config) -> Worker:
-        return aioucx.Worker(host, port, config=config)
-
-    def connect(self, host: str, port: int, **options: Any) -> Any:
-        return aioucx.connect(host, port, **options)
 
     async def call(
         self, function: Callable[..., Any], *args: Any, timeout: float = math.inf, **options: Any

@@ -1,8 +1,8 @@
 """The collectives, for any number of ranks.
 
 Each begins with `agree`, whose messages go the same way whatever was called. So calls that differ
-cannot wait for each other, and are found before any data is used. Small values ride on those
-messages, and need no others.
+cannot wait for each other, and are found before any data is used. Small values go *inline*, in
+those messages, and need no others.
 """
 
 import math
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from aioucx import objects
 from aioucx.group.exchange import Exchange, Transfer
 from aioucx.units import KIB, MIB
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from aioucx.group.reduction import Reduction
 
 FAN_OUT = 8  # of the tree
-RIDING_BYTES = 128 * KIB  # the most that values add to one of `agree`'s messages
+INLINE_BYTES = 128 * KIB  # the most that values add to one of `agree`'s messages
 CHUNK_BYTES = 4 * MIB  # at most. Half of that still goes by rendezvous, straight into place.
 CHUNKS_UNDER_WAY = 3  # in each direction
 
@@ -36,25 +37,25 @@ class MismatchError(ValueError):
 
 async def agree(
     exchange: Exchange,
-    call: str,
-    rider: Encoded = b"",
+    payload: Encoded = b"",
     merge: Callable[[list[Encoded]], Encoded] = b"".join,
 ) -> Encoded:
-    """Check that all ranks make this call, and return what `merge` makes of their riders.
+    """Check that all ranks make the same call, and return what `merge` makes of their payloads.
 
     They go up a tree, and the result comes down from rank 0. That takes the fewest messages,
     which counts where ranks share cores, and a wide tree takes few steps.
     """
-    rank, heading = exchange.rank, call.encode() + b"\n"
+    rank, call = exchange.rank, exchange.call
+    heading = call.encode() + b"\n"
     children = range(rank * FAN_OUT + 1, min((rank + 1) * FAN_OUT + 1, exchange.size))
-    riders = [rider]
+    payloads = [payload]
     for child in children:
         message = await exchange.recv(child)
         if not message.startswith(heading):
             theirs = message.partition(b"\n")[0].decode(errors="replace")
             raise MismatchError(f"rank {rank} called {call}, but rank {child} called {theirs}")
-        riders.append(message[len(heading) :])
-    result = merge(riders) if children else rider
+        payloads.append(message[len(heading) :])
+    result = merge(payloads) if children else payload
     if rank:
         parent = (rank - 1) // FAN_OUT
         exchange.send(parent, heading + result)
@@ -64,16 +65,17 @@ async def agree(
     return result
 
 
-async def broadcast(exchange: Exchange, call: str, data: Encoded, root: int) -> Encoded:
+async def broadcast(exchange: Exchange, value: object, root: int) -> Encoded:
     """A large value is scattered in blocks, which the ranks then pass to each other."""
-    leads = exchange.rank == root
-    rider = _record(root, data, len(data) <= RIDING_BYTES) if leads else b""
-    size, content = _records(await agree(exchange, call, rider))[root]
+    is_root = exchange.rank == root
+    data = _encode(value) if is_root else b""
+    payload = _record(root, data, len(data) <= INLINE_BYTES) if is_root else b""
+    size, content = _records(await agree(exchange, payload))[root]
     if content is not None:
         return content
-    data = data if leads else bytearray(size)
+    data = data if is_root else bytearray(size)
     blocks = _Blocks(exchange, memoryview(data))
-    if leads:
+    if is_root:
         for offset in range(1, exchange.size):
             for chunk in blocks.chunks(offset, offset + 1):
                 exchange.send(root + offset, chunk)
@@ -83,63 +85,86 @@ async def broadcast(exchange: Exchange, call: str, data: Encoded, root: int) -> 
     return data
 
 
-async def allgather(exchange: Exchange, call: str, data: Encoded) -> list[Encoded]:
-    """Small values ride, and each large one goes straight to every rank."""
-    ranks, rides = range(exchange.size), len(data) * exchange.size <= RIDING_BYTES
-    records = _records(await agree(exchange, call, _record(exchange.rank, data, rides)))
+async def gather(exchange: Exchange, value: object, root: int) -> list[Encoded]:
+    outgoing = {root: _encode(value)}
+    await agree(exchange)
+    return await _deliver(exchange, outgoing, range(exchange.size if exchange.rank == root else 0))
+
+
+async def allgather(exchange: Exchange, value: object) -> list[Encoded]:
+    """Small values go inline, and each large one goes straight to every rank."""
+    ranks, data = range(exchange.size), _encode(value)
+    inline = len(data) * exchange.size <= INLINE_BYTES
+    records = _records(await agree(exchange, _record(exchange.rank, data, inline)))
     values = {rank: content for rank, (_, content) in records.items() if content is not None}
-    outgoing = {} if rides else dict.fromkeys(ranks, data)
-    values |= await _deliver(exchange, outgoing, [rank for rank in ranks if rank not in values])
+    outgoing = {} if inline else dict.fromkeys(ranks, data)
+    missing = [rank for rank in ranks if rank not in values]
+    values.update(zip(missing, await _deliver(exchange, outgoing, missing), strict=True))
     return [values[rank] for rank in ranks]
 
 
-async def deliver(
-    exchange: Exchange, call: str, outgoing: Mapping[int, Encoded], sources: Iterable[int]
-) -> list[Encoded]:
-    """Gather, scatter and alltoall, in which each value goes straight to the rank that wants it."""
-    await agree(exchange, call)
-    return list((await _deliver(exchange, outgoing, sources)).values())
+async def scatter(exchange: Exchange, values: object, root: int) -> list[Encoded]:
+    outgoing = _encode_each(values, exchange.size) if exchange.rank == root else {}
+    await agree(exchange)
+    return await _deliver(exchange, outgoing, [root])
 
 
-async def allreduce(exchange: Exchange, call: str, reduction: "Reduction") -> None:
+async def alltoall(exchange: Exchange, values: object) -> list[Encoded]:
+    outgoing = _encode_each(values, exchange.size)
+    await agree(exchange)
+    return await _deliver(exchange, outgoing, range(exchange.size))
+
+
+async def allreduce(exchange: Exchange, reduction: "Reduction") -> None:
     """A small array is reduced on its way up the tree. Of a large one, each rank takes a block."""
     items = reduction.items
-    if items.nbytes <= RIDING_BYTES:
-        reduction.set_bytes(await agree(exchange, call, reduction.to_bytes(), reduction.merge))
+    if items.nbytes <= INLINE_BYTES:
+        reduction.set_bytes(await agree(exchange, reduction.to_bytes(), reduction.merge))
         return
-    await agree(exchange, call)
+    await agree(exchange)
     blocks = _Blocks(exchange, items)
     await _reduce_blocks(exchange, blocks, reduction)
     await _share_blocks(exchange, blocks)
 
 
-def _record(rank: int, data: Encoded, rides: bool) -> bytes:
-    return _RECORD.pack(rank, len(data), rides) + (data if rides else b"")
+def _encode(value: object) -> Encoded:
+    """A rank decodes its own value too, so that all get the same."""
+    return bytearray().join(objects.encode(value))
 
 
-def _records(riders: Encoded) -> dict[int, tuple[int, Encoded | None]]:
-    """By rank, the size of its value, and the value if that has come along."""
+def _encode_each(values: object, size: int) -> dict[int, Encoded]:
+    if not isinstance(values, Iterable) or isinstance(values, dict | set | frozenset):
+        raise TypeError(f"values must be a sequence, not {type(values).__name__}")
+    if len(items := list(values)) != size:
+        raise ValueError(f"values must have one item for each of {size} ranks, not {len(items)}")
+    return dict(enumerate(map(_encode, items)))
+
+
+def _record(rank: int, data: Encoded, inline: bool) -> bytes:
+    return _RECORD.pack(rank, len(data), inline) + (data if inline else b"")
+
+
+def _records(payload: Encoded) -> dict[int, tuple[int, Encoded | None]]:
+    """By rank, the size of its value, and the value if that is inline."""
     records, start = {}, 0
-    while start < len(riders):
-        rank, size, rides = _RECORD.unpack_from(riders, start)
+    while start < len(payload):
+        rank, size, inline = _RECORD.unpack_from(payload, start)
         start += _RECORD.size
-        records[rank] = size, riders[start : start + size] if rides else None
-        start += size if rides else 0
+        records[rank] = size, payload[start : start + size] if inline else None
+        start += size if inline else 0
     return records
 
 
 async def _deliver(
     exchange: Exchange, outgoing: Mapping[int, Encoded], sources: Iterable[int]
-) -> dict[int, Encoded]:
+) -> list[Encoded]:
+    """Send each value straight to its rank, and return one from each source."""
     own = exchange.rank
     for rank in sorted(outgoing, key=lambda rank: (rank - own) % exchange.size):  # no incast
         if rank != own:
             exchange.send(rank, outgoing[rank])
-    receives = {rank: None if rank == own else exchange.start_recv(rank) for rank in sources}
-    return {
-        rank: outgoing[own] if receive is None else (await exchange.wait(receive)).data
-        for rank, receive in receives.items()
-    }
+    receives = [None if rank == own else exchange.start_recv(rank) for rank in sources]
+    return [(await exchange.wait(each)).data if each else outgoing[own] for each in receives]
 
 
 class _Blocks:

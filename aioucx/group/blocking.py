@@ -8,17 +8,19 @@ import math
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterable
+from types import ModuleType
 from typing import Any, Self, TypeVar
 
 from aioucx import sync
 from aioucx.config import Config
-from aioucx.group.calls import ALL_BITS, Endpoint, Future, Interrupted, Worker
+from aioucx.group.calls import Endpoint, Future, Interrupted
 from aioucx.group.member import Member, Timeout, seconds
+from aioucx.inspection import ALL_BITS
 
 Result = TypeVar("Result")
 Array = TypeVar("Array")
 
-_CHECK_SECONDS = 0.05  # between a waiting call's looks for an interruption
+_CHECK_SECONDS = 0.05  # how often a waiting call checks for an interruption
 
 
 def join(
@@ -74,33 +76,33 @@ class Group:
 
     def barrier(self, *, timeout: Timeout = None) -> None:
         """Return when every rank has called this."""
-        self._in_turn(timeout, self._member.barrier)
+        self._run_collective(timeout, self._member.barrier)
 
     def broadcast(self, value: object = None, root: int = 0, *, timeout: Timeout = None) -> Any:
         """Return the root's value at every rank."""
-        return self._in_turn(timeout, self._member.broadcast, value, root)
+        return self._run_collective(timeout, self._member.broadcast, value, root)
 
     def gather(self, value: object, root: int = 0, *, timeout: Timeout = None) -> list[Any] | None:
         """At the root, return all ranks' values in rank order. Elsewhere, return `None`."""
-        return self._in_turn(timeout, self._member.gather, value, root)
+        return self._run_collective(timeout, self._member.gather, value, root)
 
     def allgather(self, value: object, *, timeout: Timeout = None) -> list[Any]:
         """Return all ranks' values in rank order."""
-        return self._in_turn(timeout, self._member.allgather, value)
+        return self._run_collective(timeout, self._member.allgather, value)
 
     def scatter(
         self, values: Iterable[object] | None = None, root: int = 0, *, timeout: Timeout = None
     ) -> Any:
         """Return this rank's item of the root's values."""
-        return self._in_turn(timeout, self._member.scatter, values, root)
+        return self._run_collective(timeout, self._member.scatter, values, root)
 
     def alltoall(self, values: Iterable[object], *, timeout: Timeout = None) -> list[Any]:
         """Give each rank its item of `values`, and return what each has given this one."""
-        return self._in_turn(timeout, self._member.alltoall, values)
+        return self._run_collective(timeout, self._member.alltoall, values)
 
     def allreduce(self, array: Array, op: str = "sum", *, timeout: Timeout = None) -> Array:
         """Combine all ranks' arrays in place, by `"sum"`, `"prod"`, `"min"` or `"max"`."""
-        self._in_turn(timeout, self._member.allreduce, array, op)
+        self._run_collective(timeout, self._member.allreduce, array, op)
         return array
 
     def close(self) -> None:
@@ -113,7 +115,7 @@ class Group:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         _run(self._member.leave(error))
 
-    def _in_turn(
+    def _run_collective(
         self, timeout: Timeout, collective: Callable[..., Coroutine[Any, Any, Result]], *args: Any
     ) -> Result:
         """The timeout begins when any collective of another thread has ended."""
@@ -132,19 +134,15 @@ def _run(work: Coroutine[Any, Any, Result]) -> Result:
 
 
 class _Calls:
+    api: ModuleType = sync
+
     def time(self) -> float:
         return time.monotonic()
-
-    def worker(self, host: str, port: int, config: Config) -> Worker:
-        return sync.Worker(host, port, config=config)
-
-    def connect(self, host: str, port: int, **options: Any) -> Any:
-        return sync.connect(host, port, **options)
 
     async def call(
         self, function: Callable[..., Any], *args: Any, timeout: float = math.inf, **options: Any
     ) -> Any:
-        return function(*args, timeout=_or_none(timeout), **options)
+        return function(*args, timeout=None if timeout == math.inf else timeout, **options)
 
     def start(self, endpoint: Endpoint, method: str, *args: Any) -> Future:
         return getattr(endpoint, "i" + method)(*args)
@@ -171,7 +169,7 @@ class _Calls:
 
 
 class _Scope:
-    """Waits in short spells, since nothing can wake a blocking receive without ending it."""
+    """Polls for an interruption, since nothing can wake a blocking receive without ending it."""
 
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline
@@ -198,7 +196,3 @@ class _Scope:
 
     async def wait(self, future: Future) -> Any:
         return await self.receive(future.result)
-
-
-def _or_none(timeout: float) -> float | None:
-    return None if timeout == math.inf else timeout

@@ -3,17 +3,15 @@
 import contextlib
 import math
 from collections.abc import Callable, Coroutine, Iterable
+from types import ModuleType
 from typing import Any, Protocol
-
-from aioucx.config import Config
 
 Worker = Any
 Endpoint = Any
 Future = Any
 """An `asyncio.Task`, or a future of the blocking API."""
 
-ALL_BITS = 2**64 - 1  # the mask that compares a whole tag
-GRACE_SECONDS = 3.0  # for the last words of a rank that fails
+GRACE_SECONDS = 3.0  # for a rank that fails to deliver what it has sent
 
 
 class Interrupted(Exception):
@@ -38,12 +36,10 @@ class Scope(Protocol):
 
 
 class Calls(Protocol):
+    api: ModuleType
+    """`aioucx` or `aioucx.sync`."""
+
     def time(self) -> float: ...
-
-    def worker(self, host: str, port: int, config: Config) -> Worker: ...
-
-    def connect(self, host: str, port: int, **options: Any) -> Any:
-        """The API's own `connect`, to give to `call`."""
 
     async def call(
         self, function: Callable[..., Any], *args: Any, timeout: float = math.inf, **options: Any

@@ -19,9 +19,16 @@ Transfer = tuple[int, Future]
 
 
 class Exchange:
-    """Sends and receives by rank. A rank may be any number, and is taken modulo the size."""
+    """Sends and receives by rank. A rank may be any number, and is taken modulo the size.
 
-    def __init__(self, calls: Calls, scope: Scope, peers: dict[int, Endpoint], rank: int) -> None:
+    Attributes:
+        call: The collective's name, arguments and number, which all ranks must have in common.
+    """
+
+    def __init__(
+        self, calls: Calls, scope: Scope, peers: dict[int, Endpoint], rank: int, call: str
+    ) -> None:
+        self.call = call
         self.rank = rank
         self.size = len(peers) + 1
         self._calls = calls

@@ -16,7 +16,7 @@ class Mirror:
         self._calls = calls
         self._near = near
         host = "127.0.0.1" if near.host in ("0.0.0.0", "::") else near.host
-        self.worker = calls.worker(host, 0, config)
+        self.worker = calls.api.Worker(host, 0, config=config)
         self._loops: list[Future] = []
 
     async def connect(self) -> Endpoint:
@@ -40,6 +40,10 @@ class Mirror:
                     # Without waiting, as the rank may receive its tags in any order.
                     self._calls.start(far, "send", message.data, message.tag)
         await self._calls.finish([stream])
+        # In a task of its own, or it would pass the sends whose tasks have not begun.
+        await self._calls.finish([self._calls.spawn(self._return_eof(far))])
+
+    async def _return_eof(self, far: Endpoint) -> None:
         with contextlib.suppress(ConnectionError):
             await self._calls.call(far.send_eof)
 

@@ -30,7 +30,7 @@ each_size = pytest.mark.parametrize(
 def small_limits(monkeypatch):
     """Kilobytes then take the way of large values, in more chunks than may be under way."""
     monkeypatch.setattr(algorithms, "FAN_OUT", 2)
-    monkeypatch.setattr(algorithms, "RIDING_BYTES", 1024)
+    monkeypatch.setattr(algorithms, "INLINE_BYTES", 1024)
     monkeypatch.setattr(algorithms, "CHUNK_BYTES", 1024)
     monkeypatch.setattr(algorithms, "CHUNKS_UNDER_WAY", 2)
 

@@ -70,6 +70,12 @@ async def test_ranks_that_share_cores_poll_only_if_told_to(join, monkeypatch, ra
     assert group[0].worker.config.poll_time == used
 
 
+async def test_a_key_file_that_the_config_turns_off_stays_off(make_group, monkeypatch):
+    monkeypatch.setenv("AIOUCX_KEY_FILE", str(key_file()))
+    groups = await make_group(2, key_file="")
+    assert groups[0][1].cipher is None
+
+
 async def test_a_lone_rank_needs_no_address(join):
     assert await (await join(rank=0, size=1)).allgather("alone") == ["alone"]
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from aioucx import EndpointClosedError, PeerLostError
+from aioucx import EndpointClosedError, PeerLostError, TruncatedError
 from tests.group.ranks import on_each
 
 
@@ -42,6 +42,28 @@ async def test_a_rank_s_own_endpoint_returns_any_tag_first_and_the_stream_and_it
     assert await group[0].stream_recv(6, exact=True) == b"stream"
     with pytest.raises(EndpointClosedError):
         await group[0].recv()
+
+
+@pytest.mark.parametrize("api", ["asyncio"])
+@pytest.mark.parametrize("length", [1, 5_000_000])
+async def test_the_end_of_a_rank_s_own_endpoint_overtakes_no_message(make_group, length):
+    [group] = await make_group(1)
+    await asyncio.gather(group[0].send(bytes(length)), group[0].send_eof())
+    assert len((await group[0].recv()).data) == length
+    with pytest.raises(EndpointClosedError):
+        await group[0].recv()
+
+
+async def test_max_message_size_limits_only_the_program_s_own_receives(make_group):
+    groups = await make_group(2, max_message_size=20)
+    own = groups[0][0]
+    for _ in range(2):
+        await own.send(bytes(5000))
+    async with asyncio.timeout(10):
+        assert len((await own.recv(max_size=5000)).data) == 5000
+    with pytest.raises(TruncatedError):
+        await own.recv()
+    assert await on_each(groups, lambda group: group.allgather("a" * 99)) == [["a" * 99] * 2] * 2
 
 
 async def test_recv_goes_on_until_all_others_have_left_and_are_read_out(make_group):

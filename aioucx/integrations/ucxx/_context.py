@@ -7,13 +7,13 @@ that it came through. UCX too connects on one port and moves data on another.
 
 import asyncio
 import contextlib
-import dataclasses
 import struct
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 import aioucx
+from aioucx.config import changed
 from aioucx.integrations.ucxx._log import log
 from aioucx.integrations.ucxx._settings import Settings
 from aioucx.integrations.ucxx.exceptions import UCXBusyError, UCXNotConnectedError
@@ -61,7 +61,7 @@ class Context:
     def open_door(self, port: int, admit: Callable[[aioucx.Endpoint], None]) -> int:
         """Listen on `port`, or on a free one for 0, and give it. `admit` gets each connection."""
         self._free_ports()
-        config = dataclasses.replace(self.settings.config, progress="loop")  # only a task answers
+        config = changed(self.settings.config, progress="loop")  # only a task answers
         try:
             door = aioucx.Worker(self.settings.host, port, config=config)
         except aioucx.ConnectError as error:

@@ -32,7 +32,7 @@ def left(rank: int) -> Failure:
     return Failure(rank, f"rank {rank} has left the group")
 
 
-class Health:
+class FailureDetector:
     """With the blocking API, news comes on another thread than the calls.
 
     Attributes:
@@ -51,19 +51,19 @@ class Health:
         self._finished = 0  # collectives
         self._finished_by_all = math.inf  # at most, by the notices
         self._collective: Scope | None = None
-        self._quiet = False  # our notice is sent, or we have left
-        self._watches = {rank: calls.start(peer, "recv", NOTICE) for rank, peer in peers.items()}
-        self._unheard = dict(self._watches)
-        for rank, watch in self._watches.items():
-            watch.add_done_callback(partial(self._hear, rank))
+        self._notified = False  # our notice is sent, or we have left
+        self._notices = {rank: calls.start(peer, "recv", NOTICE) for rank, peer in peers.items()}
+        self._awaited = dict(self._notices)  # the receives whose outcomes are not handled yet
+        for rank, notice in self._notices.items():
+            notice.add_done_callback(partial(self._handle_notice, rank))
 
     @property
-    def obstacle(self) -> Failure | None:
+    def collective_failure(self) -> Failure | None:
         """Why no new collective can finish. Each needs every rank."""
         return self.failure or (left(self.departed[0]) if self.departed else None)
 
     @property
-    def silence(self) -> Failure | None:
+    def receive_failure(self) -> Failure | None:
         """Why a receive from any rank should wait no longer."""
         all_left = self.departed and len(self.departed) == len(self._peers)
         return self.failure or (left(self.departed[-1]) if all_left else None)
@@ -72,7 +72,7 @@ class Health:
         """Note that a collective starts, and say why it cannot, if so."""
         with self._lock:
             self._collective = collective
-            return self.obstacle
+            return self.collective_failure
 
     def end(self, failure: Failure | None) -> None:
         """Note that the collective has finished, or why it has not."""
@@ -92,39 +92,39 @@ class Health:
             self._react()
 
     def has_heard_from(self, rank: int) -> bool:
-        return bool(self._watches[rank].done())
+        return bool(self._notices[rank].done())
 
-    async def ask_about(self, rank: int) -> Failure:
+    async def cause_of_end(self, rank: int) -> Failure:
         """The cause to give, when the connection to a rank has ended."""
-        await self._calls.finish([self._watches[rank]])
+        await self._calls.finish([self._notices[rank]])
         self.catch_up()
         return self.failure or left(rank)
 
     def catch_up(self) -> None:
         """Take in the news whose callbacks have not run yet."""
-        for rank, watch in self._watches.items():
-            if watch.done():
-                self._hear(rank, watch)
+        for rank, notice in self._notices.items():
+            if notice.done():
+                self._handle_notice(rank, notice)
 
     def stop(self) -> list[Future]:
         """We are leaving, so the ends of our connections are no news. Returns what still runs."""
         with self._lock:
-            self._unheard.clear()
-            self._quiet = True
-        return list(self._watches.values())
+            self._awaited.clear()
+            self._notified = True
+        return list(self._notices.values())
 
-    def _hear(self, rank: int, watch: Future) -> None:
+    def _handle_notice(self, rank: int, notice: Future) -> None:
         with self._lock:
-            if self._unheard.pop(rank, None) is None or watch.cancelled():
+            if self._awaited.pop(rank, None) is None or notice.cancelled():
                 return
             # A rank that ends with no notice may have finished the collective that is under way.
             # If it has not, whoever waits for it finds out, and sends a notice.
-            if isinstance(error := watch.exception(), EndpointClosedError):
+            if isinstance(error := notice.exception(), EndpointClosedError):
                 self.departed.append(rank)
             elif error is not None:
                 self._note(lost(rank, error))
             else:
-                finished, *failure = watch.result().obj()
+                finished, *failure = notice.result().obj()
                 self._finished_by_all = min(self._finished_by_all, finished)
                 self._note(Failure(*failure))
             self._react()
@@ -135,19 +135,19 @@ class Health:
             report_failed_rank(failure.rank)
 
     def _react(self) -> None:
-        if self.silence:
+        if self.receive_failure:
             for receiver in list(self.receivers):
                 receiver.interrupt()
         if self._collective is not None:
             if self._finished_by_all <= self._finished:
                 self._collective.interrupt()
-        elif self.failure and not self._quiet:
-            self._quiet = True
+        elif self.failure and not self._notified:
+            self._notified = True
             self._send_notices(self.failure)
 
     def _send_notices(self, failure: Failure) -> None:
         notice = b"".join(objects.encode([self._finished, *failure]))
-        for rank in self._unheard:  # the others know, or are gone
+        for rank in self._awaited:  # the others know, or are gone
             peer = self._peers[rank]
             with contextlib.suppress(ConnectionError):
                 if not peer.try_send(notice, NOTICE):
