@@ -110,6 +110,23 @@ def test_a_packed_address_is_under_the_same_rule(strangers, listening, dialling)
 
 
 @pytest.mark.parametrize(
+    ("serving", "calling", "is_told"),
+    [
+        (INSECURE, INSECURE, False),
+        ({"shows": KEY}, {"trusts": KEY}, False),
+        ({"key": KEY}, {"key": KEY}, True),
+    ],
+    ids=["insecure", "no certificate", "key"],
+)
+def test_only_a_known_caller_gets_the_text_of_an_exception(strangers, serving, calling, is_told):
+    server, client, _ = strangers
+    where = {"host": server.host, "port": server.serve(host=server.host, **serving)}
+    error = client.call(**where, method="fail", **calling)
+    assert "ValueError" in error and ("the password is wrong" in error) == is_told
+    assert "absent" in client.call(**where, method="absent", **calling)
+
+
+@pytest.mark.parametrize(
     ("bind", "near", "far"), [("0.0.0.0", "10.9.0.1", "10.9.0.2"), ("::", "fd09::1", "fd09::2")]
 )
 def test_a_remote_peer_is_not_taken_for_our_own_socket_with_its_port(hosts, bind, near, far):
