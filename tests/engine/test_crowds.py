@@ -83,7 +83,7 @@ def test_the_last_word_is_acknowledged_before_it_is_asked_for():
     assert count(scene, datagrams.PING) == 0
 
 
-def test_a_flush_does_not_wait_for_a_patient_ack():
+def test_a_flush_does_not_wait_for_a_delayed_ack():
     scene = Scene()
     scene.exchange()
     scene.exchange()

@@ -19,7 +19,7 @@ def test_a_peer_that_is_blocked_for_a_minute_survives_and_starves_nobody():
     scene.wait(lambda: scene.far.session.reader.offset > 100_000)
     scene.client.freeze()
     send(other[0], bulk)
-    assert take(scene.finish(post(other[1]), patience=2)) == bulk
+    assert take(scene.finish(post(other[1]), within=2)) == bulk
     scene.run(60)
     scene.client.thaw()
     assert take(scene.finish(receive)) == bulk
@@ -76,7 +76,7 @@ def test_silence_ends_a_connection_at_peer_timeout():
     receive = post(scene.far)
     scene.run(6.9)
     assert not receive.done
-    assert isinstance(scene.finish(receive, patience=0.2).error, PeerTimeoutError)
+    assert isinstance(scene.finish(receive, within=0.2).error, PeerTimeoutError)
     assert "peer_timeout=7 s" in str(receive.error)
 
 
@@ -92,7 +92,7 @@ def test_a_dead_peer_is_noticed_within_two_keepalives_and_its_credit_returns(sig
         scene.network.icmp = True
     else:
         Node(scene.network, address=scene.client.address)
-    scene.wait(lambda: scene.far.ended, patience=2 * KEEPALIVE)
+    scene.wait(lambda: scene.far.ended, within=2 * KEEPALIVE)
     assert [type(each.error) for each in operations] == [PeerLostError] * 2
     assert [scene.read(scene.far), scene.read(scene.far)] == [bytes(30_000), b"last words"]
     pools.check_whole(scene.server)

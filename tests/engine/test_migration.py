@@ -55,8 +55,8 @@ def test_a_transfer_goes_on_within_two_keepalives_of_a_move(rtt, upload, host, i
     receive, reader = post(receiver), receiver.session.reader
     scene.wait(lambda: reader.offset > len(BULK) // 4)
     address = remap(scene, host)
-    scene.wait(lambda: scene.far.address == address, patience=KEEPALIVE)
-    assert take(scene.finish(receive, patience=KEEPALIVE)) == BULK
+    scene.wait(lambda: scene.far.address == address, within=KEEPALIVE)
+    assert take(scene.finish(receive, within=KEEPALIVE)) == BULK
     assert scene.far.counters["wrong_address_drops"] > 0
     assert ("info", "moved") in scene.server.logged
     scene.exchange()
@@ -68,7 +68,7 @@ def test_a_keepalive_finds_the_way_to_an_idle_client():
     scene = Scene()
     remap(scene)
     send(scene.far, b"news")
-    assert take(scene.finish(post(scene.near), patience=2 * KEEPALIVE)) == b"news"
+    assert take(scene.finish(post(scene.near), within=2 * KEEPALIVE)) == b"news"
 
 
 def test_a_server_that_moves_is_followed_too():
@@ -95,7 +95,7 @@ def test_a_reset_gets_through_a_move(resetter):
     scene = Scene()
     remap(scene)
     reset = command(getattr(scene, resetter).reset, scene.network.now)
-    assert scene.finish(reset, patience=2 * KEEPALIVE).error is None
+    assert scene.finish(reset, within=2 * KEEPALIVE).error is None
     assert scene.near.generation == scene.far.generation == 1
     other = scene.far if resetter == "near" else scene.near
     assert isinstance(other.unreported_reset, EndpointResetError)
@@ -112,7 +112,7 @@ def test_a_challenge_in_our_new_epoch_does_not_delay_one_in_the_peer_s():
     # As the timer does, once another connection has followed that socket.
     command(scene.far.handle_stranger, 0, scene.far.generation, address, None, now)
     scene.deliver(ping._replace(source=address))
-    assert scene.finish(reset, patience=KEEPALIVE / 4).error is None
+    assert scene.finish(reset, within=KEEPALIVE / 4).error is None
     assert scene.far.address == address
 
 
@@ -120,7 +120,7 @@ def test_a_close_just_after_a_move_is_clean():
     scene = Scene()
     remap(scene)
     command(scene.near.close)
-    scene.wait(lambda: scene.near.ended and scene.far.ended, patience=1)
+    scene.wait(lambda: scene.near.ended and scene.far.ended, within=1)
     assert isinstance(scene.far.cause, EndpointClosedError)
 
 

@@ -91,7 +91,7 @@ def test_a_path_that_carries_only_1000_bytes_is_named_on_both_sides(rtt, timeout
     if later:
         scene.wait(lambda: scene.far.session.reader.offset > len(BULK) // 4)
         narrow(scene, 1000)
-    scene.finish(receive, patience=timeout)
+    scene.finish(receive, within=timeout)
     assert isinstance(scene.near.loss, PeerTimeoutError)
     for error in scene.near.loss, receive.error:
         assert "does not carry datagrams of 1200 bytes" in str(error)

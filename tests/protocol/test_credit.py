@@ -59,7 +59,7 @@ def test_frozen_holders_of_credit_do_not_lock_a_newcomer_out():
             scene.read(far)
         scene.network.nodes[far.address].freeze()
     near, _ = scene.connect()
-    assert scene.finish(send(near, bytes(8000)), patience=1).error is None
+    assert scene.finish(send(near, bytes(8000)), within=1).error is None
 
 
 def test_idle_credit_comes_back():
@@ -85,7 +85,7 @@ def test_a_sender_gets_credit_however_its_slots_and_its_last_credit_were_spent(r
         for _ in range(5):
             send(scene.near, b"unread", tag=1, sync=True)
         send(scene.near, b"small", tag=2)
-        assert scene.finish(post(scene.far, tag=2), patience=0.01).error is None
+        assert scene.finish(post(scene.far, tag=2), within=0.01).error is None
 
 
 def test_a_full_share_leaves_a_margin_for_announcements():

@@ -97,4 +97,4 @@ def test_a_rendezvous_that_was_set_aside_is_offered_again_when_its_sender_wakes(
     scene.run(0.01)
     scene.client.thaw()
     second = command(engine.recv, 0, 0, ALL_BITS, None)
-    assert take(scene.finish(second, patience=1)) == b"from the frozen one"
+    assert take(scene.finish(second, within=1)) == b"from the frozen one"

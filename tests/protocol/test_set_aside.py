@@ -54,6 +54,6 @@ def test_peers_whose_loops_turn_slow_all_get_their_message_through(turn):
     for node in nodes:
         node._latency = turn
     for _ in nodes:
-        receive = scene.finish(receive_any(scene), patience=3 * turn + 1)
+        receive = scene.finish(receive_any(scene), within=3 * turn + 1)
         assert receive.transfer.times_set_aside <= 2
         assert take(receive) == b"from a slow loop"

@@ -51,7 +51,7 @@ def test_a_small_message_passes_a_crowd_of_large_ones_that_holds_few_copies(task
     for _ in range(6):
         scene.run(0.07)
         send(scene.near, b"stop", tag=2)
-        assert take(scene.finish(post(scene.far, tag=2), patience=0.06)) == b"stop"
+        assert take(scene.finish(post(scene.far, tag=2), within=0.06)) == b"stop"
         assert crowd.accepted - outbox.pulled < MAX_COPIED + MAX_QUEUED + 2 * size
     assert outbox.acked > 0.8 * RATE * 6 * 0.07
 
@@ -61,7 +61,7 @@ def test_the_queue_ahead_of_a_small_message_shrinks_with_the_link():
     Crowd(scene, 1, 5000)
     scene.run(2)
     send(scene.near, b"stop", tag=2)
-    scene.finish(post(scene.far, tag=2), patience=160 * KIB / (RATE / 10))
+    scene.finish(post(scene.far, tag=2), within=160 * KIB / (RATE / 10))
 
 
 def test_messages_that_were_announced_to_let_others_pass_match_in_order():
@@ -79,7 +79,7 @@ def test_a_transfer_is_not_starved_by_smaller_ones():
         Crowd(scene, 1, 60_000)
     scene.run(0.1)
     send(scene.near, bytes(300_000), tag=2)
-    scene.finish(post(scene.far, tag=2), patience=4 * 300_000 / RATE)
+    scene.finish(post(scene.far, tag=2), within=4 * 300_000 / RATE)
 
 
 async def test_puts_share_the_link_with_each_other_and_with_a_message(make_relayed_pair):

@@ -90,7 +90,7 @@ def test_a_withdrawal_behind_a_refused_message_still_frees_its_receive():
     send_many(scene.near, 2)
     scene.near.session.sender.cancel(withdrawn)
     scene.client.thaw()
-    assert take(scene.finish(receive, patience=1)) == b"0"
+    assert take(scene.finish(receive, within=1)) == b"0"
 
 
 def test_an_announcement_that_pays_with_a_slot_of_credit_is_not_taken():

@@ -12,8 +12,8 @@ from tests.simulation.simulator import Cancelled
 
 
 def sleep(world, seconds):
-    world.network.call_at(world.network.now + seconds, (alarm := Operation()).finish)
-    return alarm
+    world.network.call_at(world.network.now + seconds, (wakeup := Operation()).finish)
+    return wakeup
 
 
 def timing(world):
@@ -199,7 +199,7 @@ def note_close(world, end, *events):
 
 def close(world, end, grace=math.inf):
     connection = end.connection
-    note_close(world, end, *["hurried close"] * (grace < math.inf))
+    note_close(world, end, *["forced close"] * (grace < math.inf))
     end.node.run(connection.close, grace)
     try:
         yield from finish(world, end, connection.watch_end)

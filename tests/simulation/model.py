@@ -203,7 +203,7 @@ class Model:
         elif isinstance(error, PeerTimeoutError):
             by_close = "close_timeout" in str(error)
             end.closed_unread |= by_close and self._was_not_read(end)
-            gave_up = "hurried close" in events or (by_close and end.closed_unread)
+            gave_up = "forced close" in events or (by_close and end.closed_unread)
             explained = self._impatient or gave_up or self._ended_elsewhere(end)
         elif isinstance(error, PeerLostError):
             # An end marker gets only so many tries, so faults can turn a close into a loss.

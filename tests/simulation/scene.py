@@ -5,7 +5,7 @@ from aioucx.wire import datagrams
 from aioucx.wire.frames import ALL_BITS, TAG_CHANNEL
 from tests.simulation.simulator import LAN, Network, Node, Packet
 
-PATIENCE = 30.0  # virtual seconds
+TIME_LIMIT = 30.0  # virtual seconds
 SETTLING_TIME = 0.01  # in which the first grants of a new epoch are acknowledged, on a LAN
 
 
@@ -35,11 +35,11 @@ class Scene:
     def run(self, seconds=1.0):
         self.network.run(seconds)
 
-    def wait(self, condition, patience=PATIENCE):
-        assert self.network.run(patience, until=condition), "the condition never came to hold"
+    def wait(self, condition, within=TIME_LIMIT):
+        assert self.network.run(within, until=condition), "the condition never came to hold"
 
-    def finish(self, operation, patience=PATIENCE):
-        self.wait(lambda: operation.done, patience)
+    def finish(self, operation, within=TIME_LIMIT):
+        self.wait(lambda: operation.done, within)
         return operation
 
     def read(self, connection, tag=None):

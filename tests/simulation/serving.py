@@ -11,7 +11,7 @@ NOWHERE = "nowhere", 1
 CLIENTS_FAULT = "the screen did not like it"
 
 
-class Alarm(Operation):
+class Wakeup(Operation):
     """Done when any of some attempts is, or at a deadline."""
 
     def __init__(self, network, attempts, deadline):
@@ -52,7 +52,7 @@ def connect(world, node, address, may_stray=False):
                 assert won[0].connection in world.model.ends and won[1] == address
                 world.actions["dialled"] += 1
                 break
-            yield Alarm(network, dial.running, dial.deadline)
+            yield Wakeup(network, dial.running, dial.deadline)
     except ConnectError as error:
         world.actions["backlog full"] += "backlog is full" in str(error)
         world.actions["screened out"] += CLIENTS_FAULT in str(error)
@@ -92,7 +92,7 @@ class Service:
 
     def shut_down(self, grace):
         world, node = self._world, self._node
-        self._expect_end("eof", "hurried close")
+        self._expect_end("eof", "forced close")
         began = world.network.now
         for end in self._members():
             if self.kind != "handler" and world.random.random() < 0.7:
@@ -104,7 +104,7 @@ class Service:
 
     def leave(self, fault):
         """The end of the listener's `with` block."""
-        self._expect_end("eof", "hurried close")
+        self._expect_end("eof", "forced close")
         lifecycle, now = self._node.engine.lifecycle, self._world.network.now
         yield from self._end((lifecycle.leave_listener, self.listener, None, fault, now))
         assert not self._members(), "an endpoint outlived its listener's block"
@@ -167,13 +167,13 @@ class Service:
             fault = "was cancelled"
         end.has_failed = bool(fault) and end.connection.cause is None
         world.actions["handler failed" if fault else "handler returned"] += 1
-        messaging.note_close(world, end, *["hurried close"] * bool(fault or end.connection.cause))
+        messaging.note_close(world, end, *["forced close"] * bool(fault or end.connection.cause))
         node.run(node.engine.lifecycle.end_job, job, fault)
 
 
 def close_worker(world, node, fault="", outlives_caller=False):
     for end in node.ends:
-        rough = ["hurried close", "abort"] if fault or not world.healed else []
+        rough = ["forced close", "abort"] if fault or not world.healed else []
         messaging.note_close(world, end, *rough)
     began = world.network.now
     closing = node.run(node.engine.lifecycle.close, None, fault, outlives_caller, began)

@@ -25,7 +25,7 @@ NOISE = Random(0).randbytes(2048 * KIB)
 POISON = 0xDD
 TAGS = (0, 1, 2, 3, 0x101, ALL_BITS)
 MASKS = (0, 0, ALL_BITS, ALL_BITS, 1, 0xFF)
-PATIENCE = 120.0  # virtual seconds in which a healed network must finish all work
+TIME_LIMIT = 120.0  # virtual seconds in which a healed network must finish all work
 QUIET_TIME = 3.0  # virtual seconds without data that show all timers to have had their say
 STRANGER = "stranger", 1  # where replays may come from, and nobody answers
 MAX_TURNS = 200_000  # more is a livelock
@@ -298,7 +298,7 @@ class World:
         self._finish()
         self._settle()
         if any(self.model.undelivered()):  # its receiver must then learn that the sender is gone
-            self.network.run(self._patience, until=lambda: not self.model.unaware())
+            self.network.run(self._time_limit, until=lambda: not self.model.unaware())
         assert not (missing := list(self.model.undelivered())), f"never arrived: {missing}"
         for region, end in self._regions:
             remote_memory.check_outcome(region, end)
@@ -326,12 +326,12 @@ class World:
             assert not node.stats().malformed_drops, "an engine sent a malformed datagram"
 
     @property
-    def _patience(self):
+    def _time_limit(self):
         """Only its silence tells of a peer that moved and then ended."""
-        return PATIENCE + (Config().peer_timeout if self.moves else 0)
+        return TIME_LIMIT + (Config().peer_timeout if self.moves else 0)
 
     def _finish(self):
-        if not self.network.run(self._patience, until=self._is_done):
+        if not self.network.run(self._time_limit, until=self._is_done):
             stuck = [job.name for job in self._awaited if job.is_pending]
             raise AssertionError(f"never finished: {stuck}")
 
@@ -345,7 +345,7 @@ class World:
         seen = None
         while seen != (seen := self._observations()):
             self.network.run(QUIET_TIME)
-            acked = self.network.run(self._patience, until=self._all_is_acked)
+            acked = self.network.run(self._time_limit, until=self._all_is_acked)
             assert acked, "a datagram never arrives"
 
     def _all_is_acked(self):

@@ -103,7 +103,7 @@ def test_a_path_that_silently_shrinks_gets_pieces_and_then_smaller_datagrams(mtu
     scene.wait(lambda: scene.far.session.reader.offset > 200_000)
     assert scene.near.path.mtu.size > limit
     scene.network.set_faults(Faults(delay=50e-6, max_size=limit))
-    assert take(scene.finish(receive, patience=2)) == BULK * 4
+    assert take(scene.finish(receive, within=2)) == BULK * 4
     assert any(each.kind == datagrams.PIECE for each in scene.sent)
     send(scene.near, BULK * 4)
     scene.read(scene.far)

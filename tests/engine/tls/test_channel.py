@@ -37,7 +37,7 @@ def hear_of_reset(scene, connection):
 
 
 def assert_both_lost(scene, reason):
-    scene.wait(lambda: scene.near.ended and scene.far.ended, patience=1)
+    scene.wait(lambda: scene.near.ended and scene.far.ended, within=1)
     assert reason in f"{scene.near.cause} {scene.far.cause}"
     for end in scene.near, scene.far:
         assert isinstance(scene.finish(post(end)).error, PeerLostError)

@@ -20,7 +20,7 @@ NOISE = Random(0).randbytes(512 * KIB)
 PARTS = {Calls: 4, Events: 3, Messages: 3, Ranks: 0.7}
 PEER_TIMEOUT = 20.0  # seconds
 HARMLESS_OUTAGE = 2.5  # seconds of partitions in all, which no connection or grace may mind
-PATIENCE = 120.0  # virtual seconds in which a healed network must finish all work
+TIME_LIMIT = 120.0  # virtual seconds in which a healed network must finish all work
 TLS_EVERY = 32  # seeds
 
 _config = lru_cache(256)(aioucx.Config)
@@ -126,7 +126,7 @@ class Story:
 
     async def join(self, tasks):
         if tasks := [task for task in tasks if not task.done()]:
-            _, stuck = await asyncio.wait(tasks, timeout=PATIENCE)
+            _, stuck = await asyncio.wait(tasks, timeout=TIME_LIMIT)
             assert not stuck, f"never finished: {stuck}\n{self._describe_workers()}"
 
     async def read_patiently(self, iterator):

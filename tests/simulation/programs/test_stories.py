@@ -50,7 +50,7 @@ def test_a_seed_gives_one_history_in_another_process_on_the_plain_build(tmp_path
 
 
 def test_a_broken_promise_names_its_seed(monkeypatch):
-    monkeypatch.setattr("tests.simulation.programs.story.PATIENCE", 0)
+    monkeypatch.setattr("tests.simulation.programs.story.TIME_LIMIT", 0)
     with pytest.raises(AssertionError, match="never finished") as caught:
         Story(42).run()
     assert "seed=42" in caught.value.__notes__[0]
