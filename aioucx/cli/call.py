@@ -1,7 +1,6 @@
 """`aioucx call`: one remote call from the shell, with JSON for its arguments and its result."""
 
 import base64
-import dataclasses
 import json
 import math
 import ssl
@@ -14,6 +13,7 @@ from typer import Argument, Option
 from aioucx import rpc, units
 from aioucx.cli.errors import CommandError
 from aioucx.cli.options import load_config, parser
+from aioucx.config import changed
 
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # so that an argument may be a negative number
 
@@ -59,9 +59,7 @@ def call(
     labels = dict(map(parser(_parse_pair, "--metadata"), metadata or ()))
     limit = parser(_parse_timeout, "--timeout")(timeout or ("inf" if stream else "10s"))
     config = load_config()
-    config = dataclasses.replace(
-        config, connect_timeout=min(config.connect_timeout, _TIME_TO_EXPLAIN * limit)
-    )
+    config = changed(config, connect_timeout=min(config.connect_timeout, _TIME_TO_EXPLAIN * limit))
 
     async def run() -> None:
         tls = _tls_context(authority, certificate)

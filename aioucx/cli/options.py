@@ -22,7 +22,7 @@ def load_config(**overrides: object) -> Config:
     """The settings for a command: `overrides`, then `AIOUCX_…`, `UCX_…` and the defaults.
 
     An override of `None`, an option that was not given, is skipped. Each call warns of
-    mistyped variables, so call it once and derive the rest with `dataclasses.replace`.
+    mistyped variables, so call it once and derive the rest with `changed`.
     """
     for variable, nearest in mistyped_variables(os.environ).items():
         hint = f"; did you mean {nearest}?" if nearest else ""

@@ -132,7 +132,7 @@ class Admission:
                 answer = handshake.pack_challenge(client_id, pointer, body[:COOKIE_SIZE])
                 self._context.link.send(answer, address, source)
                 return
-            packed, origin = body[COOKIE_SIZE:], self._context.host.identify(address, source)
+            packed, origin = body[COOKIE_SIZE:], self._context.driver.identify(address, source)
             self._judge(ConnectionRequest(peer, packed, address, source, round_trip, origin))
             return
         else:

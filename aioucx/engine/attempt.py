@@ -173,7 +173,7 @@ class Attempt(Operation):
     def _confirm(self) -> None:
         """Go on only with a server that we may talk to, which is asked anew at each try."""
         context, previous = self._context, self._origin
-        origin = self._origin = context.host.identify(self.route.address, self.route.source)
+        origin = self._origin = context.driver.identify(self.route.address, self.route.source)
         if trust.allows(origin, self._credentials, context.config):
             self._send_step(datagrams.CONFIRM, self._cookie + self.local.pack())
         elif origin is Origin.NO_SOCKET and previous is not origin:

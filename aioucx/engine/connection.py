@@ -686,7 +686,7 @@ class Connection:
     def wake(self) -> None:
         dirty = self._context.dirty
         if not dirty:
-            self._context.host.request_transmit()
+            self._context.driver.request_transmit()
         dirty[self] = None
 
     def watch_closely(self) -> None:
@@ -700,7 +700,7 @@ class Connection:
             self.give_up(error)
 
     def handle_active_message(self) -> None:
-        self._context.post(partial(self._context.host.handle_active_message, self))
+        self._context.post(partial(self._context.driver.handle_active_message, self))
 
     def handle_shutdown(self) -> None:
         self.closing.end_sending(f"{self.name} is shutting down, and takes no new messages")

@@ -16,7 +16,7 @@ cdef class Context:
     cdef public Py_ssize_t first_psn
     cdef public double now
     cdef public dict connections
-    cdef readonly object name, config, tracer, link, host, random_bytes, keepalive_groups, dirty
+    cdef readonly object name, config, tracer, link, driver, random_bytes, keepalive_groups, dirty
     cdef readonly object domain, blocked, shared_port, tag
     cdef readonly Counters counters
     cdef readonly Timers timers

@@ -123,7 +123,7 @@ class Context:
         self.counters = Counters()  # the worker's own, and the sums of its connections'
         self.tracer = None if recorder is None else Tracer(self, link, recorder)
         self.link: Link = link if self.tracer is None else self.tracer
-        self.host = driver
+        self.driver = driver
         self.events: deque[Event] = deque()  # for the driver, when the guard is left
         self.answer_due = False  # a peer waits for something that the next transmit sends
         self.random_bytes = random_bytes
@@ -179,14 +179,14 @@ class Context:
         )
 
     def log(self, level: str, event: str, **fields: object) -> None:
-        self.events.append((partial(self.host.log, level, event, **fields), False))
+        self.events.append((partial(self.driver.log, level, event, **fields), False))
 
     def post(self, call: Callable[[], object]) -> None:
         """Call the driver once the command is over. If that call raises, the worker fails."""
         self.events.append((call, True))
 
     def call_aside(self, call: Callable[[], None], command: Callable[[], None]) -> None:
-        self.events.append((partial(self.host.call_aside, call, command), False))
+        self.events.append((partial(self.driver.call_aside, call, command), False))
 
     def retire(self, connection: "Connection", peer_is_gone: bool) -> None:
         """Forget a connection that has ended, all but its counts."""

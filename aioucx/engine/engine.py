@@ -238,7 +238,7 @@ class Engine:
         if self._bundler.open:
             self._bundler.finish()
         if dirty:
-            context.host.request_transmit()
+            context.driver.request_transmit()
 
     def handle_timers(self, now: float) -> None:
         self._context.now = now
@@ -414,4 +414,4 @@ class Engine:
         self._connections.clear()
         self.lifecycle.closing = True
         self._context.dirty.clear()
-        self._context.host.handle_failure(error)
+        self._context.driver.handle_failure(error)

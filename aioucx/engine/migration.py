@@ -63,7 +63,7 @@ class Migration:
             return
         timeout = self._connection.path.rtt.probe_timeout
         if echo == self._number(address):
-            if self._allows(address, self._context.host.identify(address, source)):
+            if self._allows(address, self._context.driver.identify(address, source)):
                 self._candidate, self._answered_at = (address, source, generation), now
                 self._ask_old(now)
         elif address != self._challenged or now >= self._challenged_at + timeout:
@@ -113,7 +113,7 @@ class Migration:
         connection, old_name = self._connection, self._connection.name
         if (address, connection.peer.connection_id) in self._context.by_peer:
             return  # no honest peer uses an id twice
-        origin = self._context.host.identify(address, source)  # the port may have changed hands
+        origin = self._context.driver.identify(address, source)  # the port may have changed hands
         if not self._allows(address, origin):
             return
         connection.is_ours &= origin is trust.Origin.OURS

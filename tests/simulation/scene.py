@@ -76,7 +76,7 @@ class Scene:
 
 
 def send(connection, *parts, tag=0, sync=False):
-    now = connection._context.host.network.now
+    now = connection._context.driver.network.now
     return command(connection.send, TAG_CHANNEL, tag, list(parts), sync, True, now)
 
 
@@ -87,7 +87,7 @@ def post(connection, tag=None, buffer=None):
 
 def command(method, *arguments):
     """Give a connection or an engine a command, through its node's guard."""
-    return method.__self__._context.host.run(method, *arguments)
+    return method.__self__._context.driver.run(method, *arguments)
 
 
 def take(receive):

@@ -11,6 +11,7 @@ from typing import Any
 
 import aioucx
 from aioucx.cli.children import Pipe, child_processes
+from aioucx.config import changed
 
 LOOPBACK = "127.0.0.1"
 _WARMUP_PINGS = 3  # the endpoint's credit has to grow to the size first
@@ -20,7 +21,7 @@ _SAMPLE_SECONDS = 0.01
 
 def forced_configs(config: aioucx.Config) -> list[aioucx.Config]:
     """The settings that force eager, and those that force rendezvous."""
-    return [dataclasses.replace(config, rndv_thresh=threshold) for threshold in ("inf", 0)]
+    return [changed(config, rndv_thresh=threshold) for threshold in ("inf", 0)]
 
 
 def eager_sizes(forced_eager: aioucx.Endpoint) -> list[int]:

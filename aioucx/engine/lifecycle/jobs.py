@@ -50,7 +50,7 @@ class Jobs:
 
     def start_handler(self, connection: Connection, handler: Any) -> None:
         self.running[job := Job(connection, handler)] = None
-        self._context.post(partial(self._context.host.start_handler, job))
+        self._context.post(partial(self._context.driver.start_handler, job))
 
     def add(self, job: Job) -> None:
         """The driver has started to handle a connection's active messages."""
@@ -67,7 +67,7 @@ class Jobs:
 
     def cancel(self, jobs: Collection[Job]) -> None:
         for job in jobs:
-            self._context.post(partial(self._context.host.cancel_job, job))
+            self._context.post(partial(self._context.driver.cancel_job, job))
 
     def end(self, job: Job, fault: str) -> None:
         """A handler's end closes its connection, which is clean only if it has finished."""

@@ -98,7 +98,7 @@ class Lifecycle:
 
     def handle_opened(self, connection: Connection, accepted: bool) -> None:
         context, listener = self._context, self.listener
-        context.post(partial(context.host.handle_opened, connection))
+        context.post(partial(context.driver.handle_opened, connection))
         connection.log("info", "accepted" if accepted else "connected")
         self._long_waits.watch(context.now)
         if accepted and listener is not None:
@@ -108,7 +108,7 @@ class Lifecycle:
 
     def handle_closed(self, connection: Connection) -> None:
         if connection.is_known:
-            self._context.post(partial(self._context.host.handle_closed, connection))
+            self._context.post(partial(self._context.driver.handle_closed, connection))
             if connection.loss is None and isinstance(connection.cause, PeerLostError):
                 connection.log("warning", "peer lost", cause=str(connection.cause))
             elif connection.loss is None:  # a loss is the driver's to report
@@ -123,7 +123,7 @@ class Lifecycle:
         """The worker's receives have taken the last message that will come through it."""
         if connection.listener is not None:
             connection.listener.departed.pop(connection, None)
-        self._context.post(partial(self._context.host.handle_read_out, connection))
+        self._context.post(partial(self._context.driver.handle_read_out, connection))
 
     def handle_peer_reset(self, connection: Connection, discarded: int) -> None:
         """Only an endpoint's own calls raise for that, and a sink makes none."""
@@ -142,7 +142,7 @@ class Lifecycle:
         if self.closing:
             while context.domain.mappings:
                 context.domain.mappings.popitem()[1].end()
-            context.post(context.host.stop)
+            context.post(context.driver.stop)
         elif self._is_private and self.listener is None:
             self._refuse_more()
 
