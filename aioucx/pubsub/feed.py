@@ -7,7 +7,7 @@ import aioucx
 from aioucx.pubsub import wire
 from aioucx.pubsub.backlog import Backlog
 from aioucx.pubsub.monitoring import SubscriberStats
-from aioucx.services.messages import NUMBER_BITS, encode, peer_name
+from aioucx.services.messages import NUMBER_BITS, encode, peer_name, send_quietly
 from aioucx.services.tasks import Tasks
 
 
@@ -15,15 +15,14 @@ class Feed:
     """A backlog, which `run` sends in batches.
 
     Attributes:
-        offered: How many events it has been given, which is the number of the next.
         taken: The number after the last event that the subscriber's program has taken.
     """
 
-    def __init__(self, endpoint: aioucx.Endpoint, backlog: int, max_size: int) -> None:
+    def __init__(self, endpoint: aioucx.Endpoint, backlog: Backlog, max_size: int) -> None:
         self._budget = endpoint.worker.config.recv_budget
         self.prefixes: tuple[str, ...] = ()
-        self.backlog = Backlog(backlog, self._budget)
-        self.offered = self.taken = 0
+        self.backlog = backlog
+        self.taken = 0
         self._endpoint = endpoint
         self._batch_size = min(wire.BATCH_SIZE, max_size)  # an event's cost covers its framing
         self._loop = asyncio.get_running_loop()
@@ -39,15 +38,11 @@ class Feed:
         return SubscriberStats(
             peer=peer_name(self._endpoint),
             prefixes=self.prefixes,
-            lag=max(self.offered - self.taken, 0),
+            lag=max(backlog.next_number - self.taken, 0),
             queued=len(backlog),
             queued_bytes=backlog.size + backlog.spared_size,
             dropped=backlog.lost,
         )
-
-    def offer(self, event: bytes, retained_topic: str | None, earlier: bool = False) -> None:
-        self.backlog.append(self.offered, event, len(event), retained_topic, earlier)
-        self.offered += 1
 
     def send_now(self) -> None:
         """Give the transport what it may have, without waiting for an iteration of the loop."""
@@ -93,21 +88,20 @@ class Feed:
     def _confirm(self) -> None:
         self._unconfirmed, self._confirmed_at = 0, self._loop.time()
 
-    async def _send(self, data: bytes, tag: int) -> None:
+    async def _send(self, data: wire.Packed, tag: int) -> None:
         self._sending += len(data)
         try:
-            with contextlib.suppress(ConnectionError):
-                await self._endpoint.send(data, tag)
+            await send_quietly(self._endpoint, data, tag)
         finally:
             self._sending -= len(data)
 
-    def _take_message(self) -> tuple[bytes, int]:
+    def _take_message(self) -> tuple[wire.Packed, int]:
         """The oldest event with as many as can follow it in one message, and that one's tag."""
         most = self.backlog.max_count - self._unconfirmed
-        first, batch, earlier = self.backlog.pop_run(most, self._batch_size)
+        first, batch, extra = self.backlog.pop_batch(most, self._batch_size)
         tag = wire.EVENT | first & NUMBER_BITS
-        if earlier:
-            tag |= wire.EARLIER_BIT
+        if extra:
+            tag |= wire.EXTRA_BIT
         else:
             self._unconfirmed += len(batch)
         return (batch[0], tag) if len(batch) == 1 else (encode(batch), tag | wire.BATCH_BIT)

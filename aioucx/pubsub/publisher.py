@@ -1,5 +1,7 @@
 """The publisher: routes each event to its subscribers' feeds, and keeps the retained ones."""
 
+import asyncio
+import contextlib
 import logging
 import threading
 from ssl import SSLContext
@@ -7,11 +9,12 @@ from typing import Any
 
 import aioucx
 from aioucx.pubsub import wire
-from aioucx.pubsub.backlog import EVENT_COST
+from aioucx.pubsub.backlog import EVENT_COST, Backlog
 from aioucx.pubsub.feed import Feed
 from aioucx.pubsub.monitoring import Snapshot, Stats
 from aioucx.pubsub.routes import Routes
 from aioucx.services import arguments
+from aioucx.services.dialing import SHORT_GRACE
 from aioucx.services.messages import KIND_BITS, NUMBER_BITS, ProtocolError, decode, unexpected
 from aioucx.services.server import MAX_GREETING, Service
 from aioucx.services.tasks import spawn
@@ -79,15 +82,17 @@ class Publisher(Service):
             raise aioucx.EndpointClosedError(f"the publisher on port {self.port} is shut down")
         wire.check_topic(topic)
         event = wire.pack_event(topic, value, retain)
+        feeds = self._routes.find(topic)
         if retain:
             self._retain(topic, event)
+            for feed in feeds:
+                feed.backlog.forget(topic)
         self._published += 1
-        retained_topic = topic if retain else None
-        for feed in self._routes.find(topic):
-            feed.offer(event, retained_topic)
-            self._due[feed] = None
+        for feed in feeds:
+            feed.backlog.append(event)
             if self._sends_at_once:
                 feed.send_now()
+        self._due |= feeds
         if not self._gathered:
             self._loop.call_soon(self._wake_feeds, 0, self._loop.time() + _LINGER)
         self._gathered += 1
@@ -135,6 +140,11 @@ class Publisher(Service):
         self._retained.pop(topic, None)
         self._retained[topic], self._retained_size = event, size
 
+    def _retained_topic(self, event: wire.Packed) -> str | None:
+        """The event's topic, unless it was never retained, or is no longer."""
+        topic = wire.retained_topic(event)
+        return topic if topic is not None and self._retained.get(topic) is event else None
+
     def _wake_feeds(self, seen: int, deadline: float) -> None:
         if seen < self._gathered < self._backlog // 4 and self._loop.time() < deadline:
             self._loop.call_soon(self._wake_feeds, self._gathered, deadline)
@@ -150,7 +160,7 @@ class Publisher(Service):
                 prefixes = _checked_prefixes(prefixes)
             case _:
                 raise ProtocolError("the subscription is not prefixes and a size")
-        feed = Feed(endpoint, self._backlog, max_size)
+        feed = Feed(endpoint, Backlog(self._backlog, self._budget, self._retained_topic), max_size)
         self._feeds[feed] = None
         self._subscribe(feed, prefixes)
         watcher = spawn(self._watch(endpoint, feed))
@@ -159,6 +169,12 @@ class Publisher(Service):
             await feed.run()
             if watcher.done() and (violation := watcher.result()):
                 raise violation
+        except asyncio.CancelledError:  # The program ends, and what it has published is still due.
+            feed.finish()
+            with contextlib.suppress(ConnectionError, TimeoutError):
+                async with asyncio.timeout(SHORT_GRACE):
+                    await feed.run()
+            raise
         finally:
             watcher.cancel()
             self._subscribe(feed, ())
@@ -178,14 +194,11 @@ class Publisher(Service):
                     await endpoint.send(b"", wire.CHANGED | number)
                 else:
                     raise unexpected(message.tag, wire.NAME)
-        except ConnectionError:
-            return None
-        except (ProtocolError, aioucx.Error) as error:
-            return ProtocolError(str(error))
-        finally:
+        except (ProtocolError, ConnectionError, aioucx.Error) as error:
             self._subscribe(feed, ())
             feed.backlog.clear()
             feed.finish()
+            return None if isinstance(error, ConnectionError) else ProtocolError(str(error))
 
     def _subscribe(self, feed: Feed, prefixes: tuple[str, ...]) -> None:
         """Set a feed's prefixes, and give it the retained events that it newly wants."""
@@ -197,9 +210,12 @@ class Publisher(Service):
         for prefix in added:
             self._routes.add(prefix, feed)
         if added:
-            for topic, event in self._retained.items():
-                if topic.startswith(added) and not topic.startswith(feed.prefixes):
-                    feed.offer(event, topic, earlier=True)
+            events = [
+                event
+                for topic, event in self._retained.items()
+                if topic.startswith(added) and not topic.startswith(feed.prefixes)
+            ]
+            feed.backlog.extend(feed.backlog.next_number, events, extra=True)
         feed.prefixes = tuple(new)
         feed.wake()
 

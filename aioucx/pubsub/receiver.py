@@ -10,12 +10,20 @@ from aioucx.pubsub import wire
 from aioucx.pubsub.backlog import Backlog
 from aioucx.services import dialing
 from aioucx.services.dialing import LONGEST_PAUSE, RETRY_PAUSE, SUSPECT_AFTER, Dialer
-from aioucx.services.messages import KIND_BITS, NUMBER_BITS, ProtocolError, decode, unexpected
+from aioucx.services.messages import (
+    KIND_BITS,
+    NUMBER_BITS,
+    ProtocolError,
+    decode,
+    encode,
+    send_quietly,
+    unexpected,
+)
 from aioucx.services.tasks import Tasks, spawn
 
 RECONNECTED = 1 << 64  # the step in the events' numbers from one connection to the next
 
-_EVENT_BITS = KIND_BITS & ~(wire.BATCH_BIT | wire.EARLIER_BIT)
+_EVENT_BITS = KIND_BITS & ~(wire.BATCH_BIT | wire.EXTRA_BIT)
 _SILENCE_CHECK = 0.5  # seconds between looks at whether the publisher has fallen silent
 
 _log = logging.getLogger("aioucx.pubsub")
@@ -38,7 +46,7 @@ class Receiver:
     def __init__(self, dialer: Dialer, prefixes: tuple[str, ...]) -> None:
         self.dialer = dialer
         self.prefixes = prefixes
-        self.backlog = Backlog(1, dialer.config.recv_budget)
+        self.backlog = Backlog(1, dialer.config.recv_budget, wire.retained_topic)
         self.changed = asyncio.Event()
         self.readers = self.messages_read = 0
         self.read_at = -math.inf
@@ -99,13 +107,10 @@ class Receiver:
         return endpoint
 
     def _send_change(self) -> None:
-        async def send(endpoint: aioucx.Endpoint, prefixes: tuple[str, ...], number: int) -> None:
-            with contextlib.suppress(ConnectionError):  # and the next greeting has it
-                await endpoint.send_obj(prefixes, wire.CHANGE | number)
-
         if self._endpoint is not None and self._sent < self._changes:
             self._sent = self._changes
-            self._chores.start(send(self._endpoint, self.prefixes, self._changes))
+            change = encode(self.prefixes)  # If it is lost, the next greeting has it.
+            self._chores.start(send_quietly(self._endpoint, change, wire.CHANGE | self._changes))
 
     async def _follow(self, endpoint: aioucx.Endpoint) -> None:
         try:
@@ -139,47 +144,31 @@ class Receiver:
             await dialing.leave(endpoint)
 
     async def _read(self, endpoint: aioucx.Endpoint) -> None:
-        next_number = 0
         while True:
             # Retained events may not be lost, so the rest of them wait at the publisher.
             while self.backlog.spares_too_much and self._confirmed == self._changes:
                 self._may_read.clear()
                 await self._may_read.wait()
-            data: bytearray | Exception
+            data: wire.Packed
             try:
                 message = await endpoint.recv()
                 tag, data = message.tag, message.data
             except aioucx.TruncatedError as error:
-                tag, data = error.tag, error
+                tag, data = error.tag, wire.unreadable(error)
             self.messages_read, self.read_at = self.messages_read + 1, self.loop.time()
             number = tag & NUMBER_BITS
             if tag & KIND_BITS == wire.CHANGED:
                 self._confirm(min(number, self._changes))
             elif tag & _EVENT_BITS != wire.EVENT:
                 raise unexpected(tag, "events")
-            elif number < next_number:
+            elif self._base + number < self.backlog.next_number:
                 raise ProtocolError("the numbers of its events went back")
             else:
-                next_number = number + self._add_events(tag, data)
+                events = _unbatched(data) if tag & wire.BATCH_BIT and data else [data]
+                self.backlog.extend(self._base + number, events, extra=bool(tag & wire.EXTRA_BIT))
+                self.changed.set()
             if self.readers:  # The program may take these before more push them out.
                 await asyncio.sleep(0)
-
-    def _add_events(self, tag: int, data: bytearray | Exception) -> int:
-        first, earlier = self._base + (tag & NUMBER_BITS), bool(tag & wire.EARLIER_BIT)
-        events = _unbatched(data) if tag & wire.BATCH_BIT and type(data) is bytearray else [data]
-        plain = [each for each in events if type(each) is bytes and each[-1:] != wire.RETAINED]
-        if len(plain) == len(events):
-            self.backlog.extend(first, plain)
-        else:
-            for number, event in enumerate(events, first):
-                if isinstance(event, bytes | bytearray):
-                    topic = wire.retained_topic(event)
-                    self.backlog.append(number, event, len(event), topic, earlier)
-                else:
-                    error = event if isinstance(event, Exception) else _not_bytes()
-                    self.backlog.append(number, error.with_traceback(None), 0, None, False)
-        self.changed.set()
-        return len(events)
 
     def _confirm(self, number: int) -> None:
         self._confirmed = max(self._confirmed, number)
@@ -213,15 +202,15 @@ class Receiver:
                 pause, warned = min(2 * pause, LONGEST_PAUSE), True
 
 
-def _unbatched(data: bytearray) -> list[object]:
+def _unbatched(data: wire.Packed) -> list[wire.Packed]:
     try:
         events = decode(data, "a message of events")
     except aioucx.DecodeError as error:
         raise ProtocolError(str(error)) from None
     if type(events) is not list:
         raise ProtocolError("a message of events is not a list")
-    return events
+    return [each if type(each) is bytes else _not_bytes() for each in events]
 
 
-def _not_bytes() -> aioucx.DecodeError:
-    return aioucx.DecodeError("an event is not bytes")
+def _not_bytes() -> wire.Unreadable:
+    return wire.unreadable(aioucx.DecodeError("an event is not bytes"))

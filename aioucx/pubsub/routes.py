@@ -13,7 +13,7 @@ class Routes(Generic[Subscriber]):
         self._by_prefix: dict[str, dict[Subscriber, None]] = {}
         self._length_counts = Counter[int]()
         self._lengths: list[int] = []  # of the prefixes, the longest first
-        self._answers: dict[str, list[Subscriber]] = {}
+        self._answers: dict[str, dict[Subscriber, None]] = {}
 
     def add(self, prefix: str, subscriber: Subscriber) -> None:
         if prefix not in self._by_prefix:
@@ -30,19 +30,19 @@ class Routes(Generic[Subscriber]):
                 del self._by_prefix[prefix]
                 self._count(len(prefix), -1)
 
-    def find(self, topic: str) -> list[Subscriber]:
+    def find(self, topic: str) -> dict[Subscriber, None]:
         """Each subscriber to any prefix of the topic, once."""
         for length in self._lengths:
             if (prefix := topic[:length]) in self._by_prefix:
                 return self._answers.get(prefix) or self._gather(prefix)
-        return []
+        return {}
 
-    def _gather(self, prefix: str) -> list[Subscriber]:
+    def _gather(self, prefix: str) -> dict[Subscriber, None]:
         found: dict[Subscriber, None] = {}
         for length in self._lengths:
             found |= self._by_prefix.get(prefix[:length], {})
-        answer = self._answers[prefix] = [*found]
-        return answer
+        self._answers[prefix] = found
+        return found
 
     def _count(self, length: int, change: int) -> None:
         self._length_counts[length] += change

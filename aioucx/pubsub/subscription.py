@@ -93,11 +93,9 @@ class Subscription:
                 await self._wait_for_events()
             if backlog.spared_size:
                 receiver.resume()
-            number, event, _, _, _ = backlog.pop()
+            number, event = backlog.pop()
             if self._report is None:
                 self._report_soon()
-            if isinstance(event, Exception):
-                raise event
             topic, data = wire.unpack_event(event)
             if not self._has_narrowed or topic.startswith(receiver.prefixes):
                 break

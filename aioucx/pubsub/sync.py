@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from ssl import SSLContext
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import aioucx
 from aioucx.pubsub import publisher, subscription
@@ -12,7 +12,8 @@ from aioucx.pubsub.monitoring import Snapshot, Stats
 from aioucx.pubsub.subscription import Event
 from aioucx.services import arguments
 from aioucx.services.blocking import BlockingReader, LoopThread
-from aioucx.services.server import GRACE, SHORT_GRACE
+from aioucx.services.dialing import SHORT_GRACE
+from aioucx.services.server import GRACE
 
 __all__ = ["Publisher", "Subscription", "serve", "subscribe"]
 
@@ -30,7 +31,9 @@ def serve(
 ) -> "Publisher":
     """As `pubsub.serve`."""
     return Publisher(
-        publisher.serve(host, port, backlog=backlog, config=config, ssl=ssl, reuse_port=reuse_port)
+        lambda: publisher.serve(
+            host, port, backlog=backlog, config=config, ssl=ssl, reuse_port=reuse_port
+        )
     )
 
 
@@ -44,7 +47,7 @@ def subscribe(
 ) -> "Subscription":
     """As `pubsub.subscribe`."""
     return Subscription(
-        subscription.subscribe(
+        lambda: subscription.subscribe(
             host, port, *prefixes, config=config, ssl=ssl, server_hostname=server_hostname
         )
     )
@@ -56,7 +59,7 @@ class Publisher:
     Leaving `with`, dropping it or the program's exit shuts it down, which sends what is queued.
     """
 
-    def __init__(self, start: Coroutine[Any, Any, publisher.Publisher]) -> None:
+    def __init__(self, start: Callable[[], Awaitable[publisher.Publisher]]) -> None:
         self._thread = LoopThread(self, "publisher")
         self._publisher = self._thread.enter(start)
 
@@ -108,7 +111,7 @@ class Publisher:
 class Subscription(Iterator[Event]):
     """As `pubsub.Subscription`, but an iterator. Ctrl-C during a read loses no event."""
 
-    def __init__(self, start: Coroutine[Any, Any, subscription.Subscription]) -> None:
+    def __init__(self, start: Callable[[], Awaitable[subscription.Subscription]]) -> None:
         self._thread = LoopThread(self, "subscription")
         self._events = self._thread.enter(start)
         self._reader = BlockingReader(self._thread, self._events)

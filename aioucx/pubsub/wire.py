@@ -22,7 +22,7 @@ SUBSCRIBED = kind_tag("P", VERSION, 3)  # the backlog
 CHANGED = kind_tag("P", VERSION, 4)  # answers the CHANGE with the same number
 EVENT = kind_tag("P", VERSION, 8)  # one event, with its number in the tag; and these bits:
 BATCH_BIT = 1 << 48  # it is a list of events, and the number is the first one's
-EARLIER_BIT = 2 << 48  # they were retained before the subscriber asked for them
+EXTRA_BIT = 2 << 48  # they are retained ones, which come on top of the backlog
 
 MAX_TOPIC = 1024  # characters, in a prefix too
 MAX_PREFIXES = 1024
@@ -31,7 +31,20 @@ BATCH_SIZE = 64 * 1024  # of events' costs; a larger event travels alone, and is
 # An event is its value, its topic and this. So a value that a subscriber cannot read costs it no
 # other event, and a large one is decoded where it arrived, with its arrays aligned.
 _TRAILER = struct.Struct("<H?")  # the topic's size, and whether the event is retained
-RETAINED = b"\1"
+
+Packed = bytes | bytearray
+
+
+class Unreadable(bytes):
+    """Takes the place of an event at a subscriber, and has the error to raise in its turn."""
+
+    error: Exception
+
+
+def unreadable(error: Exception) -> Unreadable:
+    event = Unreadable()
+    event.error = error.with_traceback(None)
+    return event
 
 
 def pack_event(topic: str, value: object, retain: bool) -> bytes:
@@ -39,7 +52,7 @@ def pack_event(topic: str, value: object, retain: bool) -> bytes:
     return b"".join([*objects.encode(value), name, _TRAILER.pack(len(name), retain)])
 
 
-def unpack_event(event: bytes | bytearray) -> tuple[str, bytes | bytearray]:
+def unpack_event(event: Packed) -> tuple[str, Packed]:
     """Its topic and its encoded value. A `bytearray` is cut down to that value, and not copied."""
     try:
         start = len(event) - 3 - (event[-3] | event[-2] << 8)
@@ -51,12 +64,14 @@ def unpack_event(event: bytes | bytearray) -> tuple[str, bytes | bytearray]:
             return topic, event
     except (IndexError, UnicodeError):
         pass
+    if isinstance(event, Unreadable):
+        raise event.error
     raise aioucx.DecodeError("an event is not a topic and a value")
 
 
-def retained_topic(event: bytes | bytearray) -> str | None:
+def retained_topic(event: Packed) -> str | None:
     """The event's topic, if it is retained."""
-    if not event.endswith(RETAINED):
+    if not event.endswith(b"\1"):
         return None
     return event[-3 - int.from_bytes(event[-3:-1], "little") : -3].decode(errors="replace")
 

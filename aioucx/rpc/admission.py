@@ -185,17 +185,18 @@ class Gate:
         self.messages_read = 0
         self.line: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
         self._loop = asyncio.get_running_loop()
-        self._open_until: float | None = -math.inf  # `None` until a call passes after a catch-up
+        self._open_until = -math.inf
+        self._caught_up = False  # and no call has passed since
         self._keeper = Tasks()
         self._kept = False
 
     def note_arrival(self, now: float) -> None:
         """While calls keep arriving without a gap, the socket is being read."""
-        if (until := self._open_until) is not None and now <= until:
+        if now <= self._open_until:
             self._open_until = now + STALE_TIME
 
     def is_open(self) -> bool:
-        return not self.line and self._is_fresh()
+        return not self.line and self._loop.time() <= self._open_until
 
     async def wait(self) -> None:
         place = object()
@@ -212,8 +213,8 @@ class Gate:
             del self.line[place]
 
     def _is_fresh(self) -> bool:
-        if self._open_until is None:  # So calls start even on a loop with long iterations.
-            self._open_until = self._loop.time() + STALE_TIME
+        if self._caught_up:  # So calls start even on a loop with long iterations.
+            self._caught_up, self._open_until = False, self._loop.time() + STALE_TIME
         return self._loop.time() <= self._open_until
 
     async def _keep(self) -> None:
@@ -221,10 +222,10 @@ class Gate:
             while self.line:
                 if not self._is_fresh():
                     await catch_up(lambda: self.messages_read, STALE_TIME)
-                    self._open_until = None if self.line else -math.inf
+                    self._caught_up = True
                 for turn in itertools.islice(self.line.values(), _BATCH):
                     if not turn.done():
                         turn.set_result(None)
                 await asyncio.sleep(0)
         finally:
-            self._kept = False
+            self._kept = self._caught_up = False

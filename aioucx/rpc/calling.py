@@ -1,12 +1,12 @@
-"""What is behind a client: takes each call through its time limit and its middleware."""
+"""What is behind a client: takes each call through its middleware and its time limit."""
 
 import asyncio
 import math
+from collections.abc import Coroutine
 from typing import Any
 
-from aioucx.rpc import wire
 from aioucx.rpc.calls import Call, Middleware, checked_metadata, served, through
-from aioucx.rpc.errors import ErrorTypes, value_of
+from aioucx.rpc.errors import ErrorTypes
 from aioucx.rpc.exchange import Listen, exchange
 from aioucx.rpc.monitoring import Monitor
 from aioucx.rpc.pool import Pool
@@ -33,19 +33,17 @@ class Caller:
         """
         if request.error is not None:
             raise request.error
-        call, timeout = Call(request.name, asyncio.get_running_loop()), request.options.timeout
+        call = Call(request.name, asyncio.get_running_loop())
+        call._deadline = call._began + request.options.timeout
         if (outer := served.get()) and outer._state and (left := outer.time_left) is not None:
-            timeout = min(timeout, left)
-        call._deadline = call._began + timeout
+            call._deadline = min(call._deadline, call._began + left)
         call.metadata = request.options.metadata  # which only middleware could change
         self.monitor.running[call] = None
         try:
             if self._middleware:
                 result = await self._run_with_middleware(call, request, listen)
-            elif timeout < math.inf or listen or request.uploads:
-                result = await self._run_in_time(call, request, listen)
             else:
-                result = value_of(await exchange(self.pool, call, request, None), self.errors)
+                result = await self._attempt(call, request, listen)
         except BaseException as error:
             self.monitor.end(call, request.name, error)
             raise
@@ -62,7 +60,7 @@ class Caller:
                 raise RuntimeError("a call cannot proceed again once items of it have travelled")
             if call.metadata != {}:
                 call.metadata = checked_metadata(call.metadata)
-            return await self._run_in_time(call, request, listen)
+            return await self._attempt(call, request, listen)
 
         call.metadata = checked_metadata(call.metadata) if call.metadata else {}
         if (time_left := call.time_left) is None:
@@ -70,24 +68,28 @@ class Caller:
         async with asyncio.timeout(time_left + _TIME_TO_UNWIND):
             return await through(self._middleware, call, proceed)
 
-    async def _run_in_time(self, call: Call, request: Request, listen: Listen | None) -> Any:
-        if (time_left := call.time_left) == 0:
+    def _attempt(
+        self, call: Call, request: Request, listen: Listen | None
+    ) -> Coroutine[Any, Any, Any]:
+        """The exchange, inside only the layers that this call needs."""
+        has_limit = call._deadline < math.inf
+        if has_limit and not call.time_left:
             raise _timed_out(call)
         uploads = UploadSenders(request) if request.uploads else None
-        replying = exchange(self.pool, call, request, listen, uploads)
+        work = exchange(self.pool, call, request, self.errors, listen, uploads)
         if uploads is not None:
-            replying = uploads.run_beside(replying)
-        if time_left is None:
-            reply = await replying
-        else:
-            try:
-                async with asyncio.timeout(time_left) as limit:
-                    reply = await replying
-            except TimeoutError:
-                if limit.expired():  # and not an upload's own
-                    raise _timed_out(call) from None
-                raise
-        return None if listen and reply == wire.END else value_of(reply, self.errors)
+            work = uploads.run_beside(work)
+        return _in_time(call, work) if has_limit else work
+
+
+async def _in_time(call: Call, work: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        async with asyncio.timeout_at(call._deadline) as limit:
+            return await work
+    except TimeoutError:
+        if limit.expired():  # and not an upload's own, or the server's
+            raise _timed_out(call) from None
+        raise
 
 
 def _timed_out(call: Call) -> TimeoutError:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import aioucx
 from aioucx.rpc import wire
 from aioucx.services import dialing
-from aioucx.services.messages import MAX_ANSWER
+from aioucx.services.messages import MAX_ANSWER, send_quietly
 from aioucx.services.tasks import Tasks, spawn
 
 # A call that is sent to a server that has died must fail, as nobody knows whether it ran. So after
@@ -81,14 +81,9 @@ class Connection:
 
     def post(self, data: bytes, tag: int) -> None:
         """Send a small message, now if that can be. The call's own receive reports any loss."""
-
-        async def send() -> None:
-            with contextlib.suppress(ConnectionError):
-                await self.endpoint.send(data, tag)
-
         with contextlib.suppress(ConnectionError):
             if not self.endpoint.try_send(data, tag):
-                self._chores.start(send())
+                self._chores.start(send_quietly(self.endpoint, data, tag))
 
     def explain(self, error: ConnectionError) -> ConnectionError:
         """What a call raises for an error of the connection."""

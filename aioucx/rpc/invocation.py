@@ -14,10 +14,11 @@ import aioucx
 from aioucx.rpc import errors, wire
 from aioucx.rpc.admission import FREE_SIZE
 from aioucx.rpc.calls import CLOCK_STEP, Call, served, through
+from aioucx.rpc.large_request import LargeRequest
 from aioucx.rpc.monitoring import OTHER
 from aioucx.rpc.uploads import Upload
-from aioucx.rpc.windows import WINDOW, Part, SendWindow
-from aioucx.services.messages import decode, encode, peer_name
+from aioucx.rpc.windows import WINDOW, SendWindow
+from aioucx.services.messages import decode, encode, peer_name, send_quietly
 from aioucx.services.tasks import spawn
 
 if TYPE_CHECKING:
@@ -34,26 +35,30 @@ class Invocation:
         window: For a stream's items.
     """
 
-    def __init__(self, session: "Session", kind: int, number: int, message: Part) -> None:
+    def __init__(
+        self, session: "Session", kind: int, number: int, message: bytearray | Exception
+    ) -> None:
         self._session = session
         self._shared = shared = session.shared
-        self._kind = kind
+        self._is_stream = kind in wire.STREAMS
         self._number = number
         self._call = call = Call("", shared.loop, session.endpoint)
-        self._request: Part | None = message
+        self._request: bytearray | Exception | None = message
         self.window: SendWindow | None = None
-        self._header: wire.Header | None = None
+        self._header = wire.EMPTY_HEADER
+        self._large: LargeRequest | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._arrival: asyncio.Future[Part] | None = None  # of a request that comes as a part
         self._uploads: tuple[Upload, ...] = ()
-        self._size = 0  # of a request that needs room
         self._own_error: BaseException | None = None  # the server's, as opposed to the program's
         self._wanted = True
-        self._has_room = self._started = self._expired = self._blames_caller = False
+        self._started = self._expired = self._blames_caller = False
         if type(message) is bytearray:
             try:
-                self._accept(message)
-            except aioucx.DecodeError as error:
+                if kind & wire.HEADER_BIT:
+                    self._take_header(message)
+                if self._header.size or len(message) > FREE_SIZE:
+                    self._find_room(message, kind)
+            except (aioucx.DecodeError, aioucx.TruncatedError) as error:
                 self._request = error
         shared.monitor.running[call] = None
         shared.gate.note_arrival(call._began)
@@ -68,74 +73,35 @@ class Invocation:
 
     # The request.
 
-    def _accept(self, request: bytearray) -> None:
-        """Keep the request or wait for it, if there is room. If not, the client keeps it."""
-        header = self._header = wire.take_header(request)
-        size = len(request)
-        if header is not None:
-            self._call.metadata = header.metadata
-            if header.time_left is not None:
-                self._call._deadline = self._call._began + header.time_left
-            size = header.size or size
-        if size > FREE_SIZE:
-            limit = self._shared.max_message_size
-            if size > limit:
-                peer = peer_name(self._call.endpoint)
-                self._request = aioucx.TruncatedError(peer, size, limit, self._kind | self._number)
-                return
-            self._size, self._has_room = size, self._session.account.try_reserve(size)
-            if not self._has_room:
-                self._request = None
-                return
-        if header is not None and header.size:
-            self._expect_request()
+    def _take_header(self, message: bytearray) -> None:
+        call, self._header = self._call, wire.take_header(message)
+        call.metadata = self._header.metadata
+        if self._header.time_left is not None:
+            call._deadline = call._began + self._header.time_left
 
-    def _expect_request(self) -> None:
-        self._request, self._arrival = None, self._call._loop.create_future()
-        self._session.sinks[self._number] = self._put_request
-
-    def _put_request(self, size: int, request: Part) -> None:
-        del self._session.sinks[self._number]
-        if size > max(self._size, FREE_SIZE):
-            _discard(request)
-            request = aioucx.DecodeError("the call is not of the size that it announced")
-        self._request = request
-        if self._arrival is not None and not self._arrival.done():
-            self._arrival.set_result(request)
-
-    async def _fetch_request(self) -> None:
-        if self._arrival is None:
-            self._call._state = "waiting for room in recv_budget"
-            await self._session.account.reserve(self._size)
-            self._has_room = True
-            self._expect_request()
-            await self._call.endpoint.send(wire.RESEND, wire.REPLY | self._number)
-        assert self._arrival is not None
-        self._call._state = "receiving its arguments"
-        request = await self._arrival
-        self._request = await request if isinstance(request, asyncio.Task) else request
-        self._arrival = None
+    def _find_room(self, message: bytearray, kind: int) -> None:
+        size, limit = self._header.size or len(message), self._shared.max_message_size
+        if size > limit:
+            peer = peer_name(self._call.endpoint)
+            raise aioucx.TruncatedError(peer, size, limit, kind | self._number)
+        data, self._request = None if self._header.size else message, None
+        self._large = LargeRequest(self._session, self._number, size, data)
 
     async def _wait_for_turn(self) -> None:
         account, gate = self._session.account, self._shared.gate
         while True:
             if account.is_backed_up:
                 self._call._state = "waiting for its client to take earlier replies"
-                self._release_room()  # which other clients may need
+                if self._large is not None:
+                    self._large.release_room()  # which other clients may need
                 await account.wait_for_replies()
             self._call._state = "waiting for its turn"
             if not gate.is_open():
                 await gate.wait()
             if not account.is_backed_up:
                 break
-        if self._size and not self._has_room:
-            account.take(self._size)
-            self._has_room = True
-
-    def _release_room(self) -> None:
-        if self._has_room:
-            self._has_room = False
-            self._session.account.release(self._size)
+        if self._large is not None:
+            self._large.retake_room()
 
     def _read_request(self) -> tuple[list[Any], dict[str, Any]]:
         data, self._request = self._request, None
@@ -148,7 +114,7 @@ class Invocation:
                 name, args, kwargs = request
                 if type(name) is str and type(args) is list and type(kwargs) is dict:
                     self._call.method = name
-                    if self._header is not None and self._header.uploads:
+                    if self._header.uploads:
                         self._open_uploads(self._header.uploads, args, kwargs)
                     return args, kwargs
             raise aioucx.DecodeError("the call is not a name with arguments")
@@ -170,8 +136,7 @@ class Invocation:
     def _grant(self, index: int, size: int, _: int) -> None:
         async def send() -> None:
             if self._call._state is not None:  # nothing may follow the last reply
-                with contextlib.suppress(ConnectionError):
-                    await endpoint.send(notice, tag)
+                await send_quietly(endpoint, notice, tag)
 
         endpoint, tag = self._call.endpoint, wire.REPLY | self._number
         notice = wire.GRANTED + wire.UPLOAD_GRANT.pack(index, size)
@@ -186,9 +151,9 @@ class Invocation:
         served.set(call)
         try:
             if call._deadline < math.inf:
-                self._timer = call._loop.call_later(call.time_left or 0, self._expire)
-            if self._request is None or self._arrival is not None:
-                await self._fetch_request()
+                self._timer = call._loop.call_at(call._deadline, self._expire)
+            if self._large is not None:
+                self._request = await self._large.fetch(call)
             if self._session.account.replies or not shared.gate.is_open():
                 await self._wait_for_turn()
             if self._timer is not None and not call.time_left:
@@ -199,7 +164,7 @@ class Invocation:
                 result = await through(shared.middleware, call, partial(self._run, args, kwargs))
             else:
                 result = await self._run(args, kwargs)
-            reply = self._encode(result) if self._kind == wire.CALL else wire.END
+            reply = wire.END if self._is_stream else self._encode(result)
         except (KeyboardInterrupt, SystemExit, GeneratorExit) as error:
             self._end(error)
             raise
@@ -223,25 +188,23 @@ class Invocation:
             if not _takes(method, args, kwargs):
                 self._refusal(error)
             raise
-        if self._kind == wire.CALL and type(result) is CoroutineType:
+        if self._is_stream:
+            return await self._stream(result)
+        if type(result) is CoroutineType:
             return await result
         if isinstance(result, AsyncIterator):
-            if self._kind == wire.OPEN:
-                return await self._stream(result)
-            raise self._refusal(
-                TypeError(f"{name!r} is an async generator: use stream(), not call()")
-            )
-        if self._kind == wire.CALL:
-            return await result if isinstance(result, Awaitable) else result
-        if isinstance(result, CoroutineType):
-            result.close()
-        raise self._refusal(
-            TypeError(f"{name!r} is not an async generator: use call(), not stream()")
-        )
+            problem = f"{name!r} is an async generator: use stream(), not call()"
+            raise self._refusal(TypeError(problem))
+        return await result if isinstance(result, Awaitable) else result
 
-    async def _stream(self, items: AsyncIterator[object]) -> None:
+    async def _stream(self, items: object) -> None:
         call, account = self._call, self._session.account
-        self.window = window = SendWindow(WINDOW, self._header.read_ahead if self._header else None)
+        if not isinstance(items, AsyncIterator):
+            if isinstance(items, CoroutineType):
+                items.close()
+            problem = f"{call.method!r} is not an async generator: use call(), not stream()"
+            raise self._refusal(TypeError(problem))
+        self.window = window = SendWindow(WINDOW, self._header.read_ahead)
         try:
             async for item in items:
                 if not self._wanted or self._expired:  # it swallowed its cancellation
@@ -311,15 +274,12 @@ class Invocation:
         shared.monitor.end(call, call.method if call.method in shared.methods else OTHER, error)
         if self._timer is not None:
             self._timer.cancel()
-        if self._arrival is not None:
-            self._session.sinks.pop(self._number, None)
-            _discard(self._request)
         if self._uploads:
             for number, upload in enumerate(self._uploads, self._number + 1):
                 del self._session.sinks[number]
                 upload.close(aioucx.EndpointClosedError("the call of this upload has ended"))
-        if self._has_room:
-            self._release_room()
+        if self._large is not None:
+            self._large.close()
 
     def _send_last(self, reply: bytes) -> None:
         try:
@@ -331,22 +291,13 @@ class Invocation:
             return
         # This waits, and the program may still cancel the task that ran its method.
         self._session.account.hold_reply(len(reply))
-        self.task = spawn(self._send(reply))
+        self.task = spawn(send_quietly(self._call.endpoint, reply, wire.REPLY | self._number))
         self.task.add_done_callback(partial(self._forget, len(reply)))
-
-    async def _send(self, reply: bytes) -> None:
-        with contextlib.suppress(ConnectionError):  # which ends the session too
-            await self._call.endpoint.send(reply, wire.REPLY | self._number)
 
     def _forget(self, size: int, _: object) -> None:
         self._session.account.release_reply(size)
         if self._wanted:
             del self._session.invocations[self._number]
-
-
-def _discard(part: Part | None) -> None:
-    if isinstance(part, asyncio.Task):
-        part.cancel()
 
 
 def _takes(method: Callable[..., Any], args: Any, kwargs: Any) -> bool:

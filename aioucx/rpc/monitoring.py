@@ -129,9 +129,11 @@ class Monitor:
         call._state, seconds = None, call._loop.time() - call._began
         tally.seconds += seconds
         tally.in_bucket[bisect_left(_BUCKETS, seconds)] += 1
+        if error is None:
+            return
         if isinstance(error, Exception):
             tally.errors += 1
-        elif error is not None:
+        else:
             tally.cancelled += 1
 
     def stats(self, address: str, connections: int, held_bytes: int = 0) -> Stats:

@@ -98,6 +98,7 @@ class Replica:
         finally:
             for racer in racers:
                 racer.cancel()
+            await asyncio.gather(*racers, return_exceptions=True)
 
     async def _replace(self, silent: Connection) -> None:
         while self.connection is silent:

@@ -65,10 +65,11 @@ class Request:
             self.error = error
 
     def header(self, call: Call) -> bytes:
+        """It is empty for most calls."""
         size = len(self.data) if len(self.data) > wire.LARGEST_INLINE else 0
         read_ahead = self.options.read_ahead
         if not (call.metadata or size or read_ahead or self.uploads or call._deadline < math.inf):
-            return wire.NO_HEADER
+            return b""
         return wire.Header(call.time_left, call.metadata, size, read_ahead, [*self.uploads]).pack()
 
     def _encode_with_uploads(self, args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:

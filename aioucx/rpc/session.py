@@ -1,7 +1,6 @@
 """One client at the server: reads its messages, and hands each to its call."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -13,7 +12,7 @@ from aioucx.rpc.interfaces import Methods
 from aioucx.rpc.invocation import Invocation
 from aioucx.rpc.monitoring import Monitor
 from aioucx.rpc.windows import Part
-from aioucx.services.messages import KIND_BITS, NUMBER_BITS, ProtocolError, unexpected
+from aioucx.services.messages import KIND_BITS, NUMBER_BITS, ProtocolError, send_quietly, unexpected
 from aioucx.services.tasks import ITERATIONS_TO_READ, Tasks
 
 _ITERATIONS_TO_START = ITERATIONS_TO_READ + 3  # for a call that has to pass the gate
@@ -72,7 +71,7 @@ class Session:
             kind, number = tag & KIND_BITS, tag & NUMBER_BITS
             if len(invocations) + len(self._notices) > most_tasks:
                 raise ProtocolError(f"it has more than max_calls={max_calls} calls")
-            if kind == wire.CALL or kind == wire.OPEN:
+            if kind in wire.CALLS:
                 if number in invocations or number in self.sinks:
                     raise ProtocolError("a call has the number of another")
                 invocations[number] = Invocation(self, kind, number, data)
@@ -131,7 +130,6 @@ class Session:
         async def send() -> None:
             if after is not None:
                 await asyncio.wait([after])
-            with contextlib.suppress(ConnectionError):
-                await self.endpoint.send(b"", tag)
+            await send_quietly(self.endpoint, b"", tag)
 
         self._notices.start(send())

@@ -36,7 +36,7 @@ class UploadSenders:
                 return
         raise aioucx.DecodeError("the server's reply is a grant for no upload")
 
-    async def run_beside(self, exchange: Coroutine[Any, Any, bytearray]) -> bytearray:
+    async def run_beside(self, exchange: Coroutine[Any, Any, Any]) -> Any:
         """An iterator's exception cancels the call, so that the method never sees a false end."""
         call = spawn(exchange)
         senders = [spawn(self._send(*each)) for each in enumerate(self._request.uploads.values())]

@@ -19,13 +19,16 @@ NAME = f"RPC version {VERSION}"
 # The first HELLO is nil. An empty one precedes a call after a silence, so that a restart fails no
 # call, and an empty WELCOME answers that.
 HELLO = kind_tag("R", VERSION, 0)
-CALL = kind_tag("R", VERSION, 1)  # [name, args, kwargs] unless a part brings that; then a header
-OPEN = kind_tag("R", VERSION, 2)  # the same, for a stream
 PART = kind_tag("R", VERSION, 3)  # a request, or an item of an upload
 LARGE_PART = kind_tag("R", VERSION, 4)  # the size of a part that follows as a BODY
 BODY = kind_tag("R", VERSION, 5)  # is received beside other calls, which need not wait for it
 MORE = kind_tag("R", VERSION, 6)  # a GRANT for a stream
 CANCEL = kind_tag("R", VERSION, 7)  # is answered by an empty REPLY, once the method has ended
+CALL = kind_tag("R", VERSION, 12)  # a request, [name, args, kwargs], unless a part brings that
+OPEN = kind_tag("R", VERSION, 13)  # the same, for a stream
+HEADER_BIT = 2 << 48  # in a CALL or OPEN: a header follows
+STREAMS = frozenset({OPEN, OPEN | HEADER_BIT})
+CALLS = STREAMS | {CALL, CALL | HEADER_BIT}
 # From the server.
 WELCOME = kind_tag("R", VERSION, 8)  # max_calls
 REPLY = kind_tag("R", VERSION, 9)  # [value], or it begins with one of the bytes below
@@ -48,7 +51,6 @@ MAX_METADATA = 8 * 1024  # bytes
 MAX_UPLOADS = 16  # of one call
 LARGEST_MESSAGE = 2 * LARGEST_INLINE  # bytes, with a header; only a BODY has more
 
-NO_HEADER = b"\0\0"
 _HEADER_SIZE = struct.Struct("<H")
 
 
@@ -68,11 +70,11 @@ class Header(NamedTuple):
         return packed + _HEADER_SIZE.pack(len(packed))
 
 
-def take_header(data: bytearray) -> Header | None:
+EMPTY_HEADER = Header(None, {}, 0, None, [])
+
+
+def take_header(data: bytearray) -> Header:
     """Remove the header from the end of a call's first message, which leaves the request."""
-    if data.endswith(NO_HEADER):
-        del data[-2:]
-        return None
     start = len(data) - 2 - int.from_bytes(data[-2:], "little")
     if start < 0:
         raise aioucx.DecodeError("the call is not as long as its header")

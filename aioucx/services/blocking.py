@@ -6,11 +6,12 @@ import concurrent.futures
 import contextlib
 import contextvars
 import math
+import multiprocessing.util
 import os
 import queue
 import threading
 import weakref
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Generic, TypeVar
 
 import aioucx
@@ -29,6 +30,9 @@ class LoopThread:
     """
 
     def __init__(self, owner: object, name: str) -> None:
+        if _in_simulation():
+            problem = f"a blocking {name} cannot run in a simulation: use the asyncio API"
+            raise aioucx.UnsupportedError(problem)
         self.cleanup = contextlib.AsyncExitStack()
         self._name = name
         self._process = os.getpid()
@@ -37,6 +41,8 @@ class LoopThread:
         self._stopping = False
         self._lock = threading.RLock()  # so that no work is given to a loop that has ended
         self._thread = threading.Thread(target=self._run, name=f"aioucx {name}", daemon=True)
+        # A child that `multiprocessing` has forked runs these, and no `atexit` hooks.
+        self._finaliser = multiprocessing.util.Finalize(None, self._close_if_last, exitpriority=0)
         self._thread.start()
         weakref.finalize(owner, self._stop).atexit = False
         atexit.register(self.close)
@@ -71,11 +77,11 @@ class LoopThread:
         finally:
             future.cancel()
 
-    def enter(self, start: Coroutine[Any, Any, Managed]) -> Managed:
+    def enter(self, start: Callable[[], Awaitable[Managed]]) -> Managed:
         """Open what the thread is for, which `cleanup` closes. If that fails, the thread ends."""
 
         async def enter() -> Managed:
-            opened = await start
+            opened = await start()
             await self.cleanup.enter_async_context(opened)
             return opened
 
@@ -89,6 +95,10 @@ class LoopThread:
         self._stop()
         if os.getpid() == self._process and threading.current_thread() is not self._thread:
             self._thread.join()
+
+    def _close_if_last(self) -> None:
+        if all(each.daemon or each is threading.main_thread() for each in threading.enumerate()):
+            self.close()
 
     def _stop(self) -> None:
         if os.getpid() == self._process:
@@ -104,10 +114,18 @@ class LoopThread:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._serve())
         atexit.unregister(self.close)
+        self._finaliser.cancel()
 
     async def _serve(self) -> None:
         async with self.cleanup:
             await self._stop_requested.wait()
+
+
+def _in_simulation() -> bool:
+    try:
+        return getattr(asyncio.get_running_loop(), "is_simulated", False)
+    except RuntimeError:
+        return False
 
 
 class BlockingReader(Generic[T]):

@@ -14,7 +14,7 @@ from aioucx.services.messages import MAX_ANSWER, REFUSED, ProtocolError, address
 RETRY_PAUSE = 0.1  # seconds between a failed connection and the next
 LONGEST_PAUSE = 2.0  # seconds to which that doubles, while a server refuses
 SUSPECT_AFTER = 2.0  # seconds without an answer, after which a server is dialled afresh
-_LEAVING_TIME = 3.0  # seconds, as for an endpoint's block that is left by an exception
+SHORT_GRACE = 3.0  # seconds, as for an endpoint's block that is left by an exception
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ class Dialer:
                 server_hostname=self.server_hostname,
             )
             try:
-                with contextlib.ExitStack() as on_failure:
-                    on_failure.callback(endpoint.abort)
+                async with contextlib.AsyncExitStack() as on_failure:
+                    on_failure.push_async_callback(leave, endpoint)
                     async with asyncio.timeout(timeout):
                         greeted = await greet(endpoint)
                     on_failure.pop_all()
@@ -82,8 +82,8 @@ async def greet(
     raise unexpected(answer.tag, protocol)
 
 
-async def leave(endpoint: aioucx.Endpoint) -> None:
-    """Close a client's endpoint, which has nothing left that is worth a long wait."""
+async def leave(opened: aioucx.Endpoint | aioucx.Worker) -> None:
+    """Close what has nothing left that is worth a long wait. An abort would log a loss."""
     with contextlib.suppress(TimeoutError, ConnectionError):
-        async with asyncio.timeout(_LEAVING_TIME):
-            await endpoint.close()
+        async with asyncio.timeout(SHORT_GRACE):
+            await opened.close()

@@ -1,5 +1,6 @@
 """What the two protocols have in common: the layout of a tag, values, and refusals."""
 
+import contextlib
 from typing import Any
 
 import aioucx
@@ -38,6 +39,12 @@ def decode(data: bytes | bytearray, what: str) -> Any:
         return objects.decode(data)
     except aioucx.DecodeError as error:
         raise aioucx.DecodeError(f"{what} is {error}") from None
+
+
+async def send_quietly(endpoint: aioucx.Endpoint, data: bytes | bytearray, tag: int) -> None:
+    """Send on a connection whose end a receive will report."""
+    with contextlib.suppress(ConnectionError):
+        await endpoint.send(data, tag)
 
 
 def address_name(host: str, port: int) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import aioucx
 from aioucx.services import arguments
+from aioucx.services.dialing import SHORT_GRACE, leave
 from aioucx.services.messages import (
     MAX_ANSWER,
     REFUSED,
@@ -21,7 +22,6 @@ from aioucx.services.messages import (
 from aioucx.services.tasks import Tasks
 
 GRACE = 10.0  # seconds that a shutdown waits by default
-SHORT_GRACE = 3.0  # seconds, as for an endpoint's block that is left by an exception
 MAX_GREETING = 8 * 1024 * 1024  # bytes
 
 
@@ -71,13 +71,15 @@ class Service(ABC):
             self._stopping = True
             self._listener.close()
             for endpoint in self._newcomers:  # They are owed nothing, and will try again.
-                endpoint.abort()
+                self._handlers.start(leave(endpoint))
             self._wind_down()
         try:
             if unfinished := await self._handlers.join(seconds):
                 self._log.warning("aborting %d clients that outlast the shutdown", unfinished)
                 self.worker.abort()
                 await self._handlers.join(SHORT_GRACE)
+            else:
+                await leave(self.worker)  # with any client whose handler has yet to begin
         finally:
             self.worker.abort()
             self._stopped.set()
@@ -114,8 +116,9 @@ class Service(ABC):
         self._handlers.add(task)
         with contextlib.suppress(ConnectionError):  # the worker logs a loss
             try:
+                greeting = None if self._stopping else await self._read_greeting(endpoint)
                 if not self._stopping:
-                    await self._serve(endpoint, await self._read_greeting(endpoint))
+                    await self._serve(endpoint, greeting)
             except ProtocolError as error:
                 self._log.info("refused the client at %s: %s", peer_name(endpoint), error)
                 await endpoint.send(str(error).encode()[:MAX_ANSWER], REFUSED)

@@ -31,6 +31,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         timers: Each timer that is not aioucx's own, with the task that set it.
     """
 
+    is_simulated = True  # for the services, whose blocking forms cannot run here
+
     def __init__(self, network: VirtualNetwork[Any]) -> None:
         self.readable: dict[int, None] = {}
         self.tasks = WeakKeyDictionary[asyncio.Task[Any], System]()

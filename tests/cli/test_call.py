@@ -32,7 +32,7 @@ class Methods:
 @pytest.fixture
 def serve():
     thread = LoopThread(methods := Methods(), "server")
-    yield lambda **options: thread.enter(rpc.serve(methods, errors=[KeyError], **options))
+    yield lambda **options: thread.enter(lambda: rpc.serve(methods, errors=[KeyError], **options))
     thread.close()
 
 
@@ -72,7 +72,7 @@ def test_a_failure_has_a_status_and_a_cause(serve, run_command):
 
 def test_a_server_that_is_gone_fails_within_the_time_out(run_command):
     thread = LoopThread(methods := Methods(), "server")
-    port = thread.enter(rpc.serve(methods)).port
+    port = thread.enter(lambda: rpc.serve(methods)).port
     thread.close()
     result = run_command("call", f"127.0.0.1:{port}", "echo", "-t", "0.3")
     assert result.returncode == 1

@@ -32,7 +32,7 @@ class Methods:
 @pytest.fixture
 def server():
     thread = LoopThread(methods := Methods(), "server")
-    yield f"127.0.0.1:{thread.enter(rpc.serve(methods)).port}"
+    yield f"127.0.0.1:{thread.enter(lambda: rpc.serve(methods)).port}"
     thread.close()
 
 

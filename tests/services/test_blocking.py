@@ -46,7 +46,7 @@ class Shop:
 @pytest.fixture
 def server():
     thread = LoopThread(owner := Shop(), "server")
-    yield thread.enter(rpc.serve(owner, errors=[KeyError]))
+    yield thread.enter(lambda: rpc.serve(owner, errors=[KeyError]))
     thread.close()
 
 
@@ -143,15 +143,38 @@ def test_events_are_published_retained_and_read_without_a_loop():
     assert not own_threads()
 
 
-def test_a_program_that_publishes_and_exits_delivers_its_events():
-    program = """if True:
-        from aioucx import pubsub
-        publisher = pubsub.sync.serve()
-        print(publisher.port, flush=True)
-        input()
-        for number in range(200):
-            publisher.publish("tick", [number, bytes(20_000)])
-    """
+PUBLISHER = """
+import asyncio, multiprocessing, os, warnings
+from aioucx import pubsub
+
+def publish(publisher):
+    for number in range(200):
+        publisher.publish("tick", [number, bytes(20_000)])
+
+def blocking():
+    global publisher
+    publisher = pubsub.sync.serve()
+    print(publisher.port, flush=True)
+    os.read(0, 1)
+    publish(publisher)
+
+async def on_a_loop():
+    warnings.filterwarnings("ignore", "unclosed aioucx worker")
+    publisher = await pubsub.serve()
+    print(publisher.port, flush=True)
+    await asyncio.to_thread(os.read, 0, 1)
+    publish(publisher)
+
+def in_a_child():
+    child = multiprocessing.get_context("fork").Process(target=blocking)
+    child.start()
+    child.join()
+"""
+
+
+@pytest.mark.parametrize("main", ["blocking()", "asyncio.run(on_a_loop())", "in_a_child()"])
+def test_a_program_that_publishes_and_exits_delivers_its_events(main):
+    program = PUBLISHER + main
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with (
         subprocess.Popen([sys.executable, "-Wdefault", "-c", program], **pipes) as process,

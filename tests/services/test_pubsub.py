@@ -42,7 +42,7 @@ async def test_a_subscriber_gets_each_matching_event_once_and_in_order(network, 
     events = [pubsub.Event(topic, value, 0) for topic, value in sent]
     assert await until_end(every) == events
     assert await until_end(some) == [events[0], *events[2:]]
-    assert all(feed.offered in (3, 4) for feed in publisher._feeds)
+    assert all(feed.backlog.next_number in (3, 4) for feed in publisher._feeds)
 
 
 async def test_an_array_is_published_as_it_was(network):

@@ -61,10 +61,11 @@ async def test_a_retained_event_is_lost_only_to_a_newer_one_and_counted(network,
 
 
 def test_a_backlog_keeps_its_bounds_its_order_and_each_topics_newest_retained_event():
-    rng, backlog, newest, got = random.Random(1), Backlog(5, 2000), {}, []
+    rng, backlog, newest, got = random.Random(1), Backlog(5, 2000, wire.retained_topic), {}, []
     for number in range(5000):
         topic = rng.choice([None, None, *"abcdefgh"])
-        backlog.append(number, None, rng.choice([0, 0, 700]), topic, rng.random() < 0.1)
+        event = wire.pack_event(topic or "plain", bytes(rng.choice([0, 0, 700])), bool(topic))
+        backlog.extend(number, [event], extra=rng.random() < 0.1)
         newest[topic] = number
         assert backlog.size <= 2000
         if rng.random() < 0.05:

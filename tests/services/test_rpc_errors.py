@@ -87,7 +87,7 @@ async def test_each_error_reaches_its_caller_alone_and_a_traceback_only_the_log(
     assert await bystander == "unharmed"
 
 
-def request(*fields, header=wire.NO_HEADER):
+def request(*fields, header=b""):
     return b"".join([*objects.encode(fields), header])
 
 
@@ -108,7 +108,7 @@ async def test_a_malformed_call_is_answered_with_the_cause(network):
         b"\xdd\xff\xff\xff\xff",
     ]
     for number, body in enumerate(bodies):
-        await endpoint.send(body + wire.NO_HEADER, wire.CALL | number)
+        await endpoint.send(body, wire.CALL | number)
         type_name, text, _, _ = await endpoint.recv_obj(wire.REPLY | number)
         assert (type_name, text[:16]) == ("DecodeError", "the call is not ")
     await endpoint.send(request("add", [1], {1: 2}), wire.CALL)
@@ -125,7 +125,7 @@ async def test_a_malformed_call_is_answered_with_the_cause(network):
         {"uploads": [None]},
     ]
     for header in b"\xff\xff", b"\xc1\x01\x00", *(sound._replace(**each).pack() for each in flaws):
-        await endpoint.send(request("add", [1], {}, header=header), wire.CALL)
+        await endpoint.send(request("add", [1], {}, header=header), wire.CALL | wire.HEADER_BIT)
         assert (await endpoint.recv_obj(wire.REPLY))[0] == "DecodeError", header
     await endpoint.send(request("add", [1], {"b": 2}), wire.CALL | 99)
     assert await endpoint.recv_obj(wire.REPLY | 99) == [3]
@@ -176,7 +176,7 @@ async def test_a_malformed_reply_fails_its_call_alone(network, make_worker):
             if call.tag == wire.HELLO:
                 await endpoint.send(b"", wire.WELCOME)
             else:
-                _, [reply], _ = objects.decode(call.data.removesuffix(wire.NO_HEADER))
+                _, [reply], _ = objects.decode(call.data)
                 await endpoint.send(reply, wire.REPLY | call.tag & messages.NUMBER_BITS)
 
     client = await network.client(make_worker().listen(serve).port)

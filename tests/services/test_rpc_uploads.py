@@ -175,7 +175,7 @@ async def test_a_client_that_uploads_past_its_window_is_dropped(network):
     )
     endpoint = await greeted(network, server)
     header = wire.Header(None, {}, 0, None, [0]).pack()
-    await endpoint.send(request("first", [None], {}, header=header), wire.CALL)
+    await endpoint.send(request("first", [None], {}, header=header), wire.CALL | wire.HEADER_BIT)
     await endpoint.recv(wire.REPLY)
     refusal = await started(endpoint.recv(messages.REFUSED))
     with contextlib.suppress(aioucx.EndpointClosedError):
