@@ -20,6 +20,8 @@ _TIME_TO_UNWIND = 0.05  # seconds that middleware has after a call's time has ru
 class Caller:
     """Makes the calls of a client and its views."""
 
+    _loop: asyncio.AbstractEventLoop
+
     def __init__(self, pool: Pool, middleware: tuple[Middleware, ...], errors: ErrorTypes) -> None:
         self.pool = pool
         self.errors = errors
@@ -33,7 +35,9 @@ class Caller:
         """
         if request.error is not None:
             raise request.error
-        call = Call(request.name, asyncio.get_running_loop())
+        if not self.pool.connections:  # Before Python 3.12, asking is a system call.
+            self._loop = asyncio.get_running_loop()
+        call = Call(request.name, self._loop)
         call._deadline = call._began + request.options.timeout
         if (outer := served.get()) and outer._state and (left := outer.time_left) is not None:
             call._deadline = min(call._deadline, call._began + left)
