@@ -6,6 +6,7 @@ It needs Cython, setuptools and a C compiler, and heeds CC, CFLAGS and LDFLAGS.
 """
 
 import argparse
+import gc
 import os
 import shutil
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Distribution, Extension
+from setuptools.errors import CompileError
 
 PACKAGE = Path("aioucx")
 SHARED = "aioucx._cython"  # holds Cython's support code once, for all the modules
@@ -27,16 +29,32 @@ DIRECTIVES = {
     "overflowcheck": True,  # likewise where a C integer is too narrow
     "annotation_typing": False,  # annotations are for mypy; C types come from the .pxd
 }
-FLAGS = ["-O2", "-g0", "-fno-plt"]
+FLAGS = ["-O2", "-g0", "-fno-plt", "-pipe", "-w"]
+# Cython's C is mostly calls into Python, with a branch after each. These passes take a third of
+# GCC's time over it, and gain nothing that can be measured.
+GCC_FLAGS = [
+    "-fno-code-hoisting",
+    "-fno-crossjumping",
+    "-fno-expensive-optimizations",
+    "-fno-gcse",
+    "-fno-ipa-icf",
+    "-fno-rerun-cse-after-loop",
+    "-fno-schedule-insns2",
+    "-fno-thread-jumps",
+    "-fno-tree-pre",
+    "-fno-tree-tail-merge",
+    "-fno-tree-vectorize",
+    "-fno-tree-vrp",
+    '-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("Og")))',  # the code that runs at import
+]
 
 
-def find_extensions() -> list[Extension]:
+def find_extensions(flags: list[str]) -> list[Extension]:
     sources = {path.with_suffix(".py") for path in PACKAGE.rglob("*.pxd")}
     twins = set(PACKAGE.rglob("*.pyx"))
     sources = twins | {path for path in sources if path.with_suffix(".pyx") not in twins}
     # The largest go first, so that no core is left with one at the end.
     ordered = sorted(filter(Path.exists, sources), key=lambda path: -path.stat().st_size)
-    flags = [*FLAGS, *os.environ.get("CFLAGS", "").split()]
     return [Extension(SHARED, [], extra_compile_args=flags)] + [
         Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=flags)
         for path in ordered
@@ -58,25 +76,39 @@ def check_python() -> None:
         sys.exit("aioucx is plain Python on a free-threaded build: its C code needs the GIL")
 
 
-def check_compiler() -> None:
-    """Fail now if C cannot be compiled, not after Cython's half of the work."""
+def check_compiler(flags: list[str]) -> None:
+    """Raise `CompileError` unless C can be compiled with these flags."""
     with tempfile.TemporaryDirectory() as name:
         probe = Path(name, "probe.c")
         probe.write_text("#include <Python.h>\n")
-        compile_c([Extension("probe", [str(probe)])], probe.parent, probe.parent, 1)
+        extension = Extension("probe", [str(probe)], extra_compile_args=flags)
+        compile_c([extension], probe.parent, probe.parent, 1)
+
+
+def choose_flags() -> list[str]:
+    """Fail now if there is no compiler, and not after Cython's part of the work."""
+    check_compiler(FLAGS)
+    try:
+        check_compiler(GCC_FLAGS)
+    except CompileError:
+        print("The compiler does not take GCC's flags, so the build goes on without them.")
+        return FLAGS
+    return FLAGS + GCC_FLAGS
 
 
 def build(work: Path, into: Path) -> None:
     """Put all the modules under `into`, or none."""
     check_python()
-    check_compiler()
+    flags = choose_flags() + os.environ.get("CFLAGS", "").split()
     jobs = len(os.sched_getaffinity(0))
+    gc.set_threshold(1_000_000)  # Cython would spend a sixth of its time in the collector
     extensions = cythonize(
-        find_extensions(),
+        find_extensions(flags),
         build_dir=str(work / "c"),
         nthreads=jobs,
         compiler_directives=DIRECTIVES,
         shared_utility_qualified_name=SHARED,
+        shared_utility_features_disabled=["MemoryView"],  # no module has a typed memoryview
     )
     compile_c(extensions, work / "objects", work / "modules", jobs)
     remove_modules(into)

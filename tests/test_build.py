@@ -74,7 +74,8 @@ def test_nothing_is_compiled_for_a_python_that_the_c_code_does_not_suit(tmp_path
     """A build that fails is installed as plain Python, as the tests above show."""
     program = f"""
 import runpy, sys, sysconfig, unittest.mock
-sys.modules["Cython.Build"] = sys.modules["setuptools"] = unittest.mock.MagicMock()
+for name in "Cython.Build", "setuptools", "setuptools.errors":
+    sys.modules[name] = unittest.mock.MagicMock()
 {pretence}
 runpy.run_path("build_extensions.py", run_name="__main__")
 """
