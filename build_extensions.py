@@ -29,7 +29,7 @@ DIRECTIVES = {
     "overflowcheck": True,  # likewise where a C integer is too narrow
     "annotation_typing": False,  # annotations are for mypy; C types come from the .pxd
 }
-FLAGS = ["-O2", "-g0", "-fno-plt", "-pipe", "-w"]
+FLAGS = ["-O2", "-g0", "-fno-plt", "-pipe"]
 # Cython's C is mostly calls into Python, with a branch after each. These passes take a third of
 # GCC's time over it, and gain nothing that can be measured.
 GCC_FLAGS = [
