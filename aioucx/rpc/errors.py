@@ -11,6 +11,7 @@ from aioucx.services.messages import decode, encode
 
 _MAX_TEXT = 4096  # characters
 _MAX_ARGS = 32 * 1024  # bytes
+_MAX_ATTRIBUTES = 16 * 1024  # bytes of names and values together
 
 ErrorTypes = dict[str, type[Exception]]
 
@@ -57,15 +58,20 @@ def checked_types(errors: Iterable[type[Exception]]) -> ErrorTypes:
 
 def pack_own(error: BaseException) -> bytes:
     """The reply for an error of the server's own. It names no classes, so none is built for it."""
-    return encode((type(error).__name__, _text_of(error), [], None))
+    return encode((type(error).__name__, _text_of(error), [], None, {}))
 
 
-def pack_raised(error: BaseException, *, in_full: bool) -> bytes:
+def pack_raised(
+    error: BaseException, listed: Iterable[type[Exception]], *, in_full: bool
+) -> bytes:
     """The reply for an exception of the program's. Unless it is `in_full`, it has only types."""
     names = [kind.__name__ for kind in type(error).__mro__[:-1]]
     if not in_full:
-        return encode((names[0], "", names, encode([])))
-    return encode((names[0], _text_of(error), names, _encoded_args(error)))
+        return encode((names[0], "", names, encode([]), {}))
+    # Listing a built-in class must not expose what libraries attach to its subclasses.
+    is_declared = any(isinstance(error, kind) and kind.__module__ != "builtins" for kind in listed)
+    attributes = _encoded_attributes(error) if is_declared else {}
+    return encode((names[0], _text_of(error), names, _encoded_args(error), attributes))
 
 
 def value_of(data: bytearray, types: ErrorTypes) -> Any:
@@ -76,12 +82,13 @@ def value_of(data: bytearray, types: ErrorTypes) -> Any:
     match reply:
         case int() if data == wire.EXPIRED:
             raise TimeoutError("the call timed out at the server")
-        case ["LookupError", str(text), [], None]:
+        case ["LookupError", str(text), [], None, _]:
             raise UnknownMethodError("LookupError", text)
-        case [str(type_name), str(text), list(names), bytes() | None as args]:
+        case [str(type_name), str(text), list(names), bytes() | None as args, dict(attributes)]:
             remote = RemoteError(type_name, text)
             for kind in (types[name] for name in names if type(name) is str and name in types):
                 if (error := _build(kind, _decoded_args(args, text))) is not None:
+                    _set_attributes(error, attributes)
                     raise error from remote
             raise remote
     raise aioucx.DecodeError("the server's reply is neither a result nor an error")
@@ -107,6 +114,29 @@ def _decoded_args(encoded: bytes | None, text: str) -> tuple[object, ...]:
         if encoded is not None and type(args := decode(encoded, "args")) is list:
             return tuple(args)
     return (text,)
+
+
+def _encoded_attributes(error: BaseException) -> dict[str, bytes]:
+    """Each is encoded alone, so that one that cannot travel does not cost the others."""
+    attributes, room = {}, _MAX_ATTRIBUTES
+    for name, value in vars(error).items():
+        with contextlib.suppress(Exception):
+            if not name.startswith("_"):
+                encoded = encode(value)
+                if (size := len(name.encode()) + len(encoded)) <= room:
+                    attributes[name] = encoded
+                    room -= size
+    return attributes
+
+
+def _set_attributes(error: Exception, attributes: dict[object, object]) -> None:
+    """A peer may set public data, but may not hide a method."""
+    for name, encoded in attributes.items():
+        if not (isinstance(name, str) and isinstance(encoded, bytes)):
+            continue
+        if not name.startswith("_") and not callable(getattr(type(error), name, None)):
+            with contextlib.suppress(aioucx.DecodeError):
+                vars(error)[name] = decode(encoded, "an attribute")
 
 
 def _build(kind: type[Exception], args: tuple[object, ...]) -> Exception | None:

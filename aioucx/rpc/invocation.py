@@ -264,7 +264,8 @@ class Invocation:
         self._own_error = None
         if own:
             return errors.pack_own(error)
-        return errors.pack_raised(error, in_full=listed or call.endpoint.authenticated)
+        in_full = listed or call.endpoint.authenticated
+        return errors.pack_raised(error, self._shared.errors, in_full=in_full)
 
     def _end(self, error: BaseException | None) -> None:
         """Count the call, and give back what it holds."""

@@ -43,7 +43,8 @@ async def serve(
         interface: Serve exactly the public async methods of this class, including inherited ones.
         middleware: Functions that run around each call or stream, the first outermost.
         errors: Exceptions that methods raise on purpose. They are not logged, and their text
-            reaches every caller.
+            reaches every caller. So do their public attributes, unless the listed class is a
+            built-in one.
         max_calls: How many calls of one client may run at once. As many streams may run too.
         config: The worker's settings. `max_message_size` bounds a call's arguments, and
             `recv_budget` the memory that is held for calls.

@@ -36,7 +36,7 @@ GOODBYE = kind_tag("R", VERSION, 10)  # start no more calls here, and close afte
 
 # The first two are how msgpack begins a list of that length.
 END = b"\x90"  # of a stream or an upload
-ERROR = b"\x94"  # [type name, text, class names, encoded args]; our own name no classes
+ERROR = b"\x95"  # [type name, text, class names, args, attributes]; our own name no classes
 EXPIRED = b"\x01"  # the call's time ran out
 RESEND = b"\x02"  # there was no room for the request, and now there is: send it as a PART
 GRANTED = b"\x03"  # then an UPLOAD_GRANT; an upload begins with no room

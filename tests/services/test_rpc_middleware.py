@@ -175,6 +175,36 @@ async def test_an_exception_is_raised_as_the_nearest_class_that_the_client_lists
         assert bool(caplog.records) != isinstance(raised, NotFoundError)
 
 
+class StockError(Exception):
+    def __init__(self, item, *, left=0):
+        super().__init__(f"no {item}")
+        self.item, self.left = item, left
+
+
+async def test_a_listed_error_keeps_the_public_attributes_that_can_travel(network):
+    async def buy():
+        error = StockError("tea", left=3)
+        vars(error).update(lock=object(), large=bytes(20_000), _secret=1, add_note=1, shop="x")
+        raise error
+
+    server = await network.server({"buy": buy}, errors=[StockError])
+    client = await network.client(server.port, errors=[StockError])
+    with pytest.raises(StockError, match=r"^no tea$") as caught:
+        await client.call("buy")
+    assert vars(caught.value) == {"item": "tea", "left": 3, "shop": "x"}
+
+
+async def test_listing_a_built_in_base_exposes_no_attributes(network):
+    async def buy():
+        raise StockError("tea", left=3)
+
+    server = await network.server({"buy": buy}, errors=[Exception])
+    client = await network.client(server.port, errors=[Exception])
+    with pytest.raises(Exception, match=r"^no tea$") as caught:
+        await client.call("buy")
+    assert vars(caught.value) == {}
+
+
 async def test_the_servers_own_errors_never_take_a_listed_class(network):
     client = await network.client((await network.server({"add": add})).port, errors=[Exception])
     with pytest.raises(rpc.UnknownMethodError):
