@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -43,7 +44,9 @@ def run(
 ) -> None:
     """Start the ranks of a group on this host."""
     if not module and not os.path.exists(script):
-        raise CommandError(f"there is no script {script}")
+        advice = ": leave out the interpreter, as in `aioucx run -n 4 script.py`"
+        is_python = re.fullmatch(r"python[\d.]*", script)
+        raise CommandError(f"there is no script {script}{advice if is_python else ''}")
     command = [sys.executable, *(["-m"] if module else []), script, *(arguments or [])]
     with tempfile.NamedTemporaryFile(prefix="aioucx-run-") as blame, _caught_signals() as signals:
         environment = _environment(size, label) | {BLAME_VARIABLE: blame.name}

@@ -83,6 +83,8 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 def _as_array(source: Any) -> Array:
     """A view of the caller's memory."""
+    if isinstance(source, np.generic):
+        raise _not_an_array(source)
     if isinstance(source, np.ndarray):
         if hasattr(source, "mask"):
             raise TypeError("allreduce would ignore the mask: give it the array's filled()")
@@ -94,7 +96,11 @@ def _as_array(source: Any) -> Array:
     try:
         return np.asarray(memoryview(source))
     except TypeError:
-        raise TypeError(
-            f"allreduce works in place on an array or a tensor, and not on a "
-            f"{type(source).__name__}: put a number in numpy.array([number])"
-        ) from None
+        raise _not_an_array(source) from None
+
+
+def _not_an_array(source: object) -> TypeError:
+    return TypeError(
+        f"allreduce works in place on an array or a tensor, and not on a "
+        f"{type(source).__name__}: put a number in numpy.array([number])"
+    )

@@ -87,5 +87,8 @@ def check_prefixes(prefixes: Sequence[object]) -> None:
     if len(prefixes) > MAX_PREFIXES:
         raise ValueError(f"a subscription may have {MAX_PREFIXES} prefixes, not {len(prefixes)}")
     for prefix in prefixes:
+        if isinstance(prefix, list | tuple | set):
+            kind = type(prefix).__name__
+            raise TypeError(f"a prefix must be a str, not {kind}: pass several as *prefixes")
         check_topic(prefix, "a prefix")
         str(prefix).encode()  # which a lone surrogate cannot be

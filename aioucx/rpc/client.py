@@ -166,4 +166,7 @@ def _address(given: Any) -> tuple[str, int]:
             if not 0 <= port <= 0xFFFF:
                 raise ValueError(f"port must be from 0 to 65535, not {port}")
             return host, operator.index(port)
-    raise TypeError(f"expected a host as a str and a port as an int, not {given!r}")
+    raise TypeError(
+        f"expected a host as a str and a port as an int, not {given!r}: "
+        'write Client("shop", 9000), or Client([("shop", 9000), ...]) for replicas'
+    )

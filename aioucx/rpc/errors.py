@@ -61,9 +61,7 @@ def pack_own(error: BaseException) -> bytes:
     return encode((type(error).__name__, _text_of(error), [], None, {}))
 
 
-def pack_raised(
-    error: BaseException, listed: Iterable[type[Exception]], *, in_full: bool
-) -> bytes:
+def pack_raised(error: BaseException, listed: Iterable[type[Exception]], *, in_full: bool) -> bytes:
     """The reply for an exception of the program's. Unless it is `in_full`, it has only types."""
     names = [kind.__name__ for kind in type(error).__mro__[:-1]]
     if not in_full:

@@ -14,6 +14,8 @@ REFUSED = KIND_BITS
 
 MAX_ANSWER = 8 * 1024  # bytes in the answer to a greeting
 
+_PROTOCOLS = {ord("R"): "RPC", ord("P"): "publish and subscribe"}  # by a tag's top byte
+
 
 class ProtocolError(Exception):
     """The peer broke the rules, so its connection ends."""
@@ -27,6 +29,16 @@ def kind_tag(letter: str, version: int, code: int) -> int:
 def unexpected(tag: int, expected: str) -> ProtocolError:
     """The error for a message that the protocol has no place for."""
     return ProtocolError(f"expected {expected}, and got a message with tag {tag:#x}")
+
+
+def wrong_greeting(tag: int, expected: str) -> ProtocolError:
+    """The error for a client of another protocol or version."""
+    if (name := _PROTOCOLS.get(tag >> 56)) is None:
+        return unexpected(tag, expected)
+    theirs = f"{name} version {tag >> 52 & 0xF}"
+    if theirs == expected:
+        return unexpected(tag, expected)
+    return ProtocolError(f"this port serves {expected}, and the client speaks {theirs}")
 
 
 def encode(value: object) -> bytes:

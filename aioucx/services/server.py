@@ -17,7 +17,7 @@ from aioucx.services.messages import (
     address_name,
     decode,
     peer_name,
-    unexpected,
+    wrong_greeting,
 )
 from aioucx.services.tasks import Tasks
 
@@ -131,7 +131,7 @@ class Service(ABC):
             async with asyncio.timeout(endpoint.worker.config.connect_timeout):
                 message = await endpoint.recv(max_size=MAX_GREETING)
             if message.tag != self._greeting_tag:
-                raise unexpected(message.tag, self._protocol)
+                raise wrong_greeting(message.tag, self._protocol)
             return decode(message.data, "the greeting")
         except TimeoutError:
             raise ProtocolError("no greeting came within connect_timeout") from None

@@ -125,7 +125,8 @@ class Host(System):
     def bind(self, candidate: Candidate, config: Config) -> SimulatedSocket:
         family, (address, port, *rest) = candidate
         if address not in WILDCARDS and not self.has_address(address):
-            raise _os_error(errno.EADDRNOTAVAIL)
+            advice = f'this code runs on another host: put it inside `with net.host("{address}"):`'
+            raise OSError(errno.EADDRNOTAVAIL, advice)
         port = port or self._free_port()
         made = SimulatedSocket(self, family, (address, port, *rest), config)
         for other in self._bound.get(port, ()):

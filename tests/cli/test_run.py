@@ -47,6 +47,7 @@ def test_labels_keep_the_two_streams_apart_and_end_a_last_line(run_command, scri
 def test_a_module_can_be_run_and_a_missing_script_is_one_error(run_command):
     assert "Beautiful" in run_command("run", "-n", 1, "-m", "this").stdout
     assert run_command("run", "missing.py").stderr == "error: there is no script missing.py\n"
+    assert "leave out the interpreter" in run_command("run", "python3", "job.py").stderr
 
 
 def test_when_a_rank_dies_the_rest_get_a_grace_and_are_then_stopped(

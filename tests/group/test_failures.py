@@ -182,6 +182,7 @@ async def test_a_bad_argument_at_every_rank_leaves_the_group_whole(make_group):
         (reduce(op="mean"), ValueError, "op must be"),
         (reduce(dtype="U1"), TypeError, "needs numbers"),
         (lambda group: group.allreduce(1.5), TypeError, "numpy.array"),
+        (lambda group: group.allreduce(np.ones(2).sum()), TypeError, "numpy.array"),
         (lambda group: group.allreduce(b"ab"), TypeError, "read-only"),
         (lambda group: group.allreduce(np.ma.ones(1)), TypeError, "mask"),
     ]:

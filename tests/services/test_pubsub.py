@@ -237,6 +237,8 @@ async def test_wrong_arguments_are_refused_at_once_and_cost_no_event(network):
     events = await network.subscribe(publisher.port)
     with pytest.raises(ValueError, match="1024 prefixes"):
         await network.subscribe(publisher.port, *map(str, range(1025)))
+    with pytest.raises(TypeError, match=r"not list: pass several as \*prefixes"):
+        await pubsub.subscribe("127.0.0.1", 1, ["a", "b"])
     with pytest.raises(TypeError, match="a prefix must be a str, not bytes"):
         await network.subscribe(publisher.port, b"tick")
     with pytest.raises(aioucx.ConfigError, match="backlog=0"):

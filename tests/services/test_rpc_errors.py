@@ -109,7 +109,7 @@ async def test_a_malformed_call_is_answered_with_the_cause(network):
     ]
     for number, body in enumerate(bodies):
         await endpoint.send(body, wire.CALL | number)
-        type_name, text, _, _ = await endpoint.recv_obj(wire.REPLY | number)
+        type_name, text, *_ = await endpoint.recv_obj(wire.REPLY | number)
         assert (type_name, text[:16]) == ("DecodeError", "the call is not ")
     await endpoint.send(request("add", [1], {1: 2}), wire.CALL)
     assert (await endpoint.recv_obj(wire.REPLY))[:2] == ["TypeError", "keywords must be strings"]
@@ -159,9 +159,9 @@ async def test_a_client_that_never_greets_is_dropped(network):
 
 
 async def test_the_wrong_kind_of_server_is_named(network, make_worker):
-    with pytest.raises(aioucx.ConnectError, match="expected publish and subscribe version 2"):
+    with pytest.raises(aioucx.ConnectError, match=r"serves publish and subscribe .* speaks RPC"):
         await (await network.client((await network.publisher()).port)).call("add")
-    with pytest.raises(aioucx.ConnectError, match="expected RPC version 2"):
+    with pytest.raises(aioucx.ConnectError, match=r"serves RPC version 2, .* speaks publish"):
         await network.subscribe((await network.server({})).port)
     silent = make_worker().listen(auto_accept=True)
     with pytest.raises(aioucx.ConnectError, match="does not answer"):

@@ -177,7 +177,7 @@ def test_each_host_has_its_own_addresses(host, bound, dialled):
                     aioucx.Worker(bound, 9000)
             with pytest.raises(aioucx.ConnectError) as refused:
                 await aioucx.connect("127.0.0.1", 9000)
-            with pytest.raises(aioucx.ConnectError) as foreign:
+            with pytest.raises(aioucx.ConnectError, match=r"inside `with net\.host") as foreign:
                 aioucx.Worker(host)
         return [each.value.errno for each in (in_use, refused, foreign)]
 
