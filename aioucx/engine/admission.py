@@ -24,9 +24,12 @@ from aioucx.wire.handshake import COOKIE_SIZE, VERSION, Parameters, Refusal, Ref
 WORKER_ID_SIZE = 8
 NOT_LISTENING = Refusal(RefusalCode.NOT_LISTENING, "the worker there is not listening")
 CLOSING = Refusal(RefusalCode.CLOSING, "the worker is closing")
-HAS_NO_TLS = Refusal(RefusalCode.TLS_MISMATCH, "it does not use TLS, and this side requires it")
+_USE_TLS = "Set AIOUCX_KEY_FILE to a copy of the same key file at both ends, or give both ssl="
+HAS_NO_TLS = Refusal(
+    RefusalCode.TLS_MISMATCH, f"it does not use TLS, and this side requires it. {_USE_TLS}"
+)
 REQUIRES_TLS = Refusal(
-    RefusalCode.TLS_MISMATCH, "it requires TLS (ssl= or key_file), and this side does not use it"
+    RefusalCode.TLS_MISMATCH, f"it requires TLS, and this side does not use it. {_USE_TLS}"
 )
 WRONG_WORKER = Refusal(
     RefusalCode.WRONG_WORKER,

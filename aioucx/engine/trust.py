@@ -7,7 +7,8 @@ from aioucx.config.credentials import Credentials
 
 REFUSED_STRANGER = "refused a stranger"  # the event in the log
 REMEDIES = (
-    "Run `aioucx keygen FILE`, and set AIOUCX_KEY_FILE to a copy of that file at both ends. "
+    "Run `aioucx keygen FILE`, unless the peer has a key file already, and set AIOUCX_KEY_FILE to "
+    "a copy of that file at both ends. "
     "Or, if you trust everyone who can reach them, set AIOUCX_INSECURE=yes at both ends"
 )
 

@@ -84,8 +84,8 @@ def test_a_clients_context_that_verifies_nothing_does_not_count(strangers):
 @pytest.mark.parametrize(
     ("listening", "dialling", "cause"),
     [
-        ({"key": KEY}, {}, "it requires TLS"),
-        ({}, {"key": KEY}, "it does not use TLS"),
+        ({"key": KEY}, {}, "it requires TLS, and this side does not use it. Set AIOUCX_KEY_FILE"),
+        ({}, {"key": KEY}, "it does not use TLS, and this side requires it. Set AIOUCX_KEY_FILE"),
         ({"key": KEY}, {"key": OTHER_KEY}, "the same valid key_file"),
     ],
     ids=["server", "client", "both"],
