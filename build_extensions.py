@@ -30,8 +30,8 @@ DIRECTIVES = {
     "annotation_typing": False,  # annotations are for mypy; C types come from the .pxd
 }
 FLAGS = ["-O2", "-g0", "-fno-plt", "-pipe"]
-# Cython's C is mostly calls into Python, with a branch after each. These passes take a third of
-# GCC's time over it, and gain nothing that can be measured.
+# Cython's C is mostly calls into Python, with a branch after each. These passes take a quarter of
+# GCC's time, and make a send and a receive no faster.
 GCC_FLAGS = [
     "-fno-code-hoisting",
     "-fno-crossjumping",

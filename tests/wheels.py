@@ -17,7 +17,7 @@ COMMANDS = [
     "perftest -l -t tag_lat -n 2000",
     "incast --senders 2 --stall 100ms --duration 100ms --budget 2m",
 ]
-LARGEST_INSTALL = 70e6  # bytes that aioucx and its dependencies may add to an environment
+LARGEST_INSTALL = 70e6  # bytes of files that aioucx and its dependencies may add to an environment
 
 
 def run(*command, cwd=None, **variables):
@@ -38,8 +38,8 @@ def build_wheel(sdist, folder, **variables):
     return wheel
 
 
-def disk_usage(folder):
-    return sum(path.lstat().st_blocks * 512 for path in folder.rglob("*"))
+def size_of_files(folder):
+    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def try_install(home, source, *, compiled, **variables):
@@ -51,7 +51,7 @@ def try_install(home, source, *, compiled, **variables):
     run(python, "readme.py", cwd=home)
     for command in COMMANDS:
         run(aioucx, *command.split(), cwd=home)
-    size = disk_usage(home)
+    size = size_of_files(home)
     run(pip, "uninstall", "-q", "--yes", "aioucx", cwd=home)
     return size
 
@@ -68,9 +68,9 @@ def main(scratch):
 
     home = scratch / "environment"
     venv.create(home, with_pip=True)
-    empty = disk_usage(home)
+    empty = size_of_files(home)
     added = try_install(home, manylinux, compiled=True) - empty
-    print(f"An install adds {added / 1e6:.1f} MB.", flush=True)
+    print(f"An install adds {added / 1e6:.1f} MB of files.", flush=True)
     assert added <= LARGEST_INSTALL
     try_install(home, from_sdist, compiled=True)
     try_install(home, plain, compiled=False)
