@@ -47,7 +47,8 @@ async def use(port, busy):
         async for _ in endpoint:  # until the server has answered all, and closed
             answered += 1
             places.release()
-            busy.set()
+            if answered == AHEAD:
+                busy.set()
         print(f"{await asking} requests sent, {answered} answered")
 
 

@@ -41,6 +41,7 @@ class Sleeper:
         callback, self._callback = self._callback, None
         if callback is not None:
             self._context.run(callback, self)
+        del callback  # or a cancelled task and its traceback would be a cycle, and keep its buffers
 
     # For the task.
 

@@ -6,6 +6,7 @@ import pytest
 
 import aioucx
 from aioucx.testing import Relay
+from aioucx.wire import datagrams
 from tests.aio.hardship import (
     TIGHT_BUDGET,
     round_trip,
@@ -103,7 +104,11 @@ async def test_under_loss_each_connect_makes_one_endpoint_that_survives_a_reset(
 
 async def test_a_cancelled_connect_leaves_no_endpoint(make_worker):
     server, worker = make_worker(keepalive="20ms"), make_worker()
-    async with Relay("127.0.0.1", server.port, drop_if=lambda _: server.endpoints) as relay:
+
+    def from_the_accept_on(datagram):
+        return datagram.data[3] == datagrams.ACCEPT or server.endpoints
+
+    async with Relay("127.0.0.1", server.port, drop_if=from_the_accept_on) as relay:
         connecting = await started(worker.connect_address(version_1(relay.port, id_of(server))))
         await until(lambda: server.endpoints)
         assert await cancel(connecting)

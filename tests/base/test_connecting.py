@@ -164,9 +164,13 @@ async def test_a_datagram_from_another_address_is_counted_and_dropped(make_relay
     client, server, relay = await make_relayed_pair()
     relay.partition()
     with relay.record() as seen, socket.socket(type=socket.SOCK_DGRAM) as stranger:
+
+        def from_client():
+            return [each.data for each in seen if each.direction == Direction.TO_SERVER]
+
         await client.send(b"moved")
-        await until(lambda: seen)
-        stranger.sendto(seen[0].data, server.local_address)
+        await until(from_client)
+        stranger.sendto(from_client()[0], server.local_address)
     await until(lambda: server.stats().wrong_address_drops)
     assert server.probe() is None
     relay.heal()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -201,6 +202,11 @@ async def a_packed_link_local_address_connects():
             await assert_works(client, await listener.accept())
 
 
+def with_nft(scene):
+    missing = shutil.which("nft", path=ENVIRONMENT["PATH"]) is None
+    return pytest.param(scene, marks=pytest.mark.skipif(missing, reason="nft is not installed"))
+
+
 @pytest.mark.parametrize(
     "scene",
     [
@@ -209,10 +215,10 @@ async def a_packed_link_local_address_connects():
         an_address_that_is_not_ours_or_has_no_route_is_named,
         a_transfer_survives_a_device_whose_mtu_drops,
         a_dialling_wildcard_keeps_its_source_address_while_the_host_has_it,
-        what_a_firewall_forbids_is_queued_as_an_error_with_its_cause,
-        a_connect_through_a_firewall_fails_at_once_with_its_cause,
-        a_firewall_that_rejects_for_a_moment_ends_nothing,
-        sends_that_the_kernel_refuses_lose_nothing_and_end_nothing,
+        with_nft(what_a_firewall_forbids_is_queued_as_an_error_with_its_cause),
+        with_nft(a_connect_through_a_firewall_fails_at_once_with_its_cause),
+        with_nft(a_firewall_that_rejects_for_a_moment_ends_nothing),
+        with_nft(sends_that_the_kernel_refuses_lose_nothing_and_end_nothing),
         a_route_that_cannot_be_taken_is_explained,
         a_link_local_address_is_tried_on_each_interface,
         a_packed_link_local_address_connects,

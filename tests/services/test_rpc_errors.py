@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 
 import pytest
 
@@ -58,7 +59,12 @@ REMOTE_ERRORS = [
 
 
 @each_way
-async def test_each_error_reaches_its_caller_alone_and_a_traceback_only_the_log(network, caplog):
+async def test_each_error_reaches_its_caller_alone_and_a_traceback_only_the_log(
+    network, caplog, monkeypatch
+):
+    # The log stays out of the test's report, in which xdist cannot carry a lone surrogate.
+    monkeypatch.setattr(logging.getLogger("aioucx"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("aioucx"), "propagate", False)
     gate = Gate()
     config = aioucx.Config(max_message_size=50_000)
     server = await network.server(METHODS | {"gate": gate}, config=config)

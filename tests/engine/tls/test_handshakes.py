@@ -183,10 +183,12 @@ def test_no_step_is_computed_for_a_client_that_has_given_up(monkeypatch, steps_d
     monkeypatch.setattr(TlsSession, "step", noted_step)
     dial = scene.client.connect(scene.server.address)
     scene.wait(lambda: steps[False] > steps_done)
+    before = steps[True]  # a ClientHello that spans two datagrams can take two steps
+    assert bool(before) == bool(steps_done)
     scene.server.freeze()
     scene.run(0.01)
     scene.client.run(dial.cancel)
     scene.run(0.01)
     scene.server.thaw()
     scene.run()
-    assert (steps[True], unfinished(scene)) == (steps_done, 0)
+    assert (steps[True], unfinished(scene)) == (before, 0)
