@@ -18,7 +18,6 @@ cdef Py_ssize_t _FRESH, _UNWATCHED, _WATCHED
 cdef type _MESSAGE
 cdef object _ALL_BITS
 
-cdef bint _is_tag(tag)
 cdef _make_message(data, tag, endpoint)
 
 
@@ -64,7 +63,6 @@ cdef class Scheduler:
     cpdef bint has_left(self, COperation operation)
     @cython.locals(now=double)
     cdef double _poll(self, double until)
-    cdef _begin_iteration(self)
     @cython.locals(sleeper=Sleeper)
     cdef _run_woken(self)
     cdef _leave_callback(self)

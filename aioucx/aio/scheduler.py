@@ -145,7 +145,8 @@ class Scheduler:
 
     def begin_send(self, endpoint: "Endpoint", connection: Connection, data: Any, tag: Any) -> Any:
         """`Endpoint.send` as far as its first wait. Return the rest, to be awaited, if any."""
-        if (type(data) is bytes or type(data) is bytearray) and _is_tag(tag):
+        is_plain = type(data) is bytes or type(data) is bytearray
+        if is_plain and type(tag) is int and 0 <= tag <= _ALL_BITS:
             outcome = self.send(connection, tag, data, True)
         else:
             outcome = endpoint._send_inline(data, tag, True)
@@ -155,7 +156,7 @@ class Scheduler:
 
     def begin_recv(self, endpoint: "Endpoint", connection: Connection, tag: Any, limit: int) -> Any:
         """Return the next message if it is here, or else post a receive, to `wait` for."""
-        if not (tag is None or _is_tag(tag)):
+        if not (tag is None or (type(tag) is int and 0 <= tag <= _ALL_BITS)):
             tag = arguments.unsigned(tag, "tag")
         guard, found = self._guard, None
         may_take = bool(connection.unread) and not self.must_pause()
@@ -193,7 +194,7 @@ class Scheduler:
         if self.stopped:
             return
         io, engine = self._io, self._engine
-        self.woke_at = now = self._now()
+        self.woke_at = now = time.monotonic() if self._is_real else self._clock()
         self.burst_ends, self._missed = 0.0, False
         is_lone = self._lone_reads > 0 and not thorough
         reads = self._read(now, 1 if is_lone else ALL)
@@ -325,7 +326,7 @@ class Scheduler:
                     await sleeper
                 finally:
                     self.remove_sleeper(operation)
-            while self._collect(operation):
+            while (operation.needs_copy or self._guard.lent) and self._collect(operation):
                 await self.pause()
         except BaseException as error:
             try:
@@ -372,7 +373,8 @@ class Scheduler:
     def add_sleeper(
         self, operation: Operation, owner: Connection | Engine, sleeper: Sleeper
     ) -> None:
-        operation.owner, operation.since, operation.future = owner, self._now(), sleeper
+        operation.since = time.monotonic() if self._is_real else self._clock()
+        operation.owner, operation.future = owner, sleeper
         self._sleepers[operation], operation.waiter = None, self.waiter
 
     def remove_sleeper(self, operation: Operation) -> None:
@@ -388,12 +390,13 @@ class Scheduler:
         sleeper = operation.future
         if sleeper.finish():
             self._woken.append(sleeper)
-            self.request_transmit()
+            if not self._in_callback:
+                self.request_transmit()
         operation.future = None
         self.runnable += 1
 
     def has_left(self, operation: Operation) -> bool:
-        return operation.future is not None and operation.future.cancelled()
+        return operation.future is not None and operation.future.is_cancelled
 
     def fail_sleepers(self, error: Error) -> None:
         for operation in list(self._sleepers):
@@ -466,17 +469,13 @@ class Scheduler:
         """The loop has had control."""
         self._transmit_due, self._in_callback = False, True
         try:
-            self._begin_iteration()
+            self._stage, self._missed, self.slice_ends, self.burst_ends = _FRESH, False, 0.0, 0.0
             self.woke_at = self._now()
             if self._engine.dirty and not self.stopped:
                 self._transmit(self.woke_at)
             self._run_woken()
         finally:
             self._leave_callback()
-
-    def _begin_iteration(self) -> None:
-        self._stage, self._missed = _FRESH, False
-        self.slice_ends = self.burst_ends = 0.0
 
     def _run_woken(self) -> None:
         """Those that they wake in turn wait for the next iteration, so no other task starves."""
@@ -487,22 +486,17 @@ class Scheduler:
             sleeper = woken[0]
             sleeper.resume()  # if Ctrl-C comes first, it stays in line
             woken.popleft()
-        self._begin_iteration()
+        self._stage, self._missed, self.slice_ends, self.burst_ends = _FRESH, False, 0.0, 0.0
         if self._engine.dirty and not self.stopped:
             self._transmit(self._now())
 
     def _leave_callback(self) -> None:
         self._in_callback = False
-        has_output = bool(self._engine.dirty) and not self.stopped
-        if self._woken or has_output or self._stage == _WATCHED:
+        if self._woken or (self._engine.dirty and not self.stopped) or self._stage == _WATCHED:
             self.request_transmit()
 
     def _note_run(self) -> None:
         self.runnable -= 1
-
-
-def _is_tag(tag: object) -> bool:
-    return type(tag) is int and 0 <= tag <= _ALL_BITS
 
 
 def _make_message(data: Any, tag: int, endpoint: "Endpoint") -> Message[Any]:

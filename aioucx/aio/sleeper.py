@@ -73,8 +73,5 @@ class Sleeper:
     def done(self) -> bool:
         return self.is_done
 
-    def cancelled(self) -> bool:
-        return self.is_cancelled
-
 
 interruptible(Sleeper.resume)

@@ -6,6 +6,7 @@ from typing import Any
 
 from aioucx import units
 from aioucx.config import Config
+from aioucx.engine import ALL_BITS
 from aioucx.objects.buffers import BufferLike as BufferLike
 from aioucx.objects.buffers import readable as readable
 from aioucx.objects.buffers import writable as writable
@@ -22,6 +23,8 @@ def unsigned(value: Any, name: str, bits: int = 64) -> int:
 
 
 def tag_and_mask(tag: int | None, mask: int) -> tuple[int, int]:
+    if mask is ALL_BITS and type(tag) is int and 0 <= tag <= ALL_BITS:
+        return tag, mask
     mask = unsigned(mask, "mask")
     return (0, 0) if tag is None else (unsigned(tag, "tag"), mask)
 

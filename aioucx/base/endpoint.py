@@ -245,8 +245,7 @@ class BaseEndpoint(Generic[MessageT, ProbeT]):
         return self._message(receive)
 
     def _recv_into(self, buffer: BufferLike, tag: int | None, mask: int) -> Steps[MessageT]:
-        if mask is not ALL_BITS or type(tag) is not int or not 0 <= tag <= ALL_BITS:
-            tag, mask = arguments.tag_and_mask(tag, mask)
+        tag, mask = arguments.tag_and_mask(tag, mask)
         start = self._connection.recv
         with (
             memoryview(buffer) if type(buffer) is bytearray else arguments.writable(buffer) as view

@@ -7,7 +7,10 @@ import msgpack
 from aioucx.errors import DecodeError
 from aioucx.objects import envelope, plain, registry, standard
 from aioucx.objects.envelope import Envelope
+from aioucx.objects.plain import UNCHECKED_LENGTH
 from aioucx.objects.standard import Codec
+
+_MALFORMED = ValueError, TypeError, OverflowError, RecursionError
 
 
 def decode(data: bytes | bytearray | memoryview) -> Any:
@@ -16,6 +19,10 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
     Raises:
         DecodeError: `data` is not an encoded value.
     """
+    try:
+        return msgpack.unpackb(data, strict_map_key=False, max_array_len=UNCHECKED_LENGTH)
+    except (*_MALFORMED, BufferError):
+        pass  # Looking for the rarer cases only now costs the usual one nothing.
     if not isinstance(data, bytes | bytearray):
         data = bytearray(memoryview(data))
     try:
@@ -26,7 +33,7 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
         raise
     except ImportError as error:
         raise DecodeError(f"not a value that can be read without NumPy: {error}") from None
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+    except _MALFORMED as error:
         raise DecodeError(f"not a msgpack value: {error!r:.200}") from None
 
 

@@ -19,11 +19,8 @@ _MAP_STARTS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
 def unpack(data: Data) -> Any:
     """The value of plain msgpack. Raises `ValueError` or `TypeError` if it has none."""
-    try:
-        return msgpack.unpackb(data, strict_map_key=False, max_array_len=UNCHECKED_LENGTH)
-    except (ValueError, TypeError):
-        pass  # Looking for the rarer cases only now costs the usual one nothing.
-    _check_claims(data)
+    if len(data) > UNCHECKED_LENGTH:
+        _check_claims(data)
     try:
         return msgpack.unpackb(data, strict_map_key=False)
     except (ValueError, TypeError):

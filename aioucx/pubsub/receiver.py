@@ -209,6 +209,8 @@ def _unbatched(data: wire.Packed) -> list[wire.Packed]:
         raise ProtocolError(str(error)) from None
     if type(events) is not list:
         raise ProtocolError("a message of events is not a list")
+    if {bytes}.issuperset(map(type, events)):
+        return events
     return [each if type(each) is bytes else _not_bytes() for each in events]
 
 
