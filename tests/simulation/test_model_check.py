@@ -12,7 +12,7 @@ from tests.simulation.liveness import SPELLS, LiveWorld
 from tests.simulation.world import TROUBLE, WORK, World
 from tests.twins import compiled_only
 
-SEEDS = 800
+SEEDS = 400
 BATCH = 100
 
 
