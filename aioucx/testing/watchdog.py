@@ -1,6 +1,7 @@
 """Notices that a simulated program hangs, though keepalives keep its loop busy."""
 
 import asyncio
+import gc
 import math
 from collections.abc import Iterator
 from types import FrameType
@@ -11,6 +12,9 @@ from aioucx.units import about_time
 
 HANG_TIME = 15 * 60.0  # virtual seconds
 LOOK_INTERVAL = 30.0
+
+# The types that stand between an `await` and a generator, and have no attribute that leads to it.
+_WRAPPERS = "async_generator_asend", "async_generator_athrow", "anext_awaitable"
 
 
 class HangError(Exception):
@@ -43,7 +47,7 @@ class Watchdog:
     def _look(self) -> None:
         self._plan()
         now = self._internet.now
-        tasks = [task for task in self._loop.pending_tasks() if _program_frames(task)]
+        tasks = [task for task in self._loop.pending_tasks() if _program_frame(task)]
         # A task that has run waits for another future than before, or for none.
         awaited = [task._fut_waiter for task in tasks]  # type: ignore[attr-defined]  # noqa: SLF001
         if awaited != self._awaited or None in awaited or self._has_timer(tasks):
@@ -66,19 +70,34 @@ class Watchdog:
 
     def _describe(self, tasks: list[asyncio.Task[Any]]) -> Iterator[str]:
         for task in tasks:
-            frame, host = _program_frames(task)[-1], self._loop.tasks[task]
+            frame, host = _program_frame(task), self._loop.tasks[task]
+            assert frame is not None
             place = f"{frame.f_code.co_qualname} ({frame.f_code.co_filename}:{frame.f_lineno})"
             yield f"A task{f' of {host.address}' if isinstance(host, Host) else ''} is in {place}"
         for driver in self._internet.drivers.values():
             yield str(driver.engine.inspect(driver.socket.drops, self._internet.now))
 
 
-def _program_frames(task: asyncio.Task[Any]) -> list[FrameType]:
-    """Where a task waits, outermost first. One that only does aioucx's own work has none."""
-    frames: list[FrameType] = []
-    awaited: object = task.get_coro()
-    while frame := getattr(awaited, "cr_frame", None):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("aioucx", "asyncio"):
-            frames.append(frame)
-        awaited = getattr(awaited, "cr_await", None)
-    return frames
+def _program_frame(task: asyncio.Task[Any]) -> FrameType | None:
+    """Where in the program a task waits. One that only does aioucx's own work has no such place."""
+    frames = list(_frames(task.get_coro()))
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+    for frame, package in zip(reversed(frames), reversed(packages), strict=True):
+        if package not in ("aioucx", "asyncio"):
+            return frame
+    return frames[0] if frames and "aioucx" not in packages else None  # as a task of `sleep`
+
+
+def _frames(awaited: Any) -> Iterator[FrameType]:
+    """Those of the coroutines and async generators that wait for each other, outermost first."""
+    while True:
+        if type(awaited).__name__ in _WRAPPERS:
+            awaited = gc.get_referents(awaited)[0]
+        elif frame := getattr(awaited, "cr_frame", None):
+            yield frame
+            awaited = awaited.cr_await
+        elif frame := getattr(awaited, "ag_frame", None):
+            yield frame
+            awaited = awaited.ag_await
+        else:
+            return

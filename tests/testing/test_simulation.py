@@ -8,6 +8,7 @@ import pytest
 
 import aioucx
 import aioucx.sync
+from aioucx import rpc
 from aioucx.testing import HangError, simulate
 
 A, B = "10.0.0.1", "10.0.0.2"
@@ -223,6 +224,31 @@ def test_a_hang_is_an_error_that_shows_the_tasks_the_workers_and_the_seed():
     for part in (f"Worker on {A}:9000", "recv(tag=0x7)", f"A task of {A} is in echo"):
         assert part in str(caught.value)
     assert "seed=12" in caught.value.__notes__[0]
+
+
+def test_a_task_that_is_only_a_long_sleep_does_not_hang():
+    async def program(net):
+        return await asyncio.gather(asyncio.sleep(2000, "a"), asyncio.sleep(3000, "b"))
+
+    assert simulate(program) == ["a", "b"]
+
+
+def test_a_stream_that_sleeps_long_does_not_hang_and_one_that_hangs_is_shown():
+    async def rows():
+        await asyncio.sleep(1200)
+        yield "late"
+        await asyncio.Event().wait()
+
+    async def program(net):
+        server = await rpc.serve({"rows": rows})
+        async with server, rpc.Client("127.0.0.1", server.port) as client:
+            async for row in client.stream("rows"):
+                seen.append(row)
+
+    seen = []
+    with pytest.raises(HangError, match=r"(?s)15 virtual minutes.*<locals>\.rows"):
+        simulate(program)
+    assert seen == ["late"]
 
 
 def test_a_program_that_only_exchanges_messages_does_not_hang_until_max_time():
