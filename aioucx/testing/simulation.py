@@ -6,8 +6,9 @@ import ipaddress
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from aioucx import units
 from aioucx.errors import ConfigError
@@ -33,7 +34,7 @@ class Simulation:
         names: Maps host names to lists of addresses. Change it at any time.
         random: A seeded generator for the program's own choices.
         drop_if: Sees each `Packet` before any other fault, and drops it by returning true. It may
-            be replaced, or set to `None`, at any time.
+            be replaced, or set to `None`, at any time. If it raises, so does `simulate`.
     """
 
     def __init__(self, internet: Internet, seed: int) -> None:
@@ -123,7 +124,12 @@ class Simulation:
     def _tap(self, packet: Packet) -> bool:
         for recording in self._recordings.values():
             recording.append(packet)
-        return self.drop_if is None or not self.drop_if(packet)
+        try:
+            return self.drop_if is None or not self.drop_if(packet)
+        except BaseException as error:  # it must leave through the loop, not the sender's engine
+            self.drop_if = None
+            self._internet.call_at(self._internet.now, partial(_raise, error))
+            return True
 
 
 def simulate(
@@ -181,6 +187,10 @@ def _run(
         finally:
             watchdog.begin_cleanup()
             internet.loop.cancel_tasks()
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
 
 
 def _host_address(address: str) -> str:

@@ -214,6 +214,20 @@ def test_datagrams_can_be_dropped_recorded_and_replayed():
     simulate(program)
 
 
+@pytest.mark.parametrize("sender", [A, "192.0.2.1"])
+def test_an_exception_in_drop_if_ends_the_simulation(sender):
+    async def program(net):
+        def drop_if(packet):
+            assert packet.host != sender, "a wrong packet"
+
+        async with await serve(net), await aioucx.connect(A, 9000) as ep:
+            net.drop_if = drop_if
+            await ask(ep)
+
+    with pytest.raises(AssertionError, match="a wrong packet"):
+        simulate(program)
+
+
 def test_a_hang_is_an_error_that_shows_the_tasks_the_workers_and_the_seed():
     async def program(net):
         async with await serve(net), await aioucx.connect(A, 9000) as ep:
