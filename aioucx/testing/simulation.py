@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import ipaddress
+import operator
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
@@ -157,6 +158,10 @@ def simulate(
     """
     if not callable(program):
         raise TypeError("simulate takes an async function, as in simulate(program): do not call it")
+    try:
+        seed = operator.index(seed)  # with `None`, no run could be repeated
+    except TypeError:
+        raise TypeError(f"seed must be an integer, not {seed!r}") from None
     if asyncio._get_running_loop() is not None:  # noqa: SLF001
         raise RuntimeError("simulate runs a loop of its own: call it from a plain function")
     try:

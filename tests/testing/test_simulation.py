@@ -327,6 +327,11 @@ def test_a_bad_setting_is_named(setting):
         simulate(asyncio.sleep, **setting)
 
 
+def test_a_seed_that_could_not_repeat_a_run_is_refused():
+    with pytest.raises(TypeError, match="seed must be an integer"):
+        simulate(asyncio.sleep, seed=None)
+
+
 @pytest.mark.parametrize("address", ["shop", "127.0.0.1", B, "192.0.2.1"])
 def test_only_a_host_that_was_started_can_crash(address):
     async def program(net):
