@@ -72,10 +72,8 @@ class Simulation:
         Raises:
             ValueError: There never was such a host, or it runs the program's main task.
         """
-        if (address := _host_address(address)) == DEFAULT_HOST:
+        if (address := self._known_host(address)) == DEFAULT_HOST:
             raise ValueError(f"{address} runs the program itself, and cannot crash")
-        if address not in self._seen:
-            raise ValueError(f"there is no host {address}: start it with `with net.host(...)`")
         if host := self._internet.hosts.get(address):
             host.crash()
             task = asyncio.current_task()
@@ -87,8 +85,13 @@ class Simulation:
         """Cut two hosts off from each other, or one from all others. With none, nothing passes.
 
         Datagrams that are already on their way still arrive.
+
+        Raises:
+            ValueError: There never was such a host, or the two are the same.
         """
-        named = [_host_address(each) for each in (host, other) if each is not None]
+        named = [self._known_host(each) for each in (host, other) if each is not None]
+        if len(set(named)) < len(named):
+            raise ValueError(f"{named[0]} cannot be cut off from itself: name two hosts, or one")
         first, second, *_ = *named, None, None
         self._internet.cuts.add((first, second))
 
@@ -121,6 +124,11 @@ class Simulation:
             link = self._internet.link_to(packet.host, packet.destination)
             link.counts.update(replayed=1, forwarded=1)
         self._internet.deliver(*packets)
+
+    def _known_host(self, address: str) -> str:
+        if (address := _host_address(address)) not in self._seen:
+            raise ValueError(f"there is no host {address}: start it with `with net.host(...)`")
+        return address
 
     def _tap(self, packet: Packet) -> bool:
         for recording in self._recordings.values():

@@ -339,3 +339,13 @@ def test_only_a_host_that_was_started_can_crash(address):
 
     with pytest.raises(ValueError, match=address):
         simulate(program)
+
+
+@pytest.mark.parametrize("hosts", [(B,), (A, B), (B, A), (A, A)])
+def test_a_partition_that_would_cut_nothing_is_refused(hosts):
+    async def program(net):
+        async with await serve(net):
+            net.partition(*hosts)
+
+    with pytest.raises(ValueError, match=f"no host {B}|from itself"):
+        simulate(program)
