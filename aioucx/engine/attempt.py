@@ -59,6 +59,7 @@ class Attempt(Operation):
         self._timeout = Timeout(context.timers, self._handle_timeout)
         self._cookie = b""
         self._origin: Origin | None = None  # of the server, as of our last CONFIRM
+        self._is_trusted = False  # likewise
         self._retry = FIRST_RETRY
         self._server_progress = 0  # as last told, while we wait for our turn
         self._asked_at = 0.0  # when the current step was first tried
@@ -82,7 +83,7 @@ class Attempt(Operation):
         elif version != VERSION:
             self.fail(f"it speaks wire version {version}, and this side version {VERSION}")
         elif kind == datagrams.ACCEPT:
-            if not self._cookie:
+            if not self._is_trusted:
                 raise MalformedError("an acceptance that nothing has asked for")
             self._open(body, now)
         elif len(body) != COOKIE_SIZE:
@@ -174,7 +175,8 @@ class Attempt(Operation):
         """Go on only with a server that we may talk to, which is asked anew at each try."""
         context, previous = self._context, self._origin
         origin = self._origin = context.driver.identify(self.route.address, self.route.source)
-        if trust.allows(origin, self._credentials, context.config):
+        self._is_trusted = trust.allows(origin, self._credentials, context.config)
+        if self._is_trusted:
             self._send_step(datagrams.CONFIRM, self._cookie + self.local.pack())
         elif origin is Origin.NO_SOCKET and previous is not origin:
             self._cookie = b""  # it has most likely just closed, which a new start will show

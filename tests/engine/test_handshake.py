@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from aioucx.config import Config
+from aioucx.engine.trust import Origin
 from aioucx.errors import ConnectError
 from aioucx.transport.cookies import SECRET_LIFETIME
 from aioucx.wire import datagrams, handshake
@@ -31,6 +32,27 @@ def test_a_handshake_outlasts_the_loss_of_any_of_its_datagrams(kind):
     scene.drop = lambda packet: packet.kind == kind and sum(x.kind == kind for x in scene.sent) < 4
     scene.exchange(*scene.connect())
     assert len(scene.server.opened) == 2
+
+
+@pytest.mark.parametrize("origin", [each for each in Origin if each is not Origin.OURS])
+@pytest.mark.parametrize("answers", ["a", "ca", "wa", "cwa", "wca", "waca"])
+def test_no_order_of_answers_makes_a_client_talk_to_a_stranger(answers, origin):
+    scene = Scene()
+    client, cookie = Node(scene.network, scene.config), bytes(handshake.COOKIE_SIZE)
+    client.identify = lambda *_: origin
+    scene.sent.clear()
+    dial = client.connect(STRANGER)
+    scene.wait(lambda: scene.sent)
+    client_id = scene.sent[0].header.connection_id
+    packed = {
+        "c": handshake.pack_challenge(client_id, cookie, b""),
+        "w": handshake.pack_wait(client_id, cookie, 0),
+        "a": handshake.pack(datagrams.ACCEPT, client_id, scene.far.local.pack()),
+    }
+    for answer in answers:
+        scene.deliver(Packet(STRANGER, client.address, packed[answer]))
+    assert isinstance(scene.finish(dial).error, ConnectError)
+    assert not client.opened
 
 
 def test_a_replayed_handshake_opens_nothing_and_disturbs_nothing():
