@@ -101,7 +101,7 @@ class LoopDriver(Driver):
 
     def cancel_job(self, job: Job) -> None:
         if job.runner is not None and not self.loop.is_closed():
-            job.runner.cancel()
+            job.was_cancelled |= job.runner.cancel()
 
     # The timer, and the socket's errors. A standby thread sees to those that it causes itself.
 

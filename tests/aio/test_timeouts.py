@@ -81,3 +81,21 @@ def test_close_waits_beyond_its_time_out_while_data_moves():
             assert (await (await listener.accept()).recv()).data == data
 
     simulate(program)
+
+
+def test_a_handler_that_swallows_its_cancellation_has_not_finished():
+    async def produce(ep):
+        with contextlib.suppress(asyncio.CancelledError):
+            await ep.send(b"the first half")
+            await asyncio.sleep(100)
+
+    async def program(net):
+        with net.host(SERVER[0]):
+            listener = await aioucx.listen(produce, *SERVER)
+        async with await aioucx.connect(*SERVER) as ep:
+            async with listener:
+                await ep.recv()
+            with pytest.raises(aioucx.PeerLostError, match="before its handler had finished"):
+                await ep.recv()
+
+    simulate(program)

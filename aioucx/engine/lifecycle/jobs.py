@@ -20,15 +20,16 @@ class Job:
         handler: The listener's, if that is what runs.
         runner: Its task or thread, once the driver has started that.
         is_closing: Whether it has itself begun to close the worker, or to leave the listener.
+        was_cancelled: Whether the driver has cancelled it, so that even a return is no finish.
     """
 
-    __slots__ = ("connection", "handler", "is_closing", "runner")
+    __slots__ = ("connection", "handler", "is_closing", "runner", "was_cancelled")
 
     def __init__(self, connection: Connection, handler: Any = None) -> None:
         self.connection = connection
         self.handler = handler
         self.runner: Any = None
-        self.is_closing = False
+        self.is_closing = self.was_cancelled = False
 
 
 class Reader(Protocol):
@@ -80,7 +81,7 @@ class Jobs:
                 del self._active[connection]
                 if connection in self._returned:
                     self._close_after_return(connection)
-        elif fault or (connection.cut_off and connection.is_stopped):
+        elif fault or job.was_cancelled or (connection.cut_off and connection.is_stopped):
             connection.close(GRACE, fault or CUT_OFF)
         elif connection.discarded:
             connection.close(math.inf)
