@@ -215,6 +215,8 @@ class Invocation:
                 account.hold_reply(size)
                 try:
                     await call.endpoint.send(reply, wire.REPLY | self._number)
+                except ConnectionError as error:
+                    raise self._refusal(error) from None  # the client has left
                 finally:
                     account.release_reply(size)
                 del item, reply

@@ -6,6 +6,8 @@ import pytest
 
 import aioucx
 from aioucx import pubsub, rpc
+from aioucx.rpc import wire
+from aioucx.services import dialing
 from aioucx.testing import simulate
 
 HOST, PORT = "10.0.0.1", 9000
@@ -93,3 +95,22 @@ def test_the_blocking_forms_refuse_to_run_in_a_simulation(make):
             make(HOST, PORT)
 
     simulate(program)
+
+
+def test_a_client_that_closes_as_its_stream_begins_is_no_failure_of_the_method(caplog):
+    async def rows():
+        started.append(None)
+        yield "row"
+
+    async def program(net):
+        with net.host(HOST):
+            server = await rpc.serve({"rows": rows}, HOST, PORT)
+        async with server, await aioucx.connect(HOST, PORT) as client:
+            await dialing.greet(client, wire.HELLO, None, wire.WELCOME, wire.NAME)
+            await client.send_obj(["rows", [], {}], wire.OPEN | 1)
+            await client.close()
+
+    started = []
+    simulate(program, delay="1ms")
+    assert started
+    assert not caplog.text

@@ -88,7 +88,8 @@ class Story:
 
     def new_host(self):
         self._hosts.append(f"10.0.0.{len(self._hosts) + 1}")
-        return self._hosts[-1]
+        with self.net.host(self._hosts[-1]):  # so that it can be partitioned before it has a task
+            return self._hosts[-1]
 
     def config(self):
         return _config(
