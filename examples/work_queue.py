@@ -16,7 +16,7 @@ import aioucx
 
 LIMIT = 100_000
 STEP = 2_000
-PATIENCE = 1.5  # seconds before a job is offered to another worker
+JOB_TIMEOUT = 1.5  # seconds before a job is offered to another worker
 CONFIG = aioucx.Config(keepalive="100ms")  # a dead process is noticed within two of these
 
 
@@ -45,7 +45,7 @@ async def supervise(endpoint, name, jobs, answers):
         try:
             await endpoint.send_obj(job)
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(JOB_TIMEOUT):
                     count = await endpoint.recv_obj()
             except TimeoutError:
                 print(f"{name} is late: its job is offered again")

@@ -18,7 +18,7 @@ from tests.aio.messages import (
     payload,
     transfer,
 )
-from tests.aio.waiting import PATIENCE, cancel, started, turns, until
+from tests.aio.waiting import TIMEOUT, cancel, started, turns, until
 
 END = 2**32  # the tag of a last message
 
@@ -56,7 +56,7 @@ each_receive = pytest.mark.parametrize(
 
 async def persist(limit, attempt, seconds):
     """Try again and again under a short time limit."""
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while True:
             with contextlib.suppress(TimeoutError):
                 return await limit(attempt(), seconds)

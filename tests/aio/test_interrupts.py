@@ -14,7 +14,7 @@ import pytest
 import aioucx
 from tests.aio.messages import assert_works, payload, transfer, until_lost
 from tests.aio.programs import ctrl_c_server
-from tests.aio.waiting import PATIENCE, started
+from tests.aio.waiting import TIMEOUT, started
 
 HOST = "127.0.0.1"
 PACKAGE = str(Path(aioucx.__file__).parent)
@@ -39,7 +39,7 @@ async def check_echoes(ep, on_echo=lambda: None):
     sender = asyncio.create_task(send_all())
     try:
         with pytest.raises(ConnectionError):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 for tag in itertools.count():
                     message = await ep.recv()
                     assert message.tag == tag and message.data == message_for(tag)
@@ -88,7 +88,7 @@ async def test_an_interrupt_at_any_line_leaves_right_data_or_an_error(make_worke
     server = asyncio.create_task(serving)
     with contextlib.suppress(aioucx.ConnectError):
         await check_echoes(await make_worker(keepalive="50ms").connect(HOST, await port))
-    await asyncio.wait_for(server, PATIENCE)
+    await asyncio.wait_for(server, TIMEOUT)
 
 
 @pytest.mark.parametrize("repeats", [5, pytest.param(150, marks=pytest.mark.slow)])
@@ -119,7 +119,7 @@ def test_a_handler_that_is_interrupted_does_not_leave_its_peer_waiting():
         asking = loop.create_task(ask())
         with pytest.raises(KeyboardInterrupt):
             loop.run_forever()
-        assert loop.run_until_complete(asyncio.wait_for(asking, PATIENCE)) == [b"last"]
+        assert loop.run_until_complete(asyncio.wait_for(asking, TIMEOUT)) == [b"last"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="others do not enforce RLIMIT_AS")
@@ -149,8 +149,6 @@ async def test_a_log_handler_that_raises_stops_no_timer(make_worker, cleanup, ma
         ep = await silent.connect(HOST, server.worker.port)
         lost = next(each for each in server.worker.endpoints if each.uid == ep.uid)
         silent._driver.stop()
-        assert isinstance(
-            await asyncio.wait_for(lost.wait_closed(), PATIENCE), aioucx.PeerLostError
-        )
+        assert isinstance(await asyncio.wait_for(lost.wait_closed(), TIMEOUT), aioucx.PeerLostError)
     assert len([text for text in raised if text.startswith("peer lost")]) == 2
     await assert_works(client, server)

@@ -14,7 +14,7 @@ import uvloop
 import aioucx
 from aioucx.testing import Relay
 from tests.aio.messages import LARGE, SMALL, payload, until_lost
-from tests.aio.waiting import PATIENCE
+from tests.aio.waiting import TIMEOUT
 
 each_runner = pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 
@@ -50,7 +50,7 @@ async def test_ctrl_c_in_mid_transfer_exits_quietly(spawn, loop):
     await process.stdout.readline()
     await asyncio.sleep(0.02)
     process.send_signal(signal.SIGINT)
-    assert await asyncio.wait_for(process.communicate(), PATIENCE) == (b"sockets left: 0\n", b"")
+    assert await asyncio.wait_for(process.communicate(), TIMEOUT) == (b"sockets left: 0\n", b"")
 
 
 @each_runner
@@ -69,7 +69,7 @@ def test_two_loops_in_two_threads_exchange_messages_run_after_run():
             await echo(await listener.accept())
 
     async def ask(port):
-        async with await aioucx.connect("127.0.0.1", port.result(PATIENCE)) as ep:
+        async with await aioucx.connect("127.0.0.1", port.result(TIMEOUT)) as ep:
             for data in payload(SMALL), payload(LARGE):
                 await ep.send(data)
                 assert (await ep.recv()).data == data
@@ -95,7 +95,7 @@ async def test_a_peer_that_closed_and_exited_while_we_were_blocked_ended_cleanly
             await ep.send(b"last words")
             await ep.flush()
             flushed.set_result(None)
-            blocked.result(PATIENCE)
+            blocked.result(TIMEOUT)
 
     listener, flushed, blocked = make_worker().listen(), Future(), Future()
     with ThreadPoolExecutor() as threads:

@@ -6,7 +6,7 @@ import pytest
 
 import aioucx
 from tests.aio.messages import payload
-from tests.aio.waiting import PATIENCE, until
+from tests.aio.waiting import TIMEOUT, until
 
 REQUEST, REPLY = 1, 2
 MIB = 2**20
@@ -61,7 +61,7 @@ async def test_two_peers_answer_each_other_from_their_handlers(
     make_pair, count, request_size, reply_size, settings
 ):
     peers = [Peer(endpoint, reply_size) for endpoint in await make_pair(**settings)]
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         await asyncio.gather(*(peer.ask(count, request_size) for peer in peers))
     await until(lambda: all(len(peer.replies) == count for peer in peers))
     assert all(peer.replies == list(range(count)) for peer in peers)

@@ -11,7 +11,7 @@ import pytest
 
 import aioucx
 from aioucx.protocol import rma_target
-from tests.aio.waiting import PATIENCE, block_until, started, until
+from tests.aio.waiting import TIMEOUT, block_until, started, until
 
 MIB = 1024 * 1024
 LONG_ENOUGH = 0.1  # seconds in which the thread would have done what it must not
@@ -23,7 +23,7 @@ def elsewhere():
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
-    yield lambda work: asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, PATIENCE), loop)
+    yield lambda work: asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, TIMEOUT), loop)
     loop.call_soon_threadsafe(loop.stop)
     thread.join()
     loop.close()

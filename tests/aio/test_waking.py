@@ -5,7 +5,7 @@ import contextvars
 
 import pytest
 
-from tests.aio.waiting import PATIENCE, cancel, started
+from tests.aio.waiting import TIMEOUT, cancel, started
 
 pytestmark = [pytest.mark.usefixtures("each_loop"), pytest.mark.without_tls]
 
@@ -56,7 +56,7 @@ async def test_two_tasks_that_keep_waking_each_other_starve_no_third(pair):
             await ep.recv()
 
     tasks = [await started(echo(ep)) for ep in pair]
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while pair[0].stats().messages_received < 100:
             await asyncio.sleep(0)
     assert [await cancel(task) for task in tasks] == [True, True]

@@ -3,17 +3,17 @@
 import asyncio
 import time
 
-PATIENCE = 20  # seconds; only a failing test waits this long
+TIMEOUT = 20  # seconds; only a failing test waits this long
 
 
 async def until(condition):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not condition():
             await asyncio.sleep(0.001)
 
 
 def block_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.001)

@@ -19,7 +19,7 @@ from aioucx.runtime import process
 from aioucx.sync.callbacks import Callbacks
 from aioucx.sync.driver import BlockingDriver
 from aioucx.sync.reader import MessageReader
-from tests.aio.waiting import PATIENCE, block_until
+from tests.aio.waiting import TIMEOUT, block_until
 
 NAMESAKES = {
     sync.Endpoint: aioucx.Endpoint,
@@ -61,7 +61,7 @@ class Call:
             raise asyncio.CancelledError
 
     async def result(self):
-        assert self.has_begun.wait(PATIENCE)
+        assert self.has_begun.wait(TIMEOUT)
         while self._returned and not self._returned.done():
             try:
                 await asyncio.shield(self._returned)

@@ -13,7 +13,7 @@ import aioucx
 from aioucx.protocol import credit
 from aioucx.units import GIB, KIB, MIB
 from tests.aio.messages import payload
-from tests.aio.waiting import PATIENCE, cancel, started, until
+from tests.aio.waiting import TIMEOUT, cancel, started, until
 
 pytestmark = pytest.mark.costly
 
@@ -125,7 +125,7 @@ async def test_a_lone_sender_gets_a_quarter_of_the_budget_but_never_all(
 
 @pytest.mark.parametrize("size", [0, 1, 5000, 64 * KIB])
 async def test_both_sides_may_send_first(pair, size):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         for ep in pair:
             for tag in range(20):
                 await ep.send(payload(size, tag), tag)
@@ -142,7 +142,7 @@ async def test_a_newcomer_may_send_first_beside_peers_that_took_all_they_could(
     for _ in range(8):
         await flood((await connect(listener))[0], 5000).until_blocked()
     client, _ = await connect(listener)
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         await client.send(bytes(64 * KIB))
         await client.flush()
 
@@ -154,7 +154,7 @@ async def test_a_full_share_blocks_no_posted_receive_behind_seven_announcements(
     client, server = await make_pair(recv_budget=256 * KIB)
     await flood(client, 1).until_blocked()  # which leaves one announcement
     unread = [await started(client.send(bytes(5000))) for _ in range(6)]
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         for seed in range(10):
             data = payload(size, seed)
             _, message = await asyncio.gather(client.send(data, 2**63), server.recv(2**63))

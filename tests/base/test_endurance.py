@@ -18,7 +18,7 @@ from aioucx.transport.leases import SMALL_CHARGE, Lease, SocketPool, charge
 from aioucx.wire.datagrams import MAX_SIZE
 from tests.aio.hardship import TIGHT_BUDGET, round_trip
 from tests.aio.messages import payload
-from tests.aio.waiting import PATIENCE, started, until
+from tests.aio.waiting import TIMEOUT, started, until
 from tests.base.adapter import unadapted
 
 pytestmark = pytest.mark.costly
@@ -69,7 +69,7 @@ async def test_a_posted_receive_is_reached_behind_more_rendezvous_than_slots(mak
     tags = range(1, 5 * SLOTS)
     sends = [await started(client.send_sync(bytes([tag]), tag)) for tag in tags]
     sends.append(await started(client.send(b"go", 0)))
-    assert (await asyncio.wait_for(server.recv(0), PATIENCE)).data == b"go"
+    assert (await asyncio.wait_for(server.recv(0), TIMEOUT)).data == b"go"
     for tag in reversed(tags):
         assert (await server.recv(tag)).data == bytes([tag])
     await asyncio.gather(*sends)

@@ -7,7 +7,7 @@ import pytest
 import aioucx
 from tests.aio.hardship import round_trip
 from tests.aio.messages import LARGE, THRESHOLD, assert_works, cut_after, payload
-from tests.aio.waiting import PATIENCE, cancel, started, until
+from tests.aio.waiting import TIMEOUT, cancel, started, until
 
 pytestmark = pytest.mark.costly
 
@@ -37,7 +37,7 @@ async def held(make_relayed_pair, make_worker):
     await cut_after(relay, LARGE // 10)
     freeze_clients(relay)
     await other.send(b"other")
-    assert (await asyncio.wait_for(receive, PATIENCE)).data == b"other"
+    assert (await asyncio.wait_for(receive, TIMEOUT)).data == b"other"
     target[:] = bytes(LARGE)  # what had come must have been saved
     relay.drop_if = None
     await round_trip(server, client)

@@ -10,7 +10,7 @@ from aioucx.protocol.sender import MAX_COPIED, MAX_QUEUED
 from aioucx.testing.faults import Faults
 from aioucx.units import KIB, MIB
 from tests.aio.messages import payload
-from tests.aio.waiting import PATIENCE, cancel, started, until
+from tests.aio.waiting import TIMEOUT, cancel, started, until
 from tests.simulation.scene import Scene, post, send, take
 from tests.simulation.simulator import Task
 
@@ -93,7 +93,7 @@ async def test_puts_share_the_link_with_each_other_and_with_a_message(make_relay
             finished.append(number)
 
     tasks = [await started(put(number)) for number in range(16)]
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         await asyncio.gather(client.send(bytes(300_000)), server.recv())
     assert len(finished) < 32
     await until(lambda: len(finished) >= 16)
@@ -123,7 +123,7 @@ async def test_a_channel_that_nobody_reads_does_not_stop_the_others(make_pair, u
     write, _ = channels.pop(unread)
     stuck = [asyncio.create_task(write(bytes(5000))) for _ in range(400)]
     await until(lambda: server.stats().unexpected_bytes > 400 * KIB)
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         for seed in range(12):
             for write, read in channels.values():
                 data = payload(size, seed)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TODAYS_EXAMPLES = Path(__file__).parents[2] / "examples"  # each has a test of its own
-PATIENCE = 100  # seconds
+TIMEOUT = 100  # seconds
 AT_ONCE = 3  # several of them mostly wait
 
 
@@ -24,7 +24,7 @@ def test_each_example_runs_to_its_end(release, today):
             process_group=0,
         ) as process:
             try:
-                output, _ = process.communicate(timeout=PATIENCE)
+                output, _ = process.communicate(timeout=TIMEOUT)
             except BaseException:
                 os.killpg(process.pid, signal.SIGKILL)
                 raise

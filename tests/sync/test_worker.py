@@ -14,7 +14,7 @@ import pytest
 
 import aioucx
 from aioucx import sync
-from tests.aio.waiting import PATIENCE, block_until
+from tests.aio.waiting import TIMEOUT, block_until
 
 
 def echo(endpoint):
@@ -47,7 +47,7 @@ def test_private_workers_end_with_their_last_user_and_leave_no_thread():
 
 
 def test_each_handler_has_a_thread_of_its_own(make_worker):
-    meeting = threading.Barrier(3, timeout=PATIENCE)
+    meeting = threading.Barrier(3, timeout=TIMEOUT)
     with sync.listen(lambda endpoint: endpoint.send_obj(meeting.wait())) as listener:
         clients = [make_worker().connect("127.0.0.1", listener.port) for _ in range(3)]
         assert {client.recv_obj() for client in clients} == {0, 1, 2}
@@ -154,7 +154,7 @@ def test_data_moves_while_a_signal_handler_holds_up_the_caller_that_drove(make_w
     listener = make_worker().listen()
     process, endpoint = start("linger_in_a_signal_handler", listener.port), listener.accept()
     assert process.stdout.readline() == "lingering\n"
-    endpoint.send_sync(b"meanwhile", timeout=PATIENCE)
+    endpoint.send_sync(b"meanwhile", timeout=TIMEOUT)
     assert process.communicate("\n") == ("meanwhile\n", None)
 
 
