@@ -5,7 +5,6 @@ import operator
 from typing import Any
 
 from aioucx import units
-from aioucx.config import Config
 from aioucx.engine import ALL_BITS
 from aioucx.objects.buffers import BufferLike as BufferLike
 from aioucx.objects.buffers import readable as readable
@@ -45,12 +44,6 @@ def duration(value: Any, name: str) -> float:
         return math.inf if value is None or value == math.inf else units.parse_time(value)
     except ValueError as error:
         raise ValueError(f"{name}={value!r}: {error}") from None
-
-
-def checked_config(config: object) -> Config:
-    if config is not None and not isinstance(config, Config):
-        raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
-    return config or Config()
 
 
 def function(value: object, name: str) -> None:

@@ -6,11 +6,11 @@ from copy import copy
 from ssl import SSLContext
 from typing import Any, Generic, Self, TypeVar
 
-from aioucx.base import address, arguments, tls
+from aioucx.base import address, tls
 from aioucx.base.arguments import BufferLike
 from aioucx.base.endpoint import BaseEndpoint
 from aioucx.base.worker import BaseWorker
-from aioucx.config import Config
+from aioucx.config import Config, checked_config
 from aioucx.engine import Attempt, Dial, Route, format_address
 from aioucx.errors import ConnectError
 from aioucx.net import names
@@ -51,7 +51,7 @@ class Connecting(Generic[EndpointT]):
         if isinstance(worker, BaseWorker):
             self._system, self._config = worker._driver.system, worker.config
         else:
-            self._system, self._config = system.current.get(), arguments.checked_config(config)
+            self._system, self._config = system.current.get(), checked_config(config)
         self._host, self._port, self._worker_id = host, port, worker_id
         self._literal = (worker_id and names.on_any_link(host, port)) or names.literal(host, port)
         self._credentials = tls.for_connecting(ssl, server_hostname, host, self._config)

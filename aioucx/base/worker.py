@@ -13,7 +13,7 @@ from aioucx.base.endpoint import MessageT, ProbeT
 from aioucx.base.listener import BaseListener, EndpointT, Screen
 from aioucx.base.rma import Region
 from aioucx.base.steps import Steps
-from aioucx.config import Config
+from aioucx.config import Config, checked_config
 from aioucx.engine import ALL_BITS, Connection, Job, Operation, Receive, Upcalls
 from aioucx.errors import EndpointClosedError
 from aioucx.inspection import WorkerSnapshot
@@ -39,7 +39,7 @@ class BaseWorker(ABC, Generic[EndpointT, MessageT, ProbeT]):
         config: Config | None = None,
         reuse_port: bool = False,
     ):
-        self.config: Config = arguments.checked_config(config)
+        self.config: Config = checked_config(config)
         tls.check_key_file(self.config)
         world = system.current.get()
         udp = address.bind(world, host, port, self.config, reuse_port)

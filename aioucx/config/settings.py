@@ -290,6 +290,13 @@ class Config:
 SETTINGS = {spec.name: Setting(spec.name, spec.default, **spec.metadata) for spec in fields(Config)}
 
 
+def checked_config(config: object) -> Config:
+    """The settings that a caller gave as `config=`, or the defaults."""
+    if config is not None and not isinstance(config, Config):
+        raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
+    return config or Config()
+
+
 def changed(config: Config, **settings: object) -> Config:
     """A copy with other settings. A path that is off stays off, whatever its variable says."""
     off = {name: "" for name in SETTINGS if getattr(config, name) is None}

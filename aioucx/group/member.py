@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self, TypeVar
 
 from aioucx import objects, units
-from aioucx.config import Config, changed
+from aioucx.config import changed, checked_config
 from aioucx.errors import EndpointClosedError, PeerLostError
 from aioucx.group import algorithms, failures
 from aioucx.group.algorithms import Encoded, MismatchError
@@ -57,9 +57,8 @@ class Member:
     async def join(
         cls, calls: Calls, rank: Any, size: Any, address: Any, config: Any, timeout: Timeout
     ) -> Self:
-        if config is not None and not isinstance(config, Config):
-            raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
-        place, config = find_place(rank, size, address, os.environ), config or Config()
+        config = checked_config(config)
+        place = find_place(rank, size, address, os.environ)
         if config.poll_time == "auto" and ranks_share_cores(os.environ):
             # A rank that spins would keep the core from the one that it waits for.
             config = changed(config, poll_time=0)

@@ -8,6 +8,7 @@ from ssl import SSLContext
 from typing import Any
 
 import aioucx
+from aioucx.config import checked_config
 from aioucx.pubsub import wire
 from aioucx.pubsub.backlog import EVENT_COST, Backlog
 from aioucx.pubsub.feed import Feed
@@ -44,7 +45,7 @@ async def serve(
         ssl: As for `aioucx.listen`.
         reuse_port: Whether other processes of this user may serve the same port.
     """
-    config = arguments.checked_config(config)
+    config = checked_config(config)
     publisher = Publisher(arguments.positive(backlog, "backlog"), config)
     return await publisher._listen(host, port, config, ssl, reuse_port)  # noqa: SLF001
 

@@ -6,9 +6,9 @@ from ssl import SSLContext
 from typing import Any, Self
 
 import aioucx
+from aioucx.config import checked_config
 from aioucx.pubsub import wire
 from aioucx.pubsub.receiver import Receiver
-from aioucx.services.arguments import checked_config
 from aioucx.services.dialing import Dialer
 from aioucx.services.messages import NUMBER_BITS, decode
 from aioucx.services.tasks import catch_up, from_finaliser, warn_unclosed

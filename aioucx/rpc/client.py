@@ -7,6 +7,7 @@ from ssl import SSLContext
 from typing import Any, Self, TypeVar, cast
 
 import aioucx
+from aioucx.config import checked_config
 from aioucx.rpc.calling import Caller
 from aioucx.rpc.calls import Middleware, checked_middleware
 from aioucx.rpc.errors import checked_types
@@ -15,7 +16,6 @@ from aioucx.rpc.monitoring import Snapshot, Stats
 from aioucx.rpc.pool import Pool
 from aioucx.rpc.request import Options, Request
 from aioucx.rpc.stream import Stream
-from aioucx.services.arguments import checked_config
 from aioucx.services.dialing import Dialer
 from aioucx.services.tasks import from_finaliser, warn_unclosed
 

@@ -7,6 +7,7 @@ from ssl import SSLContext
 from typing import Any
 
 import aioucx
+from aioucx.config import checked_config
 from aioucx.rpc import wire
 from aioucx.rpc.admission import Budget
 from aioucx.rpc.calls import Middleware, checked_middleware, served
@@ -51,7 +52,7 @@ async def serve(
         ssl: As for `aioucx.listen`.
         reuse_port: Whether other processes of this user may serve the same port.
     """
-    config = arguments.checked_config(config)
+    config = checked_config(config)
     shared = Shared(
         methods=methods_to_serve(methods, interface),
         middleware=checked_middleware(middleware),

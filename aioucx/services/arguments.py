@@ -6,12 +6,6 @@ from aioucx import units
 _MAX_COUNT = 10**9
 
 
-def checked_config(config: aioucx.Config | None) -> aioucx.Config:
-    if config is not None and not isinstance(config, aioucx.Config):
-        raise TypeError(f"config must be an aioucx.Config, not {type(config).__name__}")
-    return config or aioucx.Config()
-
-
 def positive(value: int | str, name: str) -> int:
     try:
         if not 1 <= (count := units.parse_count(value)) <= _MAX_COUNT:
