@@ -11,6 +11,7 @@ from ssl import (
     get_default_verify_paths,
 )
 
+from aioucx.base import arguments
 from aioucx.config import Config
 from aioucx.config.credentials import Credentials, describe, load_key_file
 from aioucx.errors import ConfigError
@@ -45,15 +46,12 @@ def for_connecting(
             raise ConfigError("server_hostname is only meaningful with ssl=")
         return None
     if server_hostname is None:
-        if not isinstance(host, str):
-            raise TypeError(f"host must be a str, not {type(host).__name__}")
-        if not host:
+        if not arguments.text(host, "host"):
             raise ConfigError("with ssl= and no host, server_hostname is needed")
         server_hostname = host
-    elif not isinstance(server_hostname, str):
-        raise TypeError(f"server_hostname must be a str, not {type(server_hostname).__name__}")
+    name = _name(arguments.text(server_hostname, "server_hostname"))
     context = _context(_system_context(get_default_verify_paths()) if ssl is True else ssl, config)
-    return _checked(Credentials(context, server_side=False, hostname=_name(server_hostname)))
+    return _checked(Credentials(context, server_side=False, hostname=name))
 
 
 def _name(host: str) -> str | None:
