@@ -8,14 +8,13 @@ from typing import Annotated
 
 import typer
 
+from aioucx.cli import call, run
 from aioucx.cli.calibrate.command import calibrate
-from aioucx.cli.call import CONTEXT_SETTINGS, call
 from aioucx.cli.console import print_error, print_warning
 from aioucx.cli.incast.command import incast
 from aioucx.cli.info import info
 from aioucx.cli.keygen import keygen
 from aioucx.cli.perftest.command import perftest
-from aioucx.cli.run import SETTINGS, run
 from aioucx.cli.trace.command import trace
 from aioucx.errors import Error
 
@@ -28,8 +27,8 @@ app = typer.Typer(
 )
 for command in (info, keygen, perftest, calibrate, incast, trace):
     app.command()(command)
-app.command(context_settings=CONTEXT_SETTINGS)(call)
-app.command(context_settings=SETTINGS)(run)
+app.command(context_settings=call.CONTEXT_SETTINGS)(call.call)
+app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
 
 
 def _print_version(wanted: bool) -> None:

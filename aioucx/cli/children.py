@@ -24,6 +24,7 @@ import uvloop
 from aioucx.cli.errors import CommandError
 from aioucx.errors import Error
 
+LOOPBACK = "127.0.0.1"  # where a command and its children meet
 _MAX_LINE_BYTES = 1 << 28
 _POST_MORTEM_SECONDS = 0.5
 
@@ -115,14 +116,18 @@ async def child_processes() -> AsyncIterator[Children]:
         raise group.exceptions[0] from None
 
 
+def describe_exit(status: int) -> str:
+    """How a process ended, from its return code."""
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
 async def _watch(name: str, process: asyncio.subprocess.Process, pipe: Pipe) -> None:
     if failure := await pipe.pump():
         raise CommandError(f"{name} failed: {failure}")
-    status = await process.wait()
-    if status < 0:
-        raise CommandError(f"{name} died of signal {-status} ({signal.strsignal(-status)})")
-    if status > 0:
-        raise CommandError(f"{name} exited with status {status}")
+    if status := await process.wait():
+        raise CommandError(f"{name} {describe_exit(status)}")
 
 
 async def _stop(process: asyncio.subprocess.Process, watcher: asyncio.Task[None]) -> None:

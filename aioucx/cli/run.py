@@ -19,12 +19,12 @@ from typing import IO, Annotated
 
 import typer
 
+from aioucx.cli.children import LOOPBACK, describe_exit
 from aioucx.cli.errors import CommandError
 from aioucx.group.environment import BLAME_VARIABLE
 
-SETTINGS = {"allow_interspersed_args": False}  # what follows the script is the script's
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}  # what follows the script is the script's
 
-_HOST = "127.0.0.1"
 _GRACE_SECONDS = 5.0
 _STOP_SECONDS = 1.0  # from SIGTERM to SIGKILL
 _POLL_SECONDS = 0.02
@@ -70,7 +70,7 @@ def _environment(size: int, label: bool) -> dict[str, str]:
         "WORLD_SIZE": str(size),
         "LOCAL_WORLD_SIZE": str(size),
         "GROUP_RANK": "0",
-        "MASTER_ADDR": _HOST,
+        "MASTER_ADDR": LOOPBACK,
         "MASTER_PORT": str(free_port()),
         "TORCHELASTIC_RUN_ID": uuid.uuid4().hex,
         "TORCHELASTIC_USE_AGENT_STORE": "False",
@@ -81,7 +81,7 @@ def free_port() -> int:
     """A port that is free for TCP too, so that the ranks can also use torch.distributed."""
     for _ in range(100):
         with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
-            tcp.bind((_HOST, 0))
+            tcp.bind((LOOPBACK, 0))
             try:
                 udp.bind(tcp.getsockname())
                 return int(tcp.getsockname()[1])
@@ -190,9 +190,7 @@ def _explain(statuses: list[int | None], first_to_exit: int, blamed: list[int]) 
     rank = next(suspects, first_to_exit)
     if (status := statuses[rank]) is None:
         return f"rank {rank} failed and did not exit, so it was stopped"
-    if status < 0:
-        return f"rank {rank} died of signal {-status} ({signal.strsignal(-status)})"
-    return f"rank {rank} exited with status {status}"
+    return f"rank {rank} {describe_exit(status)}"
 
 
 _output_lock = threading.Lock()

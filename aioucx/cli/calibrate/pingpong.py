@@ -10,10 +10,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import aioucx
-from aioucx.cli.children import Pipe, child_processes
+from aioucx.cli.children import LOOPBACK, Pipe, child_processes
 from aioucx.config import changed
 
-LOOPBACK = "127.0.0.1"
 _WARMUP_PINGS = 3  # the endpoint's credit has to grow to the size first
 _MIN_PINGS = 7
 _SAMPLE_SECONDS = 0.01

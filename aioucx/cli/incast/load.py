@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-HOST = "127.0.0.1"
 STALL_MODES = (
     "reader",  # the receiver reads nothing, but its worker takes messages and answers
     "frozen",  # its event loop is blocked, so the worker stands still too

@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 
 import aioucx
-from aioucx.cli.children import Pipe
-from aioucx.cli.incast.load import HOST, Load
+from aioucx.cli.children import LOOPBACK, Pipe
+from aioucx.cli.incast.load import Load
 from aioucx.cli.incast.results import Latencies, Result, Sample, jain_index
 
 SAMPLE_INTERVAL = 0.1  # seconds
@@ -20,7 +20,7 @@ TIMER_RESOLUTION = 0.001  # seconds; uvloop would spin through a shorter sleep
 
 async def receive(parent: Pipe, settings: dict[str, Any], load: dict[str, Any]) -> None:
     """Name a port. At "go", say when the stall ends, and send samples and then the result."""
-    async with aioucx.Worker(HOST, config=aioucx.Config(**settings)) as worker:
+    async with aioucx.Worker(LOOPBACK, config=aioucx.Config(**settings)) as worker:
         reader = _Reader(worker, Load(**load))
         worker.listen(auto_accept=True)
         parent.send(worker.port)

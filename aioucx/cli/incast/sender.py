@@ -5,8 +5,7 @@ import time
 from typing import Any
 
 import aioucx
-from aioucx.cli.children import Pipe
-from aioucx.cli.incast.load import HOST
+from aioucx.cli.children import LOOPBACK, Pipe
 
 
 async def send(parent: Pipe, settings: dict[str, Any], endpoints: int, size: int) -> None:
@@ -14,8 +13,8 @@ async def send(parent: Pipe, settings: dict[str, Any], endpoints: int, size: int
     config, data = aioucx.Config(**settings), bytes(size)
     while True:
         port = await parent.receive()
-        async with aioucx.Worker(HOST, config=config) as worker:
-            connected = [await worker.connect(HOST, port) for _ in range(endpoints)]
+        async with aioucx.Worker(LOOPBACK, config=config) as worker:
+            connected = [await worker.connect(LOOPBACK, port) for _ in range(endpoints)]
             parent.send("connected")
             flood = _Flood(data, stall_end=await parent.receive())
             tasks = [asyncio.create_task(flood.run(endpoint)) for endpoint in connected]

@@ -12,13 +12,13 @@ from typer import Option
 
 import aioucx
 from aioucx import units
-from aioucx.cli.children import child_processes
+from aioucx.cli.children import LOOPBACK, child_processes
 from aioucx.cli.console import print_note
 from aioucx.cli.errors import CommandError
 from aioucx.cli.options import BindOption, JsonOption, load_config, parse_sizes, parser
 from aioucx.cli.perftest.plan import TESTS, Plan, parse_test_name
 from aioucx.cli.perftest.report import CsvReport, JsonReport, Report, TableReport
-from aioucx.cli.perftest.server import LOOPBACK, pin_to, serve_one_client, serve_parent
+from aioucx.cli.perftest.server import pin_to, serve_one_client, serve_parent
 from aioucx.cli.perftest.session import Client
 
 _MAX_DEFAULT_WARMUP = 10_000

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import aioucx
-from aioucx.cli.children import Pipe
+from aioucx.cli.children import LOOPBACK, Pipe
 from aioucx.cli.errors import CommandError
 from aioucx.cli.perftest.session import serve
-
-LOOPBACK = "127.0.0.1"
 
 
 def pin_to(cpus: Sequence[int]) -> None:
