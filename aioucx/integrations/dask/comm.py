@@ -2,7 +2,6 @@
 
 import asyncio
 import weakref
-from contextlib import suppress
 from typing import Any
 
 import dask.config
@@ -17,6 +16,7 @@ from aioucx.integrations.dask.connection import Connection
 from aioucx.integrations.dask.frames import Frame, pack_frames
 from aioucx.integrations.dask.records import without_gaps
 from aioucx.integrations.dask.workers import SharedWorker
+from aioucx.services.tasks import from_finaliser
 
 
 class Comm(distributed.comm.core.Comm):
@@ -33,7 +33,9 @@ class Comm(distributed.comm.core.Comm):
             self._extra_info.update(peercert=endpoint.peer_certificate, cipher=endpoint.cipher)
         self._connection = Connection(shared, endpoint)
         # Dask drops a comm without closing it once `closed()` is true. Alive until we close.
-        self._finalizer = weakref.finalize(self, _abort_soon, shared.loop, self._connection)
+        self._finalizer = weakref.finalize(
+            self, from_finaliser, shared.loop, self._connection.abort
+        )
         self._finalizer.atexit = False
 
     @property
@@ -111,9 +113,3 @@ class Comm(distributed.comm.core.Comm):
     def _check_writable(self) -> None:
         if self.closed():
             raise CommClosedError(f"cannot write to {self!r}")
-
-
-def _abort_soon(loop: asyncio.AbstractEventLoop, connection: Connection) -> None:
-    """Abort from any thread, as destructors do."""
-    with suppress(RuntimeError):  # the loop is closed, and took the connection with it
-        loop.call_soon_threadsafe(connection.abort)

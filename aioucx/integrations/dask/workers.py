@@ -11,6 +11,7 @@ import dask.config
 import aioucx
 from aioucx.config import SETTINGS
 from aioucx.integrations.dask.frames import HUGE_FRAME
+from aioucx.services.tasks import Tasks
 
 # Loops in several threads change this, so iterate only over a copy.
 _open: list["SharedWorker"] = []
@@ -40,7 +41,7 @@ class SharedWorker:
         self.loop = asyncio.get_running_loop()
         self.listening = False
         self._users = 0
-        self._tasks: set[asyncio.Task[None]] = set()  # the loop's references are weak
+        self._tasks = Tasks()
         _open.append(self)
 
     def __enter__(self) -> None:
@@ -50,10 +51,8 @@ class SharedWorker:
         self._release()
 
     def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(job)
+        task = self._tasks.add(asyncio.create_task(job))
         self._users += 1
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: self._release())
         return task
 

@@ -17,6 +17,7 @@ from aioucx.config import changed
 from aioucx.integrations.ucxx._log import log
 from aioucx.integrations.ucxx._settings import Settings
 from aioucx.integrations.ucxx.exceptions import UCXBusyError, UCXNotConnectedError
+from aioucx.services.tasks import from_finaliser
 
 _GREETING = struct.Struct("<6sH")  # _PROTOCOL and a port; on the stream, where no tag matches it
 _PROTOCOL = b"ucxx/1"
@@ -49,11 +50,6 @@ class Context:
         """Run `work` as a task that ends with the context."""
         return self._keep(self.loop.create_task(work))
 
-    def call_soon(self, callback: Callable[[], object]) -> None:
-        """For finalizers, which run in any thread, and perhaps after the loop has closed."""
-        with contextlib.suppress(RuntimeError):
-            self.loop.call_soon_threadsafe(callback)
-
     def close_soon(self, endpoint: aioucx.Endpoint) -> asyncio.Task[None] | None:
         """Deliver what `endpoint` has accepted and close it, even if the program ends now."""
         return None if self._ending else self._keep(_Closing(endpoint))
@@ -75,7 +71,7 @@ class Context:
         if port in self._doors:
             door, _ = self._doors.pop(port)
             self._closed_doors.append(door)
-            self.call_soon(self._free_ports)
+            from_finaliser(self.loop, self._free_ports)
 
     async def connect(self, host: str, port: int) -> aioucx.Endpoint:
         """Connect through the door at `port`."""

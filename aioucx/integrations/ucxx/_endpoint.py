@@ -23,6 +23,7 @@ from aioucx.integrations.ucxx._link import Link
 from aioucx.integrations.ucxx._probe import TagProbeResult
 from aioucx.integrations.ucxx._tags import forced_tag, hashed_tag
 from aioucx.integrations.ucxx.exceptions import UCXError
+from aioucx.services.tasks import from_finaliser
 
 _PERIOD = 10**10  # nanoseconds; ucxx's default wait for a close
 _uids = itertools.count(1)
@@ -45,7 +46,7 @@ class Endpoint:
         # for these. Active messages take the id itself.
         self._link = Link(context, endpoint, am_tag=endpoint.uid)
         context.handles.add(self)
-        weakref.finalize(self, context.call_soon, self._link.release)
+        weakref.finalize(self, from_finaliser, context.loop, self._link.release)
 
     @property
     def uid(self) -> int:

@@ -18,6 +18,7 @@ from aioucx.integrations.ucxx._listener import Handler, Listener
 from aioucx.integrations.ucxx._settings import EVERY_ADDRESS, Settings
 from aioucx.integrations.ucxx._tags import forced_tag
 from aioucx.integrations.ucxx.exceptions import UCXError, UCXInvalidAddrError, UCXNotConnectedError
+from aioucx.services.tasks import from_finaliser
 
 __all__ = [
     "continuous_ucx_progress",
@@ -80,7 +81,7 @@ def reset() -> None:
         if handles := [handle for handle in context.handles if not handle.closed]:
             still_open += handles
         else:
-            context.call_soon(context.task.cancel)
+            from_finaliser(context.loop, context.task.cancel)
     if still_open:
         raise UCXError(f"reset() needs every endpoint and listener closed, but not {still_open}")
 
