@@ -7,7 +7,7 @@ from aioucx.engine.admission import SCREEN_FAILED, WORKER_ID_SIZE
 from aioucx.engine.attempt import Attempt
 from aioucx.engine.connection import Connection
 from aioucx.engine.engine import Engine
-from aioucx.engine.guard import REENTERED, EngineGuard, Event
+from aioucx.engine.guard import REENTERED, Event
 from aioucx.engine.lifecycle.dial import Dial
 from aioucx.engine.lifecycle.jobs import GRACE, Job
 from aioucx.engine.lifecycle.listener import Listener
@@ -53,7 +53,6 @@ __all__ = [
     "Connection",
     "Dial",
     "Engine",
-    "EngineGuard",
     "Event",
     "Job",
     "Listener",
