@@ -136,10 +136,6 @@ class Timeout:
         self._expires_at = math.inf
         self._timer: Timer | None = None
 
-    @property
-    def is_running(self) -> bool:
-        return self._timer is not None
-
     def start(self, seconds: float, now: float) -> None:
         """Start it, or start it over."""
         timers = self._timers
