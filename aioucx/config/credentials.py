@@ -110,7 +110,7 @@ def _load(path: str, content: bytes) -> tuple[Credentials, Credentials]:
         client = Credentials(_context(ssl.PROTOCOL_TLS_CLIENT, path), False, key_file=path)
         server = Credentials(_context(ssl.PROTOCOL_TLS_SERVER, path), True, key_file=path)
         server.context.num_tickets = 0
-        _rehearse(client, server)
+        _test_handshake(client, server)
     except ssl.SSLCertVerificationError as error:
         problem = f"its certificate must be valid and self-signed: {describe(error)}"
         raise ValueError(problem) from None
@@ -137,7 +137,7 @@ def _refuse_password() -> str:
     raise ValueError("its private key is encrypted with a password")
 
 
-def _rehearse(client: Credentials, server: Credentials) -> None:
+def _test_handshake(client: Credentials, server: Credentials) -> None:
     """Shake hands in memory, so that a file that can never work is refused before any peer is."""
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     for side in (client.start(down, up), server.start(up, down)) * 2:

@@ -67,15 +67,15 @@ def source_for(candidate: Candidate) -> str:
         OSError: It would not. The `strerror` is the whole cause.
     """
     family, address = candidate
-    with socket.socket(family, socket.SOCK_DGRAM) as scout:
-        connect_scout(scout, address)
-        return numeric_host(scout.getsockname())
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        connect_probe(probe, address)
+        return numeric_host(probe.getsockname())
 
 
-def connect_scout(scout: socket.socket, address: Address) -> None:
+def connect_probe(probe: socket.socket, address: Address) -> None:
     """Connect a UDP socket, which only looks up the route. An error says what it means here."""
     try:
-        scout.connect(address)
+        probe.connect(address)
     except OSError as error:
         if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH):
             cause = f"no route: {error.strerror}"

@@ -29,7 +29,7 @@ _ANY_STATE, _NO_COOKIE = 0xFFFFFFFF, b"\xff" * 8
 _SOCKET_UID = struct.Struct("64xI")  # of `inet_diag_msg`
 
 
-class Place(NamedTuple):
+class RawAddress(NamedTuple):
     """A socket address, whose host is 4 or 16 bytes."""
 
     host: bytes
@@ -85,10 +85,10 @@ class Netlink:
         self._sockets = _Channel(_NETLINK_SOCK_DIAG)
         self._routes = _Channel(_NETLINK_ROUTE)
 
-    def interface_of(self, place: Place, scope: int) -> int | None:
+    def interface_of(self, address: RawAddress, scope: int) -> int | None:
         """The interface that has an address, or `None` if it is another host's."""
-        request = _ROUTE.pack(place.family, 8 * len(place.host), 0, _RTM_F_FIB_MATCH)
-        for kind, value in (_RTA_DST, place.host), (_RTA_OIF, _INTERFACE.pack(scope)):
+        request = _ROUTE.pack(address.family, 8 * len(address.host), 0, _RTM_F_FIB_MATCH)
+        for kind, value in (_RTA_DST, address.host), (_RTA_OIF, _INTERFACE.pack(scope)):
             request += _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value
         try:
             reply = self._routes.ask(_RTM_GETROUTE, request)
@@ -106,7 +106,7 @@ class Netlink:
             offset += (length + 3) & ~3
         return scope
 
-    def owners(self, source: Place, destination: Place, interface: int) -> set[int]:
+    def owners(self, source: RawAddress, destination: RawAddress, interface: int) -> set[int]:
         """The user whose socket would get such a datagram, if any would.
 
         The kernel makes the same choice as for a delivery. Where `SO_REUSEPORT` shares a port, it

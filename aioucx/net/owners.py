@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from aioucx.engine.trust import Origin
 from aioucx.net.names import plain_address
-from aioucx.net.netlink import Netlink, Place
+from aioucx.net.netlink import Netlink, RawAddress
 from aioucx.net.socket_table import SocketTable
 from aioucx.transport.link import Address
 
@@ -33,7 +33,7 @@ class Owners:
 
     def identify(self, local: Address, peer: Address, socket_uid: int) -> Origin:
         """Whose socket gets what ours, which `socket_uid` owns, sends from `local` to `peer`."""
-        kernel, source, destination = self._kernel, _place(local), _place(peer)
+        kernel, source, destination = self._kernel, _raw(local), _raw(peer)
         try:
             # The host comes first, as a socket on a wildcard would match any address.
             if isinstance(kernel, Netlink):
@@ -78,7 +78,7 @@ def _open_netlink(bound: Address) -> Netlink | None:
         return None
     try:
         netlink = Netlink()
-        return netlink if netlink.owners(_place(bound), _place(bound), _scope(bound)) else None
+        return netlink if netlink.owners(_raw(bound), _raw(bound), _scope(bound)) else None
     except OSError as error:
         if error.errno in _SHORTAGES:
             raise
@@ -103,28 +103,28 @@ def _is_on_this_host(local: Address, peer: Address) -> bool:
     """Without netlink. That an address can be bound is no proof, given `ip_nonlocal_bind`."""
     if peer[0] == local[0] and not _scope(peer):
         return True
-    host, family = plain_address(peer)[0], _place(peer).family
-    with socket.socket(family, socket.SOCK_DGRAM) as scout:
+    host, family = plain_address(peer)[0], _raw(peer).family
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
         try:
             if family == socket.AF_INET:  # it finds no route from an address that is not ours
-                scout.bind((host, 0))
-                scout.connect((host, peer[1]))
+                probe.bind((host, 0))
+                probe.connect((host, peer[1]))
             else:  # it picks the destination as the source, if that is ours
-                scout.connect(peer)
+                probe.connect(peer)
         except OSError:
             return False
-        return bool(scout.getsockname()[0] == host)
+        return bool(probe.getsockname()[0] == host)
 
 
-def _place(address: Address) -> Place:
+def _raw(address: Address) -> RawAddress:
     host, port = plain_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return Place(socket.inet_pton(family, host.partition("%")[0]), port)
+    return RawAddress(socket.inet_pton(family, host.partition("%")[0]), port)
 
 
 def _scope(address: Address) -> int:
     return int(address[3]) if len(address) > 3 else 0
 
 
-def _is_loopback(place: Place) -> bool:
-    return place.host[0] == 127 if len(place.host) == 4 else place.host == _IPV6_LOOPBACK
+def _is_loopback(address: RawAddress) -> bool:
+    return address.host[0] == 127 if len(address.host) == 4 else address.host == _IPV6_LOOPBACK

@@ -9,7 +9,7 @@ import sys
 from functools import lru_cache
 
 from aioucx.net import linux
-from aioucx.net.names import connect_scout, is_link_local, plain_address
+from aioucx.net.names import connect_probe, is_link_local, plain_address
 from aioucx.transport.link import Address, Route
 
 ASSUMED_MTU = 1500  # where the kernel does not tell a route's
@@ -31,12 +31,12 @@ def find_route(family: socket.AddressFamily, bound: Address, address: Address, p
     Raises:
         OSError: There is none. The `strerror` is the whole cause.
     """
-    with socket.socket(family, socket.SOCK_DGRAM) as scout:
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
         if family == socket.AF_INET6:
-            scout.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        scout.bind((bound[0], 0, *bound[2:]))
+            probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        probe.bind((bound[0], 0, *bound[2:]))
         try:
-            connect_scout(scout, address)
+            connect_probe(probe, address)
             confined = bound[0] == "::1"  # Linux would send from it, and the peer drop that
         except OSError as error:
             confined = error.errno == errno.EINVAL and _is_loopback(bound)
@@ -46,12 +46,12 @@ def find_route(family: socket.AddressFamily, bound: Address, address: Address, p
             wildcard = "::" if family == socket.AF_INET6 else "0.0.0.0"
             cause = f"a worker on {bound[0]} reaches only this host; bind it to {wildcard!r}"
             raise OSError(errno.ENETUNREACH, cause)
-        address, local = scout.getpeername(), scout.getsockname()
+        address, local = probe.getpeername(), probe.getsockname()
         same_host = local[0] == address[0] or _is_loopback(address)
         mtu = ASSUMED_LOOPBACK_MTU if same_host else ASSUMED_MTU
         if sys.platform == "linux":
             with contextlib.suppress(OSError):  # gVisor does not tell
-                mtu = linux.route_mtu(scout)
+                mtu = linux.route_mtu(probe)
     source = _send_from(local) if pin else ()
     return Route(address, local[0], mtu, _OVERHEAD[family], same_host, source)
 
@@ -116,8 +116,8 @@ def _is_loopback(address: Address) -> bool:
 def _is_ours(family: socket.AddressFamily, address: Address) -> bool:
     """False only if the kernel says that this host does not have the address."""
     try:
-        with socket.socket(family, socket.SOCK_DGRAM) as scout:
-            scout.bind((address[0], 0, *address[2:]))
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.bind((address[0], 0, *address[2:]))
     except OSError as error:
         return error.errno not in (errno.EADDRNOTAVAIL, errno.ENODEV)
     return True

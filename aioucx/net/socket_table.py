@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from aioucx.net.netlink import Place
+from aioucx.net.netlink import RawAddress
 
 _READS = 3  # a table that changes while it is read may skip a line
 _MAPPED = bytes(10) + b"\xff\xff"  # starts an IPv4 address on an IPv6 socket
@@ -37,7 +37,7 @@ class SocketTable:
         for file in self._files:
             file.close()
 
-    def owners(self, source: Place, destination: Place) -> set[int]:
+    def owners(self, source: RawAddress, destination: RawAddress) -> set[int]:
         """The users of the sockets that suit such a datagram best, as the kernel ranks them."""
         ranked = defaultdict[tuple[bool, bool, bool], set[int]](set)
         for _ in range(_READS):
@@ -50,7 +50,7 @@ class SocketTable:
                 return ranked[max(ranked)]
         return set()
 
-    def _sockets_on(self, port: int) -> Iterator[tuple[Place, Place, int]]:
+    def _sockets_on(self, port: int) -> Iterator[tuple[RawAddress, RawAddress, int]]:
         suffix = b":%04X" % port
         for file in self._files:
             with self._lock:
@@ -62,18 +62,20 @@ class SocketTable:
 
     def _lists_ipv6(self) -> bool:
         try:
-            with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as scout:
-                scout.bind(("::1", 0))
-                place = Place(socket.inet_pton(socket.AF_INET6, "::1"), scout.getsockname()[1])
-                return bool(self.owners(place, place))
+            with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+                probe.bind(("::1", 0))
+                address = RawAddress(
+                    socket.inet_pton(socket.AF_INET6, "::1"), probe.getsockname()[1]
+                )
+                return bool(self.owners(address, address))
         except OSError as error:
             if error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
                 return True  # there is no IPv6 to leave out
             raise
 
 
-def _parse(field: bytes) -> Place:
+def _parse(field: bytes) -> RawAddress:
     """The host is in words of 32 bits, each printed as a number."""
     digits, port = field.split(b":")
     words = [int(digits[at : at + 8], 16) for at in range(0, len(digits), 8)]
-    return Place(struct.pack(f"{len(words)}I", *words).removeprefix(_MAPPED), int(port, 16))
+    return RawAddress(struct.pack(f"{len(words)}I", *words).removeprefix(_MAPPED), int(port, 16))

@@ -8,7 +8,7 @@ from aioucx.runtime.interrupts import call_interruptibly
 from aioucx.sync.driver import Timeout
 from aioucx.sync.endpoint import Endpoint
 
-LOOK_TIME = 0.01  # seconds of waiting for one attempt, while another may be the first to succeed
+POLL_INTERVAL = 0.01  # seconds of waiting for one attempt, while another may succeed first
 
 
 def connect(connecting: Connecting[Endpoint], timeout: Timeout) -> Endpoint:
@@ -33,5 +33,5 @@ def _wait(connecting: Connecting[Endpoint], until: float) -> None:
         return
     attempt, driver = attempts.popitem()
     driver.wait(
-        attempt, driver.engine, min(until, connecting.now() + LOOK_TIME) if attempts else until
+        attempt, driver.engine, min(until, connecting.now() + POLL_INTERVAL) if attempts else until
     )
