@@ -1,8 +1,8 @@
 """The one worker behind all of a loop's endpoints, and how connections reach it.
 
-In ucxx a forced tag matches across the process, whatever the listener. So a listener's port is
-only a door: it tells the client the worker's port, and the client connects there, naming the door
-that it came through. UCX too connects on one port and moves data on another.
+In ucxx a forced tag matches across the process, whatever the listener. So a listener's port only
+redirects: it tells the client the worker's port, and the client connects there, naming the port
+that it dialled. UCX too connects on one port and moves data on another.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from aioucx.services.tasks import from_finaliser
 
 _GREETING = struct.Struct("<6sH")  # _PROTOCOL and a port; on the stream, where no tag matches it
 _PROTOCOL = b"ucxx/1"
-_NO_DOOR = 0  # the port named by a client that has the worker's address
+_NO_LISTENER = 0  # the port named by a client that has the worker's address
 _LINGER = 3.0  # seconds that a close may go on once the program has ended
 
 
@@ -40,8 +40,8 @@ class Context:
         self.settings = settings
         self.worker = aioucx.Worker(settings.host, config=settings.config)
         self.handles: weakref.WeakSet[Handle] = weakref.WeakSet()
-        self._doors: dict[int, tuple[aioucx.Worker, Callable[[aioucx.Endpoint], None]]] = {}
-        self._closed_doors: list[aioucx.Worker] = []
+        self._listeners: dict[int, tuple[aioucx.Worker, Callable[[aioucx.Endpoint], None]]] = {}
+        self._closed_listeners: list[aioucx.Worker] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._ending = False
         self.task = self.loop.create_task(self._serve(self.worker.listen()))
@@ -54,41 +54,41 @@ class Context:
         """Deliver what `endpoint` has accepted and close it, even if the program ends now."""
         return None if self._ending else self._keep(_Closing(endpoint))
 
-    def open_door(self, port: int, admit: Callable[[aioucx.Endpoint], None]) -> int:
+    def listen(self, port: int, admit: Callable[[aioucx.Endpoint], None]) -> int:
         """Listen on `port`, or on a free one for 0, and give it. `admit` gets each connection."""
         self._free_ports()
         config = changed(self.settings.config, progress="loop")  # only a task answers
         try:
-            door = aioucx.Worker(self.settings.host, port, config=config)
+            redirector = aioucx.Worker(self.settings.host, port, config=config)
         except aioucx.ConnectError as error:
             raise UCXBusyError(str(error)) from error
-        door.listen(self._redirect)
-        self._doors[door.port] = door, admit
-        return door.port
+        redirector.listen(self._redirect)
+        self._listeners[redirector.port] = redirector, admit
+        return redirector.port
 
-    def close_door(self, port: int) -> None:
+    def stop_listening(self, port: int) -> None:
         """Admit no more through `port`. A finalizer may call this, so the socket closes later."""
-        if port in self._doors:
-            door, _ = self._doors.pop(port)
-            self._closed_doors.append(door)
+        if port in self._listeners:
+            redirector, _ = self._listeners.pop(port)
+            self._closed_listeners.append(redirector)
             from_finaliser(self.loop, self._free_ports)
 
     async def connect(self, host: str, port: int) -> aioucx.Endpoint:
-        """Connect through the door at `port`."""
-        door = await self.worker.connect(host, port)
+        """Connect through the listener at `port`."""
+        redirect = await self.worker.connect(host, port)
         try:
-            address, worker_port = door.peer_address[0], await _read_greeting(door)
+            address, worker_port = redirect.peer_address[0], await _read_greeting(redirect)
         finally:
-            self.close_soon(door)
+            self.close_soon(redirect)
         return await _introduce(await self.worker.connect(address, worker_port), port)
 
     async def connect_address(self, address: bytes) -> aioucx.Endpoint:
         """Connect to a worker that needs no listener, and whose loop may be blocked."""
-        return await _introduce(await self.worker.connect_address(address), _NO_DOOR)
+        return await _introduce(await self.worker.connect_address(address), _NO_LISTENER)
 
     def _free_ports(self) -> None:
-        while self._closed_doors:
-            self._closed_doors.pop().abort()
+        while self._closed_listeners:
+            self._closed_listeners.pop().abort()
 
     def _keep(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
         self._tasks.add(task)
@@ -103,8 +103,8 @@ class Context:
             finally:
                 self._ending = True
                 listener.close()
-                for port in list(self._doors):
-                    self.close_door(port)
+                for port in list(self._listeners):
+                    self.stop_listening(port)
                 self._free_ports()
                 for task in self._tasks:
                     task.cancel()
@@ -117,15 +117,15 @@ class Context:
     async def _welcome(self, endpoint: aioucx.Endpoint) -> None:
         try:
             port = await _read_greeting(endpoint)
-            if port != _NO_DOOR:  # a client that came by address waits for no answer
+            if port != _NO_LISTENER:  # a client that came by address waits for no answer
                 await _greet(endpoint, port)
         except (ConnectionError, UCXNotConnectedError):
             endpoint.abort()
             return
-        if port in self._doors:
-            _, admit = self._doors[port]
+        if port in self._listeners:
+            _, admit = self._listeners[port]
             admit(endpoint)
-        elif port != _NO_DOOR:  # the listener closed in between
+        elif port != _NO_LISTENER:  # the listener closed in between
             endpoint.abort()
 
 
@@ -152,10 +152,10 @@ class _Closing(asyncio.Task[None]):
             log.warning("messages may be lost: %s", error)
 
 
-async def _introduce(endpoint: aioucx.Endpoint, door: int) -> aioucx.Endpoint:
+async def _introduce(endpoint: aioucx.Endpoint, port: int) -> aioucx.Endpoint:
     try:
-        await _greet(endpoint, door)
-        if door != _NO_DOOR:
+        await _greet(endpoint, port)
+        if port != _NO_LISTENER:
             await _read_greeting(endpoint)
     except BaseException:
         endpoint.abort()

@@ -22,8 +22,8 @@ class Listener:
         self._running: set[int] = set()  # the ids of the connections whose handlers run
         # Nothing that the context holds may refer to the listener itself.
         admit = functools.partial(_admit, context, handler, self._running)
-        self._port = context.open_door(port, admit)
-        self._finalizer = weakref.finalize(self, context.close_door, self._port)
+        self._port = context.listen(port, admit)
+        self._finalizer = weakref.finalize(self, context.stop_listening, self._port)
         context.handles.add(self)
 
     @property
