@@ -64,9 +64,8 @@ class SocketTable:
         try:
             with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
                 probe.bind(("::1", 0))
-                address = RawAddress(
-                    socket.inet_pton(socket.AF_INET6, "::1"), probe.getsockname()[1]
-                )
+                host = socket.inet_pton(socket.AF_INET6, "::1")
+                address = RawAddress(host, probe.getsockname()[1])
                 return bool(self.owners(address, address))
         except OSError as error:
             if error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
