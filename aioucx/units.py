@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
+from typing import Any
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -118,8 +119,6 @@ def parse_size(value: object) -> int:
 
 def parse_time(value: object) -> float:
     """Seconds. As in UCX, a bare number is in seconds and `m` means minutes."""
-    if type(value) is float and 0 <= value < math.inf:  # a call's time-out, so be quick
-        return value
     if isinstance(value, timedelta):
         value = value.total_seconds()
     terms = _NEXT_TERM.split(fold(value))
@@ -139,6 +138,16 @@ def parse_timeout(value: object) -> float:
         return parse_time(value)
     except ValueError as error:
         raise ValueError(f"{error}; inf means no limit") from None
+
+
+def seconds_of(value: Any, name: str) -> float:
+    """A call's time limit, in which `None` is no limit. An error names the argument."""
+    if type(value) in (float, int) and 0 <= value < 2**63:  # the usual case, so be quick
+        return float(value)
+    try:
+        return math.inf if value is None else parse_timeout(value)
+    except ValueError as error:
+        raise ValueError(f"{name}={value!r}: {error}") from None
 
 
 def parse_rate(value: object) -> float:

@@ -123,3 +123,14 @@ def test_a_formatted_size_parses_back_exactly(count, shift):
 def test_formatted_times_and_rates_parse_back(value):
     assert units.parse_time(units.format_time(value)) == pytest.approx(value, rel=1e-5)
     assert units.parse_rate(units.format_rate(value)) == pytest.approx(value, rel=1e-5)
+
+
+@pytest.mark.parametrize("typed", [None, "inf", " Never ", float("inf")])
+def test_every_spelling_of_no_time_limit_is_infinity(typed):
+    assert units.seconds_of(typed, "timeout") == float("inf")
+
+
+@pytest.mark.parametrize("typed", [-1, -0.5, float("nan"), "soon"])
+def test_a_bad_time_limit_names_its_argument(typed):
+    with pytest.raises(ValueError, match=r"^grace="):
+        units.seconds_of(typed, "grace")

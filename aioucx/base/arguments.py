@@ -1,6 +1,5 @@
 """Checks of what callers pass in. Each fails before anything is sent or consumed."""
 
-import math
 import operator
 from typing import Any
 
@@ -36,14 +35,6 @@ def size_limit(max_size: Any, default: int) -> int:
         except ValueError as error:
             raise ValueError(f"max_size={max_size!r}: {error}") from None
     return default if max_size is None else unsigned(max_size, "max_size")
-
-
-def duration(value: Any, name: str) -> float:
-    """Seconds, from a number or from text such as `"500ms"`."""
-    try:
-        return math.inf if value is None or value == math.inf else units.parse_time(value)
-    except ValueError as error:
-        raise ValueError(f"{name}={value!r}: {error}") from None
 
 
 def function(value: object, name: str) -> None:

@@ -6,13 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from aioucx import engine
-from aioucx.base import arguments, outcomes
+from aioucx.base import outcomes
 from aioucx.base.endpoint import BaseEndpoint
 from aioucx.base.steps import Steps
 from aioucx.errors import EndpointClosedError
 from aioucx.net.names import plain_address
 from aioucx.runtime.driver import Driver
 from aioucx.runtime.interrupts import call_interruptibly
+from aioucx.units import seconds_of
 
 if TYPE_CHECKING:
     from aioucx.base.worker import BaseWorker
@@ -71,7 +72,7 @@ class BaseListener(Generic[EndpointT]):
             raise copy(watcher.error)
 
     def _shutdown(self, grace: object) -> Steps[None] | None:
-        seconds = arguments.duration(grace, "grace")
+        seconds = seconds_of(grace, "grace")
         return self.worker._end(
             lambda caller, now: self._lifecycle.shut_down(self._state, caller, seconds, now)
         )

@@ -14,8 +14,9 @@ from typing import Any, Self, TypeVar
 from aioucx import sync
 from aioucx.config import Config
 from aioucx.group.calls import Endpoint, Future, Interrupted
-from aioucx.group.member import Member, Timeout, seconds
+from aioucx.group.member import Member, Timeout
 from aioucx.inspection import ALL_BITS
+from aioucx.units import seconds_of
 
 Result = TypeVar("Result")
 Array = TypeVar("Array")
@@ -72,7 +73,9 @@ class Group:
         timeout: Timeout = None,
     ) -> tuple[int, sync.Message[bytearray]]:
         """A message from any rank, and that rank. A timeout loses nothing."""
-        return _run(self._member.recv(tag, seconds(timeout), mask=mask, max_size=max_size))
+        return _run(
+            self._member.recv(tag, seconds_of(timeout, "timeout"), mask=mask, max_size=max_size)
+        )
 
     def barrier(self, *, timeout: Timeout = None) -> None:
         """Return when every rank has called this."""
@@ -119,7 +122,7 @@ class Group:
         self, timeout: Timeout, collective: Callable[..., Coroutine[Any, Any, Result]], *args: Any
     ) -> Result:
         """The timeout begins when any collective of another thread has ended."""
-        limit = seconds(timeout)
+        limit = seconds_of(timeout, "timeout")
         with self._lock:
             return _run(collective(*args, limit))
 

@@ -1,14 +1,13 @@
 """One rank of a group, from joining to leaving. Each API's `Group` wraps this."""
 
 import contextlib
-import math
 import operator
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self, TypeVar
 
-from aioucx import objects, units
+from aioucx import objects
 from aioucx.config import changed, checked_config
 from aioucx.errors import EndpointClosedError, PeerLostError
 from aioucx.group import algorithms, failures
@@ -19,6 +18,7 @@ from aioucx.group.environment import find_place, ranks_share_cores
 from aioucx.group.exchange import Exchange, RankEnded
 from aioucx.group.failures import Failure, FailureDetector
 from aioucx.group.mirror import Mirror
+from aioucx.units import seconds_of
 
 Result = TypeVar("Result")
 Timeout = float | str | None
@@ -64,7 +64,7 @@ class Member:
             config = changed(config, poll_time=0)
         # The program's limit is for its own receives. The group's must take whatever a rank sends.
         unlimited = changed(config, max_message_size=sys.maxsize)
-        bootstrap = Bootstrap(calls, place, unlimited, seconds(timeout))
+        bootstrap = Bootstrap(calls, place, unlimited, seconds_of(timeout, "timeout"))
         with contextlib.ExitStack() as on_failure:
             workers = []
             for settings in config, unlimited:
@@ -253,13 +253,6 @@ class Member:
         if self.closed or failure is None:
             return EndpointClosedError("the group is closed")
         return PeerLostError(failure.text)
-
-
-def seconds(timeout: Timeout) -> float:
-    try:
-        return math.inf if timeout is None else units.parse_timeout(timeout)
-    except ValueError as error:
-        raise ValueError(f"timeout={timeout!r}: {error}") from None
 
 
 def _decoded(values: list[Encoded]) -> list[Any]:

@@ -10,10 +10,10 @@ import aioucx
 from aioucx.pubsub import publisher, subscription
 from aioucx.pubsub.monitoring import Snapshot, Stats
 from aioucx.pubsub.subscription import Event
-from aioucx.services import arguments
 from aioucx.services.blocking import BlockingReader, LoopThread
 from aioucx.services.dialing import SHORT_GRACE
 from aioucx.services.server import GRACE
+from aioucx.units import seconds_of
 
 __all__ = ["Publisher", "Subscription", "serve", "subscribe"]
 
@@ -94,7 +94,7 @@ class Publisher:
 
     def shutdown(self, grace: float | str = GRACE) -> None:
         """As `pubsub.Publisher.shutdown`."""
-        seconds = arguments.seconds(grace, "grace")
+        seconds = seconds_of(grace, "grace")
         try:
             with contextlib.suppress(aioucx.EndpointClosedError):  # it is shut down already
                 self._thread.run(self._publisher.shutdown(seconds))
@@ -133,7 +133,7 @@ class Subscription(Iterator[Event]):
             EndpointClosedError: The subscription is closed.
         """
         try:
-            return self._reader.next(arguments.seconds(timeout, "timeout"))
+            return self._reader.next(seconds_of(timeout, "timeout"))
         except StopIteration:
             raise aioucx.EndpointClosedError("the subscription is closed") from None
 

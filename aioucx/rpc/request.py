@@ -9,6 +9,7 @@ from aioucx.rpc import wire
 from aioucx.rpc.calls import Call, checked_metadata
 from aioucx.services import arguments
 from aioucx.services.messages import encode
+from aioucx.units import seconds_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Options:
         changes: dict[str, Any] = {}
         if timeout is not None:
             overdue = isinstance(timeout, int | float) and timeout < 0  # as `deadline - now` can be
-            changes["timeout"] = 0.0 if overdue else arguments.seconds(timeout, "timeout")
+            changes["timeout"] = 0.0 if overdue else seconds_of(timeout, "timeout")
         if metadata is not None:
             changes["metadata"] = checked_metadata(self.metadata | checked_metadata(metadata))
         if read_ahead is not None:

@@ -18,6 +18,7 @@ from aioucx.rpc.session import Session, Shared
 from aioucx.services import arguments
 from aioucx.services.server import GRACE, Service
 from aioucx.services.tasks import spawn
+from aioucx.units import seconds_of
 
 
 async def serve(
@@ -92,7 +93,7 @@ class Server(Service):
         served method calls this, it starts the shutdown and returns without waiting.
         """
         if (call := served.get()) and call.endpoint.worker is self.worker:
-            arguments.seconds(grace, "grace")
+            seconds_of(grace, "grace")
             self._stopper = self._stopper or spawn(super().shutdown(grace))
         else:
             await super().shutdown(grace)

@@ -13,10 +13,3 @@ def positive(value: int | str, name: str) -> int:
     except ValueError as error:
         raise aioucx.ConfigError(f"{name}={value!r}: {error}") from None
     return count
-
-
-def seconds(value: object, name: str) -> float:
-    try:
-        return units.parse_timeout(value)
-    except ValueError as error:
-        raise ValueError(f"{name}={value!r}: {error}") from None

@@ -8,7 +8,6 @@ from ssl import SSLContext
 from typing import Any, Self
 
 import aioucx
-from aioucx.services import arguments
 from aioucx.services.dialing import SHORT_GRACE, leave
 from aioucx.services.messages import (
     MAX_ANSWER,
@@ -20,6 +19,7 @@ from aioucx.services.messages import (
     wrong_greeting,
 )
 from aioucx.services.tasks import Tasks
+from aioucx.units import seconds_of
 
 GRACE = 10.0  # seconds that a shutdown waits by default
 MAX_GREETING = 8 * 1024 * 1024  # bytes
@@ -66,7 +66,7 @@ class Service(ABC):
 
         After `grace` seconds the rest is aborted, with a warning. Cancelling this aborts too.
         """
-        seconds = arguments.seconds(grace, "grace")
+        seconds = seconds_of(grace, "grace")
         if not self._stopping:
             self._stopping = True
             self._listener.close()

@@ -2,17 +2,17 @@
 
 import time
 
-from aioucx.base import arguments
 from aioucx.base.connecting import Connecting
 from aioucx.runtime.interrupts import call_interruptibly
 from aioucx.sync.driver import Timeout
 from aioucx.sync.endpoint import Endpoint
+from aioucx.units import seconds_of
 
 POLL_INTERVAL = 0.01  # seconds of waiting for one attempt, while another may succeed first
 
 
 def connect(connecting: Connecting[Endpoint], timeout: Timeout) -> Endpoint:
-    deadline = connecting.now() + arguments.duration(timeout, "timeout")
+    deadline = connecting.now() + seconds_of(timeout, "timeout")
     with connecting:
         has_waited = False
         while (endpoint := connecting.poll()) is None:

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
-from aioucx.base import arguments, outcomes
+from aioucx.base import outcomes
 from aioucx.base.steps import Steps
 from aioucx.config import Config
 from aioucx.engine import (
@@ -33,6 +33,7 @@ from aioucx.runtime.system import System
 from aioucx.runtime.waker import LONGEST_SLEEP, Waker
 from aioucx.sync.callbacks import Callbacks
 from aioucx.sync.inline import Inline
+from aioucx.units import seconds_of
 
 if TYPE_CHECKING:
     from aioucx.sync.futures import Pending
@@ -100,7 +101,7 @@ class BlockingDriver(Driver):
             raise RuntimeError(REENTERED)
         if interrupts.pending:
             interrupts.deliver()
-        return math.inf if timeout is None else self.now() + arguments.duration(timeout, "timeout")
+        return math.inf if timeout is None else self.now() + seconds_of(timeout, "timeout")
 
     def run_cleanup(self, command: Callable[[*_Arguments], object], *given: *_Arguments) -> None:
         if self.forked:
@@ -158,7 +159,7 @@ class BlockingDriver(Driver):
         self, steps: Steps[None] | None, owner: Connection | Engine, timeout: Timeout
     ) -> None:
         """`run` for an ending. One that a finaliser has asked for has no steps."""
-        deadline = self.now() + arguments.duration(timeout, "timeout")
+        deadline = self.now() + seconds_of(timeout, "timeout")
         try:
             if steps is not None:
                 self.run(steps, owner, deadline)
