@@ -272,9 +272,7 @@ class Model:
         ]
         # A receive whose message goes away looks again, by when later receives have had theirs.
         looked_again = (
-            not wish.end
-            or receiver.connection.cause
-            or any(each.state in ("cancelled", "failed") for each in earlier)
+            not wish.end or receiver.connection.cause or any(map(self._is_given_up, earlier))
         )
         passed = [
             each
@@ -293,9 +291,13 @@ class Model:
             ]
             assert len(passed) <= len(rivals), f"{wish} got {letter} before {passed}"
 
+    def _is_given_up(self, letter):
+        """Its send may have failed before its task has run again."""
+        return letter.state in ("cancelled", "failed") or (letter.send and letter.send.error)
+
     def _may_be_missing(self, letter):
         receiver = letter.sender.peer
-        if letter.state in ("cancelled", "failed") or (letter.send and letter.send.error):
+        if self._is_given_up(letter):
             return True
         if letter.flushed and not receiver.closed_here:
             return False
