@@ -99,6 +99,9 @@ class BlockingDriver(Driver):
         """How a call that may wait begins."""
         if self.lock._is_owned():
             raise RuntimeError(REENTERED)
+        if self.guard.busy:  # with another thread's command, or with one that was cut short
+            with self.lock:
+                self.guard.check_at_rest()
         if interrupts.pending:
             interrupts.deliver()
         return math.inf if timeout is None else self.now() + seconds_of(timeout, "timeout")

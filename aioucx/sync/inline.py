@@ -83,7 +83,7 @@ class Inline:
         self.driven_at, self._burst_ends = now, 0.0
 
     def _may_begin(self) -> bool:
-        return not (interrupts.pending or self._driver.lock._is_owned())
+        return not (interrupts.pending or self._guard.busy or self._driver.lock._is_owned())
 
     def _run_round(self, now: float) -> None:
         if not self._driver.stopped:

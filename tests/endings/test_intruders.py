@@ -37,6 +37,15 @@ def test_a_handler_that_raises_gives_right_data_or_an_error(api, peer, start):
     assert (process.returncode, stdout) == (0, "raised\n"), stderr
 
 
+@pytest.mark.parametrize("call", ["send", "recv", "irecv", "probe", "send_eof"])
+def test_the_call_after_a_command_that_was_cut_short_says_that_the_worker_failed(peer, call):
+    endpoint = sync.connect(HOST, peer.listen().port)
+    with endpoint._driver.lock:
+        endpoint._guard.enter()  # as if a signal handler had raised on the next line
+    with pytest.raises(aioucx.PeerLostError, match="the worker failed"):
+        getattr(endpoint, call)(*[b"lost"] * (call == "send"))
+
+
 def test_inside_the_engine_endings_are_queued_and_other_calls_refused(peer):
     listener = peer.listen()
     with sync.Worker() as worker:
