@@ -29,9 +29,12 @@ async def dial(api, peer, port):
 
 
 async def send_all(api, endpoint, messages):
-    for message in messages:
-        endpoint.send(message)
-    await (asyncio.to_thread(endpoint.flush) if api.name == "asyncio" else do(endpoint.flush()))
+    def send():
+        for message in messages:
+            endpoint.send(message)  # it may wait for the subject's credit
+        endpoint.flush()
+
+    await (asyncio.to_thread(send) if api.name == "asyncio" else do(send()))
 
 
 @pytest.mark.parametrize("scope", ["endpoint", "listener", "worker"])
