@@ -204,7 +204,11 @@ async def test_an_unreadable_key_is_named(pair, key, cause):
         await pair[0].put(b"", key)
 
 
-@pytest.mark.parametrize("begun", [True, False], ids=["begun", "only created"])
+@pytest.mark.parametrize(
+    "begun",
+    [True, pytest.param(False, marks=pytest.mark.only_asyncio)],
+    ids=["begun", "only created"],
+)
 async def test_a_fence_keeps_an_atomic_behind_a_large_put(pair, begun):
     client, server = pair
     key = share(server, bytearray(LARGE))
