@@ -41,3 +41,7 @@ class RoundTrip:
     def backed_off(self, tries: int) -> float:
         """The wait after this many unanswered tries."""
         return min(self.probe_timeout * (1 << min(tries, 10)), MAX_PROBE_INTERVAL)
+
+    def handle_untimed_ack(self) -> None:
+        """Stay backed off until the next sample, or a round trip that has grown is never timed."""
+        self.probe_timeout = self.backed_off(1)

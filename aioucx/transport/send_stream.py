@@ -263,7 +263,9 @@ class SendStream:
             if window.gaps is not None:
                 self._check_spurious(window.gaps, sacks.first(count), now)
             batch = window.advance(count)
-            self._probes = 0
+            if self._probes:
+                self._probes = 0
+                self._rtt.handle_untimed_ack()
             self.probe_at = now + self._rtt.probe_timeout + self._quota_wait
             if self._congestion.in_use:
                 self._congestion.handle_delivered(count, window.acked_psn, now)

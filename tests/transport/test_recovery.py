@@ -66,6 +66,24 @@ def test_a_time_out_sends_small_probes_with_back_off_and_not_the_window():
     assert take(scene.finish(receive)) == BULK
 
 
+@pytest.mark.parametrize("delay", [0.005, 0.01, 0.03, 0.1, 0.3])
+def test_the_estimate_follows_a_round_trip_that_grows_at_once(delay):
+    scene = Scene()
+    scene.network.link(scene.client.address, scene.server.address).faults = Faults(delay=2 * delay)
+
+    def count_probes(messages):
+        before, window = scene.near.counters["probes_sent"], scene.near.epoch.send_stream.window
+        for _ in range(messages):
+            send(scene.near, b"x")
+            scene.run(1e-4)
+            scene.wait(lambda: not window.batches)
+        return scene.near.counters["probes_sent"] - before
+
+    count_probes(20)
+    assert count_probes(10) == 0
+    assert scene.near.path.rtt.smoothed > delay
+
+
 @pytest.mark.parametrize("train", [True, False])
 def test_a_full_gro_batch_with_a_short_last_segment_is_read_whole(train):
     scene, stride = Scene(flow_control="none"), 1472
