@@ -151,13 +151,14 @@ async def test_a_failed_transfer_lets_go_of_both_buffers(make_relayed_pair, endi
 
     tasks = [await started(use(source, client.send)), await started(use(target, server.recv_into))]
     await cut_after(relay, LARGE // 2)
-    relay.drop_if = None
-    if ending == "cancel":
+    if ending == "cancel":  # with the path still cut, or a thread may finish the transfer first
         for task in tasks:
             task.cancel()
     elif ending == "reset":
+        relay.drop_if = None
         await client.reset()
     else:
+        relay.drop_if = None
         client.abort()
     for outcome in await asyncio.gather(*tasks, return_exceptions=True):
         assert isinstance(outcome, asyncio.CancelledError | aioucx.Error)

@@ -29,6 +29,8 @@ class Flood:
         for tag in itertools.count():
             await ep.send(data, tag)
             self.sent += 1
+            if self.task.cancelling():  # a blocking send that was just done has returned anyway
+                break
 
     async def until_blocked(self):
         """Only time can tell that a send will not return."""
