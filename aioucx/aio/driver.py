@@ -20,6 +20,7 @@ from aioucx.runtime.driver import EXITED, Driver, Owner
 from aioucx.runtime.system import System
 
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
+SPARE_DELAY = 1.0  # seconds after the timer at which a second one runs, if the first was lost
 
 _Arguments = TypeVarTuple("_Arguments")
 _NO_LOCK = contextlib.nullcontext()
@@ -36,7 +37,8 @@ class LoopDriver(Driver):
         self.loop = asyncio.get_running_loop()
         self.loan: Loan | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._spare: asyncio.TimerHandle | None = None
+        self._timer_at = self._spare_at = math.inf
         self._errors_due = self._ends_with_loop = False
         self._fileno = socket.fileno()
         self._stop_event = asyncio.Event()
@@ -114,12 +116,21 @@ class LoopDriver(Driver):
             return
         if self.loop.is_closed() or (self.stopped and not self.lifecycle.endings):
             return
+        now = self.now()
+        delay = max(at - now, TIMER_RESOLUTION) if at > now else 0
+        if not 0 < self._spare_at - (now + delay) < 2 * SPARE_DELAY:
+            self._set_spare(delay + SPARE_DELAY, now)
         if self._timer is not None:
             self._timer.cancel()
         self._timer_at = at
-        delay = at - self.now()
-        delay = max(delay, TIMER_RESOLUTION) if delay > 0 else 0
         self._timer = self.loop.call_later(delay, self._handle_timer)
+
+    def _set_spare(self, delay: float, now: float) -> None:
+        """A signal handler can raise as a callback begins, where no `try` would catch it."""
+        old, self._spare = self._spare, self.loop.call_later(delay, self._handle_timer)
+        self._spare_at = now + delay
+        if old is not None:
+            old.cancel()
 
     def _handle_timer(self) -> None:
         self._timer, self._timer_at = None, -math.inf  # so that it is set once, afterwards
@@ -176,9 +187,11 @@ class LoopDriver(Driver):
     def stop(self) -> None:
         # A forked child shares its parent's epoll set, and must leave that alone.
         has_loop = not (self.forked or self.loop.is_closed())
-        if has_loop and self._timer is not None and not self.lifecycle.endings:
-            self._timer.cancel()
-            self._timer, self._timer_at = None, math.inf
+        if has_loop and not self.lifecycle.endings:
+            for timer in filter(None, [self._timer, self._spare]):
+                timer.cancel()
+            self._timer = self._spare = None
+            self._timer_at = self._spare_at = math.inf
         if self.stopped:
             return
         self.scheduler.stopped = True

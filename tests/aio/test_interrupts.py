@@ -7,11 +7,13 @@ import logging
 import random
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
 
 import aioucx
+from aioucx.aio import driver
 from tests.aio.messages import assert_works, payload, transfer, until_lost
 from tests.aio.programs import ctrl_c_server
 from tests.aio.waiting import TIMEOUT, started
@@ -49,6 +51,12 @@ async def check_echoes(ep, on_echo=lambda: None):
         sender.cancel()
 
 
+def may_be_ignored(frame):
+    """Python ignores what a finaliser raises, or a generator that it closes."""
+    names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
+    return "__del__" in names or names[0] == "<genexpr>"
+
+
 def interrupt_after(lines):
     """A way to run a loop in which that line of aioucx's raises, as a signal's handler would."""
 
@@ -58,8 +66,7 @@ def interrupt_after(lines):
     def count(frame, event, _):
         nonlocal lines
         lines -= event == "line"
-        # Python ignores what a finaliser raises, or a generator that it closes.
-        if lines <= 0 and event == "line" and frame.f_code.co_name not in ("__del__", "<genexpr>"):
+        if lines <= 0 and event == "line" and not may_be_ignored(frame):
             raise KeyboardInterrupt
         return count
 
@@ -89,6 +96,34 @@ async def test_an_interrupt_at_any_line_leaves_right_data_or_an_error(make_worke
     with contextlib.suppress(aioucx.ConnectError):
         await check_echoes(await make_worker(keepalive="50ms").connect(HOST, await port))
     await asyncio.wait_for(server, TIMEOUT)
+
+
+@pytest.mark.parametrize("line", range(1, 36))
+async def test_an_exception_at_the_edge_of_the_timer_stops_no_later_one(
+    make_worker, monkeypatch, line
+):
+    def enter(frame, *_):
+        is_timer = frame.f_code.co_name in ("_handle_timer", "set_deadline")
+        return count if is_timer and frame.f_locals["self"] is worker._driver else None
+
+    def count(frame, event, _):
+        if event == "line" and next(lines) == line:
+            raise OSError("from a signal handler")
+        return count
+
+    monkeypatch.setattr(driver, "SPARE_DELAY", 0.01)
+    asyncio.get_running_loop().set_exception_handler(lambda *_: None)
+    worker, silent = make_worker(keepalive="10ms", peer_timeout="100ms"), make_worker()
+    ep = await worker.connect(HOST, silent.listen().port)
+    asyncio.get_running_loop().remove_reader(silent._driver._fileno)  # so only a timer ends it
+    lines, previous = itertools.count(1), sys.gettrace()
+    sys.settrace(enter)
+    try:
+        with pytest.raises(aioucx.PeerLostError):
+            await asyncio.wait_for(ep.recv(), TIMEOUT)
+    finally:
+        sys.settrace(previous)
+    assert next(lines) > line
 
 
 @pytest.mark.parametrize("repeats", [5, pytest.param(150, marks=pytest.mark.slow)])
