@@ -10,6 +10,7 @@ from random import Random
 
 import aioucx
 from aioucx.config import Config
+from aioucx.engine.state import State
 from aioucx.protocol import credit
 from aioucx.testing.faults import Faults
 from aioucx.wire import datagrams
@@ -320,10 +321,16 @@ class World:
                 self.network.run(self.random.choice((0, 0, self.network.faults.delay, 0.01)))
         self._finish()
         assert not any(node.alive for node in by_worker), "a closed worker kept its port"
+        self.network.run(self._time_limit, until=lambda: not self._has_half_open())
         for node in self._nodes:
             pools.check_whole(node)
             assert node.engine.is_idle
             assert not node.stats().malformed_drops, "an engine sent a malformed datagram"
+
+    def _has_half_open(self):
+        """A client that moves in mid-handshake leaves one behind, until that times out."""
+        tables = [node.engine._context.connections for node in self._nodes if node.alive]
+        return any(each.state is State.HANDSHAKE for table in tables for each in table.values())
 
     @property
     def _time_limit(self):
