@@ -37,7 +37,11 @@ class Sleeper:
         return was_waiting
 
     def resume(self) -> None:
-        """Run the task until its next wait."""
+        """Run the task until its next wait.
+
+        Python runs signal handlers only at calls and loops. Add none before `run`, or the task
+        could lose its wake-up.
+        """
         callback, self._callback = self._callback, None
         if callback is not None:
             self._context.run(callback, self)

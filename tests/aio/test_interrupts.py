@@ -51,10 +51,14 @@ async def check_echoes(ep, on_echo=lambda: None):
         sender.cancel()
 
 
-def may_be_ignored(frame):
-    """Python ignores what a finaliser raises, or a generator that it closes."""
-    names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
-    return "__del__" in names or names[0] == "<genexpr>"
+def is_fair(frame):
+    """Python ignores what a finaliser raises, or a generator that it closes.
+
+    Nor can a signal land between the lines of `Sleeper.resume`, as a tracer can: see there.
+    """
+    names = [each.f_code.co_qualname for each, _ in traceback.walk_stack(frame)]
+    is_ignored = names[0].endswith("<genexpr>") or any(name.endswith("__del__") for name in names)
+    return not is_ignored and not (names[0] == "Sleeper.resume" and "callback" in frame.f_locals)
 
 
 def interrupt_after(lines):
@@ -66,7 +70,7 @@ def interrupt_after(lines):
     def count(frame, event, _):
         nonlocal lines
         lines -= event == "line"
-        if lines <= 0 and event == "line" and not may_be_ignored(frame):
+        if lines <= 0 and event == "line" and is_fair(frame):
             raise KeyboardInterrupt
         return count
 
