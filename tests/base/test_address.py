@@ -102,6 +102,7 @@ async def test_under_loss_each_connect_makes_one_endpoint_that_survives_a_reset(
     assert relay.stats().lost
 
 
+@pytest.mark.without_tls  # with it, there is no endpoint before the client has answered
 async def test_a_cancelled_connect_leaves_no_endpoint(make_worker):
     server, worker = make_worker(keepalive="20ms"), make_worker()
 
