@@ -54,11 +54,14 @@ async def check_echoes(ep, on_echo=lambda: None):
 def is_fair(frame):
     """Python ignores what a finaliser raises, or a generator that it closes.
 
-    Nor can a signal land between the lines of `Sleeper.resume`, as a tracer can: see there.
+    And while a task's wake-up changes hands, an exception loses it, here as in asyncio's own code.
     """
     names = [each.f_code.co_qualname for each, _ in traceback.walk_stack(frame)]
     is_ignored = names[0].endswith("<genexpr>") or any(name.endswith("__del__") for name in names)
-    return not is_ignored and not (names[0] == "Sleeper.resume" and "callback" in frame.f_locals)
+    hands_over = names[0] in ("Sleeper.get_loop", "Sleeper.add_done_callback") or (
+        names[0] == "Sleeper.resume" and "callback" in frame.f_locals
+    )
+    return not (is_ignored or hands_over)
 
 
 def interrupt_after(lines):
