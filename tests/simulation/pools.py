@@ -19,7 +19,8 @@ def check_bounds(node):
             granted += account.granted
             if account.granted and end.peer and connection.cause is None:
                 sender = end.peer.connection
-                if sender.generation == connection.generation:
+                is_sound = end.peer.node.engine.guard.failure is None  # or it stopped half way
+                if is_sound and sender.generation == connection.generation:
                     believed = sender.session.send_credit.available
                     assert believed <= account.granted, f"{end.peer} holds credit never granted"
     assert pool.queued == queued, "the pool and its accounts disagree"

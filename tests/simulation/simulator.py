@@ -162,6 +162,8 @@ class Node:
         """One pass of the event loop: the socket, timers, the application, and transmission."""
         engine, now = self.engine, self.network.now
         for _ in range(min(self._reads, len(self.socket.batches))):
+            if not self.alive:  # its socket has closed meanwhile
+                break
             source, data = self.socket.pop()
             self.run(engine.handle_read, bytearray(data), len(data), source, None, now)
         if self._deadline <= now:
@@ -172,7 +174,7 @@ class Node:
             callback()
         self._iteration_is_due = False
         self.run(engine.transmit, now)
-        if self._ready or self.socket.batches:
+        if self._ready or (self.alive and self.socket.batches):
             self.request_transmit()
 
     # What an engine needs of its link.
