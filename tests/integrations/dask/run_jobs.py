@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 
+import dask
 from distributed import Client
 
 from bench.dask_jobs import JOBS, checksums, four_arrays, local_client, scatter_gather
@@ -59,6 +60,8 @@ def run_killing_a_worker(client, job, size):
 
 if __name__ == "__main__":
     target, size, *kill = sys.argv[1:]
+    # Or a cluster gives up a worker for good, if that is down again 15 s after a death.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     runner = run_killing_a_worker if kill else run
     with Client(target) if "://" in target else local_client(target) as client, client.as_current():
         answers = {name: checksums(runner(client, job, int(size))) for name, job in JOBS.items()}
