@@ -26,7 +26,10 @@ FRUGAL = aioucx.Config(recv_budget="1m")
         pytest.param("make", 5000, MIB, marks=pytest.mark.slow),
     ],
 )
-async def test_a_flood_of_large_calls_costs_the_server_little(network, method, size, reply_size):
+async def test_a_flood_of_large_calls_costs_the_server_little(
+    network, monkeypatch, method, size, reply_size
+):
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "131072")  # or holes in glibc's heap count too
     _, port = await network.spawn("frugal_server")
     clients = [await network.client(port) for _ in range(8)]
     before, data = await clients[0].call("peak"), bytes(size)

@@ -9,7 +9,8 @@ PORT = int(sys.argv[1])
 def tls(purpose):
     if not sys.argv[2:]:
         return None
-    context = ssl.create_default_context(purpose, cafile=sys.argv[3])
+    authority = sys.argv[3] if purpose is ssl.Purpose.SERVER_AUTH else None
+    context = ssl.create_default_context(purpose, cafile=authority)
     context.load_cert_chain(sys.argv[2])
     return context
 
