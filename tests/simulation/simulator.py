@@ -150,6 +150,10 @@ class Node:
         self._ready.append(callback)
         self.request_transmit()
 
+    @property
+    def alive(self) -> bool:
+        return self.network.nodes.get(self.address) is self
+
     def handle_arrival(self, packet: Packet) -> None:
         self.socket.add(packet.source, packet.data)
         self.request_transmit()

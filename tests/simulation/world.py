@@ -91,10 +91,6 @@ class Process(Node):
         self.run = self._run
 
     @property
-    def alive(self):
-        return self.network.nodes.get(self.address) is self
-
-    @property
     def service(self):
         return next(reversed(self.services.values()))
 
@@ -545,6 +541,9 @@ class World:
         """A NAT maps a node anew, to another port or another host."""
         network = self.network
         self._mover = self._mover or end.node.address
+        pairs = [each for each in self.model.ends.values() if each.peer and each.is_open]
+        if any(each.node.address == each.peer.node.address == self._mover for each in pairs):
+            return  # both ends of its connection to itself would move at once
         host, port = network.address_of(self._mover)
         keeps_host = self.screens or self.random.random() < 0.5  # as a screened client must
         network.remap(self._mover, (host, port + 1) if keeps_host else network.new_address())
