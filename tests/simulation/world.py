@@ -308,6 +308,7 @@ class World:
     def _close_all(self):
         self.note("close all")
         self.healed = True
+        self._finish()  # a node that has just restarted may still dial
         by_worker = [node for node in self._nodes if node.alive and self.random.random() < 0.4]
         for node in by_worker:
             self.spawn(node, serving.close_worker(self, node))
