@@ -124,7 +124,9 @@ class Service:
         return [self._world.model.ends[each] for each in self.listener.members]
 
     def _expect_end(self, *events):
-        for end in self._members():
+        """A shutdown that runs out of time also aborts those that left unread messages."""
+        departed = [self._world.model.ends[each] for each in self.listener.departed]
+        for end in *self._members(), *departed:
             messaging.note_close(self._world, end, *events)
 
     def _screen(self, address):
