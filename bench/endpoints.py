@@ -6,6 +6,7 @@ python -m bench.endpoints scale
 
 import asyncio
 import itertools
+import logging
 import statistics
 import time
 from collections.abc import Awaitable, Callable
@@ -142,6 +143,7 @@ async def serve(parent: Pipe) -> None:
         parent.send(process.memory_info().rss - before)
 
     async with await aioucx.listen() as listener, asyncio.TaskGroup() as tasks:
+        logging.getLogger("aioucx").setLevel(logging.ERROR)  # the client aborts in the end
         process = psutil.Process()
         before = process.memory_info().rss
         tasks.create_task(accept())
