@@ -20,7 +20,7 @@ from aioucx.runtime.driver import EXITED, Driver, Owner
 from aioucx.runtime.system import System
 
 TIMER_RESOLUTION = 0.001  # seconds; uvloop runs a shorter timer at once
-SPARE_DELAY = 1.0  # seconds after the timer at which a second one runs, if the first was lost
+SPARE_DELAY = 1.0  # seconds after the timer at which a second one runs, in case the first is lost
 
 _Arguments = TypeVarTuple("_Arguments")
 _NO_LOCK = contextlib.nullcontext()
@@ -118,7 +118,7 @@ class LoopDriver(Driver):
             return
         now = self.now()
         delay = max(at - now, TIMER_RESOLUTION) if at > now else 0
-        if not 0 < self._spare_at - (now + delay) < 2 * SPARE_DELAY:
+        if not now < self._spare_at < now + delay + 2 * SPARE_DELAY:
             self._set_spare(delay + SPARE_DELAY, now)
         if self._timer is not None:
             self._timer.cancel()
@@ -133,7 +133,7 @@ class LoopDriver(Driver):
             old.cancel()
 
     def _handle_timer(self) -> None:
-        self._timer, self._timer_at = None, -math.inf  # so that it is set once, afterwards
+        self._timer_at = -math.inf  # so that it is set once, afterwards
         try:
             self.guard.check_at_rest()
             self.scheduler.read(True)  # the socket may hold the very answer that is overdue

@@ -62,8 +62,8 @@ def never_fragment(family: int) -> list[tuple[int, int, int]]:
     return [ipv4, ipv6] if family == socket.AF_INET6 else [ipv4]
 
 
-def route_mtu(connected: socket.socket) -> int:
-    if connected.family == socket.AF_INET6:
+def route_mtu(connected: socket.socket, family: int) -> int:
+    if family == socket.AF_INET6:
         return connected.getsockopt(socket.IPPROTO_IPV6, _IPV6_MTU)
     return connected.getsockopt(socket.IPPROTO_IP, _IP_MTU)
 

@@ -51,7 +51,7 @@ def find_route(family: socket.AddressFamily, bound: Address, address: Address, p
         mtu = ASSUMED_LOOPBACK_MTU if same_host else ASSUMED_MTU
         if sys.platform == "linux":
             with contextlib.suppress(OSError):  # gVisor does not tell
-                mtu = linux.route_mtu(probe)
+                mtu = linux.route_mtu(probe, family)
     source = _send_from(local) if pin else ()
     return Route(address, local[0], mtu, _OVERHEAD[family], same_host, source)
 

@@ -5,7 +5,7 @@ generation. HELLO and REJECT keep their layout in every version, so that a misma
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -108,15 +108,13 @@ class Parameters:
     declines: bool = False  # from a client: it refuses the server, and says so for the log
 
     def pack(self) -> bytes:
-        return msgpack.packb({field.name: getattr(self, field.name) for field in fields(self)})
+        return msgpack.packb({name: getattr(self, name) for name in self.__slots__})
 
     @classmethod
     def unpack(cls, body: bytes) -> Self:
         try:
             given: Any = msgpack.unpackb(body, max_array_len=MAX_ARRAY_LENGTH)
-            self = cls(
-                **{each.name: given[each.name] for each in fields(cls) if each.name in given}
-            )
+            self = cls(**{name: given[name] for name in cls.__slots__ if name in given})
         except (ValueError, TypeError, KeyError) as error:
             raise MalformedError(f"unreadable handshake parameters: {error!r}") from None
         if not (
