@@ -29,7 +29,7 @@ class Flood:
         for tag in itertools.count():
             await ep.send(data, tag)
             self.sent += 1
-            if self.task.cancelling():  # a blocking send that was just done has returned anyway
+            if asyncio.current_task().cancelling():  # a blocking send may return all the same
                 break
 
     async def until_blocked(self):
