@@ -155,6 +155,9 @@ class Adapter:
         self.adapted = adapted
 
     def __getattr__(self, name):
+        if name == "endpoints":
+            with self.adapted._driver.hold():  # its thread answers a client before it lists it
+                return adapt(self.adapted.endpoints)
         value = getattr(self.adapted, name)
         if inspect.iscoroutinefunction(getattr(NAMESAKES[type(self.adapted)], name, None)):
             return partial(in_thread, value)

@@ -130,6 +130,7 @@ async def test_who_does_not_belong_is_told_why_and_never_seen(make_worker, case,
     reader.cancel()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("case", ["an expired certificate", "a missing client certificate"])
 async def test_the_server_logs_why_a_handshake_failed(make_worker, caplog, case):
     caplog.set_level(logging.INFO, "aioucx")
