@@ -70,8 +70,12 @@ async def test_closing_in_the_middle_of_a_receive_ends_both_sides(make_relayed_p
     client, server, relay = await make_relayed_pair(**THRESHOLD)
     send, receive = await started(client.send(bytes(LARGE))), await started(server.recv())
     await cut_after(relay, LARGE // 2)
+    # The rest stays cut off, or it may be acknowledged before the sender hears of the close.
+    relay.drop_if = lambda datagram: len(datagram.data) > 1000
+    closing = await started(server.close())
+    await until(send.done)
     relay.drop_if = None
-    await server.close()
+    await closing
     for task in send, receive:
         with pytest.raises(aioucx.EndpointClosedError):
             await task
